@@ -1,0 +1,53 @@
+"""Builds a Tandem plugin: a shared object that exports one symbol and links nothing of the core."""
+
+load(":cc.bzl", "RUNTIME", "WARNINGS")
+
+def _plugin(ctx):
+    library = ctx.file.library
+    runfiles = ctx.runfiles([library]).merge(ctx.attr.library[DefaultInfo].default_runfiles)
+    if ctx.attr.autoload:
+        # The library stays where its run paths are right; the loader follows this note to it.
+        note = ctx.actions.declare_file(ctx.label.name + ".path")
+        ctx.actions.write(note, "%s/%s" % (ctx.workspace_name, library.short_path))
+        runfiles = runfiles.merge(ctx.runfiles(root_symlinks = {"tandem_plugins/" + note.basename: note}))
+    return [DefaultInfo(files = depset([library]), runfiles = runfiles)]
+
+_plugin_rule = rule(
+    implementation = _plugin,
+    attrs = {
+        "autoload": attr.bool(),
+        "library": attr.label(allow_single_file = True),
+    },
+)
+
+def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, testonly = False, **kwargs):
+    """Builds NAME.so.
+
+    Args:
+      name: the target. Plugins that load together need different names.
+      srcs: the sources; NAME.cc by default.
+      deps: libraries, apart from the SDK.
+      copts: more compiler flags.
+      autoload: whether a test or binary that has the plugin in its `data` loads it unasked.
+      testonly: whether only tests may use it.
+      **kwargs: common attributes, such as visibility.
+    """
+    version_script = Label(":plugin.lds")
+    strict = not testonly and native.repository_name() == "@" + version_script.workspace_name
+    native.cc_binary(
+        name = name + ".so",
+        srcs = [name + ".cc"] if srcs == None else srcs,
+        additional_linker_inputs = [version_script],
+        copts = WARNINGS + (["-Werror"] if strict else []) + ["-fvisibility=hidden"] + copts,
+        linkopts = [
+            "-Wl,--version-script=$(location %s)" % version_script,
+            "-Wl,--no-undefined",
+            # Where the libraries are once installed.
+            "-Wl,-rpath,$$ORIGIN/../..",
+        ],
+        linkshared = True,
+        testonly = testonly,
+        deps = deps + [Label("//core:sdk"), RUNTIME],
+        **kwargs
+    )
+    _plugin_rule(name = name, library = name + ".so", autoload = autoload, testonly = testonly, **kwargs)
