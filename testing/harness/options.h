@@ -1,0 +1,97 @@
+// What to run, and how. Most fields are the command line's flags of the same name; see docs/command-line.md.
+#ifndef TESTING_HARNESS_OPTIONS_H_
+#define TESTING_HARNESS_OPTIONS_H_
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tandem/ir.h"
+
+namespace tandem::harness {
+
+// A model written in C++. Both functions are called in the workers.
+struct Model {
+  // Fills a module that has the run's mesh (see Meshes), and its `seed`, `rank` and `world_size` attributes. A global
+  // model ignores the rank. One that is written per rank communicates, or sets the module's `per_rank` attribute.
+  std::function<void(const Module& module, const Attrs& arguments)> build;
+  // A step's feeds, in the order of the main program's inputs. A global model gives every rank the whole batch.
+  std::function<std::vector<Tensor>(const Module& module, const Attrs& arguments, int64_t step)> read_batch = nullptr;
+};
+
+// Where the workers run.
+struct LaunchOptions {
+  // "dp=2,tp=2". `ranks = N` is short for "dp=N".
+  std::string mesh;
+  int ranks = 0;
+  std::string device = "cpu";
+  std::string gpus;
+  // Per rank; 0 shares out the cores.
+  int threads = 0;
+  std::vector<std::string> plugins;
+  // A positive SEED in the environment beats this. With neither, one is drawn and printed.
+  std::optional<int64_t> seed;
+  // Seconds that any one wait may take.
+  double timeout = 300;
+  // Runs one rank under a command, such as {"gdb", "--args"}, on the terminal and with all deadlines off.
+  std::vector<std::string> wrapper;
+  int wrapper_rank = 0;
+};
+
+struct RunOptions : LaunchOptions {
+  // A .tdm or .tdmb file, or a zoo model with its options. Unused if a Model is given.
+  std::string model;
+  // Handed to a Model on every rank.
+  Attrs arguments;
+  std::vector<std::string> passes;
+  // "NAME=dp,_".
+  std::vector<std::string> shards;
+  // Pipeline stages over the mesh axis `pp`: the values after which a stage ends, the number of micro-batches (0 and ""
+  // leave the model's own choice), and "gpipe" or "1f1b".
+  std::vector<std::string> cuts;
+  int micro_batches = 0;
+  std::string schedule;
+  std::string train;
+  std::string optimizer;
+
+  std::vector<std::string> feeds;
+  int64_t batch = 0;
+  std::vector<std::string> fetches;
+  // 0 is 1 for a run, and 3 for a check.
+  int64_t steps = 0;
+  std::string load;
+  std::string save;
+  std::string out;
+  bool check_nan = false;
+  std::string profile;
+};
+
+enum class Verdict : uint8_t {
+  kSame,
+  kDifferent,
+  // The side with the passes crashed, hung or was invalid.
+  kFailed,
+  // No fault was found, but a pass changed nothing, or the device is absent.
+  kUntested,
+};
+
+// Two elements agree if |off - on| <= atol + rtol * |on|. An infinity equals only itself.
+struct Tolerance {
+  double rtol = 1e-5;
+  double atol = 1e-8;
+  bool equal_nan = false;
+};
+
+struct CheckOptions : RunOptions {
+  // They run on both sides.
+  std::vector<std::string> base_passes;
+  Tolerance tolerance;
+  // What the fixture asserts.
+  Verdict expect = Verdict::kSame;
+};
+
+}  // namespace tandem::harness
+
+#endif  // TESTING_HARNESS_OPTIONS_H_

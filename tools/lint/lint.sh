@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Usage: lint.sh [--fix]
+# Checks, or repairs, formatting, and runs every linter apart from clang-tidy (tools/bazel build --config=tidy //...).
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+PATH="$(third_party/conda/cached_prefix.sh lint)/bin:$PATH"
+
+# Usage: on_files 'PATTERN...' COMMAND...
+on_files() {
+  local patterns
+  read -ra patterns <<<"$1"
+  shift
+  git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}" | xargs -0 --no-run-if-empty "$@"
+}
+
+cpp='*.c *.cc *.h *.proto'
+starlark='*.bazel *.bzl *.BUILD WORKSPACE'
+if [[ "${1:-}" == --fix ]]; then
+  on_files "$cpp" clang-format -i
+  on_files "$starlark" buildifier -lint=fix
+  on_files '*.py' ruff format --quiet
+fi
+on_files "$cpp" clang-format --dry-run -Werror
+on_files "$starlark" buildifier -mode=check -lint=warn
+on_files '*.sh tools/bazel .ci/run' shellcheck --external-sources
+on_files '*.py' ruff format --check --quiet
+on_files '*.py' ruff check --quiet
+on_files '*.py' mypy --no-error-summary
