@@ -1,0 +1,252 @@
+#include "distributed/communicators/shm/collective.h"
+
+#include <algorithm>
+
+#include "distributed/communicators/shm/reduce.h"
+
+namespace tandem::shm {
+namespace {
+
+// Up to this many bytes read by each member, the second round of a shared-out reduction costs more than it saves.
+constexpr int64_t kMaxDirectBytes = 32 << 10;
+
+int64_t RoundUpToLine(int64_t bytes) { return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine; }
+
+// The part of one tensor that lies in a window.
+struct Piece {
+  const TdmTransfer& transfer;
+  int64_t in_tensor;
+  int64_t in_window;
+  int64_t bytes;
+
+  // Where a buffer holds a tensor for each member, `block` says whose.
+  const char* source(int block = 0) const { return SourceOf(transfer) + block * BytesOf(transfer) + in_tensor; }
+  char* destination(int block = 0) const { return DestinationOf(transfer) + block * BytesOf(transfer) + in_tensor; }
+};
+
+// Slides over a call's tensors as if they lay end to end, each on a fresh cache line. So small tensors share a round,
+// and large ones take several, with no buffer to gather them in.
+class Window {
+ public:
+  Window(std::span<const TdmTransfer> transfers, int64_t capacity) : transfers_(transfers), capacity_(capacity) {
+    for (const TdmTransfer& transfer : transfers) remaining_ += RoundUpToLine(BytesOf(transfer));
+  }
+
+  int64_t bytes() const { return std::min(capacity_, remaining_); }
+
+  // False at the end.
+  bool Advance() {
+    remaining_ -= capacity_;
+    skipped_ += capacity_;
+    while (remaining_ > 0 && skipped_ >= BytesOf(transfers_.front())) {
+      skipped_ -= RoundUpToLine(BytesOf(transfers_.front()));
+      transfers_ = transfers_.subspan(1);
+    }
+    return remaining_ > 0;
+  }
+
+  // `begin` and `end` are positions in the window, at cache lines.
+  template <class Visitor>
+  void ForEachPiece(int64_t begin, int64_t end, const Visitor& visit) const {
+    int64_t start = -skipped_;
+    for (const TdmTransfer& transfer : transfers_) {
+      if (start >= end) return;
+      const int64_t first = std::max(start, begin);
+      const int64_t last = std::min(start + BytesOf(transfer), end);
+      if (first < last) visit(Piece{transfer, first - start, first, last - first});
+      start += RoundUpToLine(BytesOf(transfer));
+    }
+  }
+  template <class Visitor>
+  void ForEachPiece(const Visitor& visit) const {
+    ForEachPiece(0, bytes(), visit);
+  }
+
+ private:
+  std::span<const TdmTransfer> transfers_;
+  int64_t capacity_;
+  int64_t remaining_ = 0;
+  // The bytes of the first of `transfers_` that lie before the window.
+  int64_t skipped_ = 0;
+};
+
+class Collective final : Condition {
+ public:
+  Collective(const Call& call, Mailbox& mailbox, Waiter& waiter)
+      : call_(call), mailbox_(mailbox), waiter_(waiter), fingerprint_(call.Fingerprint()) {}
+
+  void Run() {
+    const bool scatters = call_.kind() == TDM_REDUCE_SCATTER || call_.kind() == TDM_ALL_TO_ALL;
+    Window window(call_.transfers(), scatters ? kSlotBytes / kCacheLine / call_.size() * kCacheLine : kSlotBytes);
+    do {
+      if (scatters) {
+        Scatter(window);
+      } else if (call_.kind() == TDM_ALL_GATHER) {
+        AllGather(window);
+      } else if (call_.kind() == TDM_BROADCAST) {
+        Broadcast(window);
+      } else if (call_.kind() == TDM_BARRIER) {
+        Round([](char*) {}, [] {});
+      } else if (call_.kind() == TDM_ALL_REDUCE && window.bytes() * call_.size() > kMaxDirectBytes) {
+        ReduceInShares(window);
+      } else {
+        ReduceDirectly(window);
+      }
+    } while (window.Advance());
+  }
+
+ private:
+  static constexpr int kOwnSlot = -1;
+
+  // Each member that wants the result computes all of it.
+  void ReduceDirectly(const Window& window) {
+    const bool has_root = call_.kind() == TDM_REDUCE;
+    const bool is_root = has_root && call_.root() == call_.self();
+    Round(
+        [&](char* slot) {
+          if (!is_root) Stage(window, 0, window.bytes(), slot);
+        },
+        [&] {
+          if (!has_root || is_root) window.ForEachPiece([&](const Piece& piece) { Reduce(piece, 0, 0); });
+        });
+  }
+
+  // Each member computes a share of the result, and a second round hands the shares to all.
+  void ReduceInShares(const Window& window) {
+    const auto start = [&](int member) { return RoundUpToLine(window.bytes() * member / call_.size()); };
+    const int64_t begin = start(call_.self());
+    const int64_t end = start(call_.self() + 1);
+    Round(
+        [&](char* slot) {
+          Stage(window, 0, begin, slot);
+          Stage(window, end, window.bytes(), slot);
+        },
+        [&] { window.ForEachPiece(begin, end, [&](const Piece& piece) { Reduce(piece, 0, 0); }); });
+    Round(
+        [&](char* slot) {
+          window.ForEachPiece(
+              begin, end, [&](const Piece& piece) { Copy(slot + piece.in_window, piece.destination(), piece.bytes); });
+        },
+        [&] {
+          ForEachOther([&](int member) {
+            window.ForEachPiece(start(member), start(member + 1),
+                                [&](const Piece& piece) { Fetch(piece, 0, chunks_[member]); });
+          });
+        });
+  }
+
+  void AllGather(const Window& window) {
+    Round([&](char* slot) { Stage(window, 0, window.bytes(), slot); },
+          [&] {
+            for (int member = 0; member < call_.size(); ++member) {
+              window.ForEachPiece([&](const Piece& piece) { Fetch(piece, member, chunks_[member]); });
+            }
+          });
+  }
+
+  void Broadcast(const Window& window) {
+    const bool is_root = call_.root() == call_.self();
+    Round(
+        [&](char* slot) {
+          if (is_root) Stage(window, 0, window.bytes(), slot);
+        },
+        [&] { window.ForEachPiece([&](const Piece& piece) { Fetch(piece, 0, chunks_[call_.root()]); }); });
+  }
+
+  // A chunk has a section for each member.
+  void Scatter(const Window& window) {
+    const int self = call_.self();
+    const int64_t section = self * window.bytes();
+    Round(
+        [&](char* slot) {
+          ForEachOther([&](int member) { Stage(window, 0, window.bytes(), slot + member * window.bytes(), member); });
+        },
+        [&] {
+          window.ForEachPiece([&](const Piece& piece) {
+            if (call_.kind() == TDM_REDUCE_SCATTER) return Reduce(piece, self, section);
+            Copy(piece.destination(self), piece.source(self), piece.bytes);
+            ForEachOther([&](int member) { Fetch(piece, member, chunks_[member] + section); });
+          });
+        });
+  }
+
+  static void Stage(const Window& window, int64_t begin, int64_t end, char* chunk, int block = 0) {
+    window.ForEachPiece(begin, end,
+                        [&](const Piece& piece) { Copy(chunk + piece.in_window, piece.source(block), piece.bytes); });
+  }
+
+  static void Fetch(const Piece& piece, int block, const char* chunk) {
+    Copy(piece.destination(block), chunk + piece.in_window, piece.bytes);
+  }
+
+  // This member's addend is in `block` of its source, and the others' are `section` bytes into their chunks.
+  void Reduce(const Piece& piece, int block, int64_t section) const {
+    const char* inputs[kMaxRanks];
+    ForEachOther([&](int member) { inputs[member] = chunks_[member] + section + piece.in_window; });
+    inputs[call_.self()] = piece.source(block);
+    const DType dtype = TypeOf(piece.transfer);
+    ReduceElements(dtype, call_.reduction(), {inputs, size_t(call_.size())}, piece.destination(),
+                   piece.bytes / SizeOf(dtype));
+  }
+
+  template <class Visitor>
+  void ForEachOther(const Visitor& visit) const {
+    for (int member = call_.size() - 1; member >= 0; --member) {
+      if (member != call_.self()) visit(member);
+    }
+  }
+
+  // `write` fills this member's chunk, and `read` finds every member's in `chunks_`.
+  template <class Writer, class Reader>
+  void Round(const Writer& write, const Reader& read) {
+    awaited_member_ = kOwnSlot;
+    waiter_.Await(*this, Waiter::kAnyRank);
+    write(mailbox_.slot());
+    Meet();
+    read();
+    ForEachOther([&](int member) { mailbox_.Release(call_.rank_of(member)); });
+  }
+
+  void Meet() {
+    chunks_[call_.self()] = mailbox_.slot();
+    ForEachOther([&](int member) { mailbox_.Post(call_.rank_of(member), fingerprint_); });
+    mailbox_.NextSlot();
+    ForEachOther([&](int member) {
+      awaited_member_ = member;
+      waiter_.Await(*this, call_.rank_of(member));
+    });
+  }
+
+  const char* Peek(int member) const { return mailbox_.Peek(call_.rank_of(member), fingerprint_); }
+
+  bool Holds() override {
+    if (awaited_member_ == kOwnSlot) return mailbox_.IsSlotFree();
+    chunks_[awaited_member_] = Peek(awaited_member_);
+    return chunks_[awaited_member_] != nullptr;
+  }
+  RankSet Awaited() override {
+    if (awaited_member_ == kOwnSlot) return mailbox_.SlotHolders();
+    RankSet ranks;
+    ForEachOther([&](int member) { ranks[call_.rank_of(member)] = Peek(member) == nullptr; });
+    return ranks;
+  }
+  std::string Activity() const override { return call_.Describe(); }
+
+  const Call& call_;
+  Mailbox& mailbox_;
+  Waiter& waiter_;
+  uint64_t fingerprint_;
+  int awaited_member_ = kOwnSlot;
+  const char* chunks_[kMaxRanks];
+};
+
+}  // namespace
+
+void RunCollective(const Call& call, Mailbox& mailbox, Waiter& waiter) {
+  if (call.size() > 1) return Collective(call, mailbox, waiter).Run();
+  for (const TdmTransfer& transfer : call.transfers()) {
+    Copy(DestinationOf(transfer), SourceOf(transfer), BytesOf(transfer));
+  }
+}
+
+}  // namespace tandem::shm

@@ -1,0 +1,115 @@
+// The memory that a job's ranks share: its layout, how they find it, and who is still there.
+#ifndef DISTRIBUTED_COMMUNICATORS_SHM_SEGMENT_H_
+#define DISTRIBUTED_COMMUNICATORS_SHM_SEGMENT_H_
+
+#include <atomic>
+#include <bitset>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+namespace tandem::shm {
+
+inline constexpr int kMaxRanks = 256;
+inline constexpr int kSlotsPerRank = 2;
+inline constexpr int64_t kSlotBytes = 128 << 10;
+inline constexpr int64_t kCacheLine = 64;
+
+using RankSet = std::bitset<kMaxRanks>;
+
+// Everything below starts as zeros, and a page takes memory only once it is used.
+
+// What one rank tells one other; see Mailbox. Only the first writes it.
+struct alignas(kCacheLine) Link {
+  std::atomic<uint64_t> posted;
+  std::atomic<uint64_t> released;
+  std::atomic<uint64_t> requested;
+  uint64_t served;
+  uint64_t request_fingerprint;
+  uint64_t fingerprints[kSlotsPerRank];
+  uint8_t slots[kSlotsPerRank];
+};
+static_assert(sizeof(Link) == kCacheLine);
+
+enum class Presence : uint32_t { kNotJoined, kJoined, kClosed, kDied };
+
+// What one rank shows all others; see Waiter.
+struct alignas(2 * kCacheLine) Seat {
+  // A futex, which others raise to wake the rank.
+  std::atomic<uint32_t> bell;
+  // While it may be asleep: the rank that should wake it, plus 1, or kMaxRanks + 1 for any. Otherwise 0.
+  std::atomic<uint32_t> listening;
+  std::atomic<Presence> presence;
+  // 0 unless it is in a long wait; then a number for that wait in the high half, and in the low half the value of
+  // `bell` at which it last found nothing to do.
+  std::atomic<uint64_t> stuck;
+  std::atomic<uint64_t> awaited[kMaxRanks / 64];
+  std::atomic<bool> activity_locked;
+  char activity[32 << 10];
+};
+
+// The job's first failure.
+struct alignas(2 * kCacheLine) Failure {
+  std::atomic<bool> claimed;
+  // Non-zero once `message` is written.
+  std::atomic<int32_t> code;
+  char message[128 << 10];
+};
+
+// Owns a file descriptor; a negative one is none.
+class File {
+ public:
+  explicit File(int descriptor = -1) : descriptor_(descriptor) {}
+  File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
+  File& operator=(File other) noexcept {
+    std::swap(descriptor_, other.descriptor_);
+    return *this;
+  }
+  ~File();
+  explicit operator bool() const { return descriptor_ >= 0; }
+  int get() const { return descriptor_; }
+
+ private:
+  int descriptor_;
+};
+
+// One rank's hold on the segment. The segment has no name, so it goes with its last holder, however that ends.
+class Segment {
+ public:
+  // Waits for no other rank. The n-th Segment that a rank makes in a folder meets the n-th of the other ranks.
+  Segment(const std::string& rendezvous, int rank, int world_size);
+  Segment(const Segment&) = delete;
+  Segment& operator=(const Segment&) = delete;
+  ~Segment();
+
+  int rank() const { return rank_; }
+  int world_size() const { return world_size_; }
+
+  Failure& failure() const { return *failure_; }
+  Seat& seat(int rank) const { return seats_[rank]; }
+  Link& link(int from, int to) const { return links_[from * world_size_ + to]; }
+  char* slot(int rank, int index) const { return slots_ + (rank * kSlotsPerRank + index) * kSlotBytes; }
+
+  // Takes a system call.
+  Presence Probe(int rank) const;
+
+ private:
+  // False if this rank has already been through that roster.
+  bool Join(const std::string& roster_path);
+  // Makes a new segment if `file` is none.
+  void Attach(File file);
+
+  int rank_;
+  int world_size_;
+  File file_;
+  std::shared_ptr<char> mapping_;
+  Failure* failure_ = nullptr;
+  Seat* seats_ = nullptr;
+  Link* links_ = nullptr;
+  char* slots_ = nullptr;
+};
+
+}  // namespace tandem::shm
+
+#endif  // DISTRIBUTED_COMMUNICATORS_SHM_SEGMENT_H_
