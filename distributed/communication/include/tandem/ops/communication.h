@@ -20,7 +20,10 @@ inline Value AllReduce(Operand x, const std::string& reduction = "sum", int ring
 inline Values AllReduce(const Values& values, const std::string& reduction = "sum", int ring_id = 0,
                         Location at = Location::Here()) {
   Require(!values.empty(), "all_reduce needs at least one operand");
-  return values[0].program().Create("all_reduce", values, {{"reduction", reduction}, {"ring_id", ring_id}}, at).results();
+  return values[0]
+      .program()
+      .Create("all_reduce", values, {{"reduction", reduction}, {"ring_id", ring_id}}, at)
+      .results();
 }
 
 // Joins the members' values, which have one shape, along `axis` in group order.

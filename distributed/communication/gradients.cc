@@ -1,0 +1,74 @@
+// The gradients of collectives, for programs that are written per rank.
+//
+// The job has one loss. A result that is equal on all members is one value, and each member holds the whole of its
+// gradient, so that gradient is never summed over the group.
+#include "distributed/communication/attributes.h"
+#include "distributed/communication/registration.h"
+#include "tandem/ops/communication.h"
+#include "tandem/ops/elementwise.h"
+#include "tandem/ops/shape.h"
+
+namespace tandem::communication {
+namespace {
+
+// The gradient of this member's `addend`, given that of the whole reduction.
+Value AddendGradient(Op op, Value addend, Value gradient) {
+  const int reduction = ReductionOf(op);
+  if (reduction == TDM_SUM) return gradient;
+  if (reduction == TDM_MEAN) return gradient / static_cast<double>(Group(op).size());
+  if (reduction == TDM_PRODUCT) {
+    Fail(Code::kUnimplemented, "a product over ranks has no gradient; all_gather the factors and multiply them");
+  }
+  // Members that tie share the gradient.
+  const Value extreme = AllReduce(addend, op.get<std::string>("reduction"), RingOf(op));
+  const Value wins = Cast(Equal(addend, extreme), addend.dtype());
+  return gradient * wins / AllReduce(wins, "sum", RingOf(op));
+}
+
+Values AllReduceGradient(const GradientRequest& request) {
+  Values gradients(request.needed.size());
+  for (int i = 0; i < request.op.operand_count(); ++i) {
+    if (!request.needed[i] || !request.result_gradients[i]) continue;
+    gradients[i] = AddendGradient(request.op, request.op.operand(i), request.result_gradients[i]);
+  }
+  return gradients;
+}
+
+Values AllGatherGradient(const GradientRequest& request) {
+  const int axis = AxisOf(request.op);
+  const int64_t length = request.op.operand(0).dim(axis);
+  const int64_t start = Group(request.op).self() * length;
+  return {Slice(request.result_gradients[0], axis, start, start + length)};
+}
+
+Values ReduceScatterGradient(const GradientRequest& request) {
+  const Op op = request.op;
+  return {AddendGradient(op, op.operand(0), AllGather(request.result_gradients[0], AxisOf(op), RingOf(op)))};
+}
+
+Values BroadcastGradient(const GradientRequest& request) {
+  return Group(request.op).self() == request.op.get<int>("root") ? request.result_gradients : Values();
+}
+
+Values ReduceGradient(const GradientRequest& request) {
+  const Op op = request.op;
+  return {AddendGradient(op, op.operand(0), Broadcast(request.result_gradients[0], op.get<int>("root"), RingOf(op)))};
+}
+
+Values AllToAllGradient(const GradientRequest& request) {
+  const Op op = request.op;
+  return {AllToAll(request.result_gradients[0], AxisOf(op, "concat_axis"), AxisOf(op, "split_axis"), RingOf(op))};
+}
+
+}  // namespace
+
+void AddGradients(Registrar& registrar) {
+  AddGradient(registrar, "all_reduce", AllReduceGradient);
+  AddGradient(registrar, "all_gather", AllGatherGradient);
+  AddGradient(registrar, "reduce_scatter", ReduceScatterGradient);
+  AddGradient(registrar, "broadcast", BroadcastGradient);
+  AddGradient(registrar, "reduce", ReduceGradient);
+  AddGradient(registrar, "all_to_all", AllToAllGradient);
+}
+
+}  // namespace tandem::communication

@@ -1,0 +1,244 @@
+// The kernels of the communication ops. They lay the elements out as a communicator wants them, and call it.
+#include <cstring>
+
+#include "distributed/communication/attributes.h"
+#include "distributed/communication/registration.h"
+#include "tandem/kernel.h"
+
+namespace tandem::communication {
+namespace {
+
+// An op's call to the communicator, complete but for the addresses.
+class Call {
+ public:
+  Call(Op op, int kind) : label_(ToString(op)), ranks_(op.program().module().Group(RingOf(op))), group_(op) {
+    collective_.size = TDM_END_OF(TdmCollective, label);
+    collective_.kind = kind;
+    collective_.reduction = ReductionOf(op);
+    collective_.root = op.get<int>("root", 0);
+  }
+
+  int members() const { return static_cast<int>(ranks_.size()); }
+  int rank_of(int member) const { return ranks_[member]; }
+  int self() const { return std::max(group_.self(), 0); }
+  void AppendToLabel(const char* text) { label_ += text; }
+
+  void Add(DType dtype, int64_t count, int peer = 0, bool sends = false) {
+    transfers_.push_back({nullptr, nullptr, count, static_cast<int32_t>(dtype), peer, sends ? 1 : 0});
+  }
+  void Add(Value value, int peer = 0, bool sends = false) { Add(value.dtype(), value.type().elements(), peer, sends); }
+
+  Call& Bind(int transfer, const void* source, void* destination) {
+    transfers_[transfer].source = source;
+    transfers_[transfer].destination = destination;
+    return *this;
+  }
+
+  void Run(const TdmConnection* connection, void* stream) {
+    collective_.group = ranks_.data();
+    collective_.group_size = members();
+    collective_.transfers = transfers_.data();
+    collective_.transfer_count = static_cast<int32_t>(transfers_.size());
+    collective_.label = label_.c_str();
+    ThrowIfError(connection->communicator->run(connection->self, &collective_, stream));
+  }
+  void Run(const Launch& launch) { Run(launch.c().communicator, launch.c().stream); }
+
+ private:
+  std::string label_;
+  std::vector<int32_t> ranks_;
+  Group group_;
+  std::vector<TdmTransfer> transfers_;
+  TdmCollective collective_{};
+};
+
+// A communicator wants the members' parts one after another. In a tensor that is parted along an inner axis, they take
+// turns instead.
+class Parts {
+ public:
+  Parts(const Type& whole, int axis, int members)
+      : members_(members), turns_(ElementCount(Shape(whole.shape.begin(), whole.shape.begin() + axis))) {
+    if (turns_ > 1 && members > 1) run_bytes_ = whole.bytes() / turns_ / members;
+  }
+
+  // 0 if the two layouts are the same.
+  int64_t buffer_bytes() const { return members_ * turns_ * run_bytes_; }
+
+  // Returns where the parts lie one after another.
+  const void* Separate(const void* whole, char* buffer) const {
+    if (run_bytes_ == 0) return whole;
+    Transpose(static_cast<const char*>(whole), turns_, members_, buffer);
+    return buffer;
+  }
+
+  // Where the parts must arrive for Interleave.
+  void* Arrival(void* whole, char* buffer) const { return run_bytes_ == 0 ? whole : buffer; }
+  void Interleave(const char* buffer, void* whole) const {
+    if (run_bytes_ != 0) Transpose(buffer, members_, turns_, static_cast<char*>(whole));
+  }
+
+ private:
+  void Transpose(const char* from, int64_t rows, int64_t columns, char* to) const {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < columns; ++column) {
+        std::memcpy(to + (column * rows + row) * run_bytes_, from + (row * columns + column) * run_bytes_, run_bytes_);
+      }
+    }
+  }
+
+  int64_t members_;
+  int64_t turns_;
+  int64_t run_bytes_ = 0;
+};
+
+// For the collectives whose results have the types of their operands.
+Kernel PrepareInPlace(const KernelSetup& setup, int kind) {
+  const Op op = setup.op();
+  const int count = op.operand_count();
+  Call call(op, kind);
+  for (int i = 0; i < count; ++i) {
+    call.Add(op.operand(i));
+    setup.MayOverwrite(i, i);
+  }
+  const bool gets_zeros = kind == TDM_REDUCE && op.get<int>("root") != call.self();
+  const int64_t zero_bytes = gets_zeros ? op.result().type().bytes() : 0;
+  return [=](const Launch& launch) mutable {
+    for (int i = 0; i < count; ++i) call.Bind(i, launch.operand(i), launch.result(i));
+    call.Run(launch);
+    if (zero_bytes > 0) std::memset(launch.result(), 0, zero_bytes);
+  };
+}
+
+// For the collectives that part their operand along one axis, join their result along another, or both.
+Kernel PrepareParted(const KernelSetup& setup, int kind, const char* split_axis, const char* concat_axis) {
+  const Op op = setup.op();
+  const Type operand = op.operand(0).type();
+  Call call(op, kind);
+  const auto parts = [&](const Type& type, const char* axis) {
+    return axis == nullptr ? Parts(type, 0, 1) : Parts(type, AxisOf(op, axis), call.members());
+  };
+  const Parts outgoing = parts(operand, split_axis);
+  const Parts incoming = parts(op.result().type(), concat_axis);
+  call.Add(operand.dtype, operand.elements() / (split_axis == nullptr ? 1 : call.members()));
+  setup.set_workspace_bytes(outgoing.buffer_bytes() + incoming.buffer_bytes());
+  if (kind == TDM_ALL_TO_ALL) setup.MayOverwrite(0, 0);
+  return [=](const Launch& launch) mutable {
+    char* departures = launch.workspace<char>();
+    char* arrivals = departures + outgoing.buffer_bytes();
+    call.Bind(0, outgoing.Separate(launch.operand(0), departures), incoming.Arrival(launch.result(), arrivals));
+    call.Run(launch);
+    incoming.Interleave(arrivals, launch.result());
+  };
+}
+
+// What the two sides of a dynamic message swap first. It goes both ways, so that both learn if their element types
+// differ, and as u64, which no tensor does.
+class Handshake {
+ public:
+  Handshake(Op op, const Type& type) : call_(op, TDM_EXCHANGE), peer_(op.get<int>("peer")), sends_(op.is("send")) {
+    call_.AppendToLabel(", the header of its dynamic_shape");
+    call_.Add(DType::kU64, kHeaderWords, peer_, true);
+    call_.Add(DType::kU64, kHeaderWords, peer_, false);
+    own_ = {sends_ ? kSenderMark : kReceiverMark, static_cast<int64_t>(type.dtype), type.rank(), {}};
+    std::copy(type.shape.begin(), type.shape.end(), own_.dims);
+  }
+
+  void Run(const TdmConnection* connection, void* stream) {
+    call_.Bind(0, &own_, nullptr).Bind(1, nullptr, &theirs_).Run(connection, stream);
+    const int self = call_.rank_of(call_.self());
+    const int peer = call_.rank_of(peer_);
+    Require(theirs_.mark != own_.mark, "rank ", self, " and rank ", peer, " both ", sends_ ? "send" : "recv",
+            " first, which makes a wait cycle; swap the two ops on one of them");
+    Require(theirs_.mark == (sends_ ? kReceiverMark : kSenderMark) && theirs_.dtype >= TDM_BOOL &&
+                theirs_.dtype <= TDM_F64 && theirs_.rank >= 0 && theirs_.rank <= TDM_MAX_RANK,
+            "what came from rank ", peer, " is no header; set dynamic_shape on both sides");
+    Require(theirs_.dtype == own_.dtype, "rank ", self, sends_ ? " sends " : " expects ",
+            static_cast<DType>(own_.dtype), ", but rank ", peer, sends_ ? " expects " : " sends ",
+            static_cast<DType>(theirs_.dtype), "; give the recv the dtype of the send");
+  }
+
+  Type PeerType() const {
+    const Type type{static_cast<DType>(theirs_.dtype), Shape(theirs_.dims, theirs_.dims + theirs_.rank)};
+    type.Validate();
+    Require(IsKnown(type.shape), "rank ", call_.rank_of(peer_), " announced the impossible type ", type);
+    return type;
+  }
+
+ private:
+  struct Header {
+    int64_t mark;
+    int64_t dtype;
+    int64_t rank;
+    int64_t dims[TDM_MAX_RANK];
+  };
+  static constexpr int64_t kHeaderWords = sizeof(Header) / sizeof(int64_t);
+  static constexpr int64_t kSenderMark = 0x54444d'53454e44;    // "TDMSEND"
+  static constexpr int64_t kReceiverMark = 0x54444d'52454356;  // "TDMRECV"
+
+  Call call_;
+  int peer_;
+  bool sends_;
+  Header own_{};
+  Header theirs_{};
+};
+
+// The operands go to `send_peers`, and the results come from `recv_peers`.
+Kernel PrepareMessages(Op op, const std::vector<int>& send_peers, const std::vector<int>& recv_peers) {
+  const int sends = op.operand_count();
+  const int receives = op.result_count();
+  Call call(op, TDM_EXCHANGE);
+  for (int i = 0; i < sends; ++i) call.Add(op.operand(i), send_peers[i], true);
+  for (int i = 0; i < receives; ++i) call.Add(op.result(i), recv_peers[i], false);
+  return [=](const Launch& launch) mutable {
+    for (int i = 0; i < sends; ++i) call.Bind(i, launch.operand(i), nullptr);
+    for (int i = 0; i < receives; ++i) call.Bind(sends + i, nullptr, launch.result(i));
+    call.Run(launch);
+  };
+}
+
+Kernel PrepareSend(const KernelSetup& setup) {
+  const Op op = setup.op();
+  Kernel send = PrepareMessages(op, {op.get<int>("peer")}, {});
+  if (!IsDynamic(op)) return send;
+  return [send, handshake = Handshake(op, op.operand(0).type())](const Launch& launch) mutable {
+    handshake.Run(launch.c().communicator, launch.c().stream);
+    send(launch);
+  };
+}
+
+Kernel PrepareRecv(const KernelSetup& setup) { return PrepareMessages(setup.op(), {}, {setup.op().get<int>("peer")}); }
+
+Kernel PrepareExchange(const KernelSetup& setup) {
+  const Op op = setup.op();
+  return PrepareMessages(op, op.get<std::vector<int>>("send_peers", {}), op.get<std::vector<int>>("recv_peers", {}));
+}
+
+}  // namespace
+
+Types ReceiveShape(Op op, const std::vector<Tensor>& /*operands*/, const TdmConnection* connection) {
+  Handshake handshake(op, {op.result().dtype(), {}});
+  handshake.Run(connection, nullptr);
+  return {handshake.PeerType()};
+}
+
+void AddKernels(Registrar& registrar) {
+  const auto in_place = [&](const char* name, int kind) {
+    AddKernel(registrar, "cpu", name, [=](const KernelSetup& setup) { return PrepareInPlace(setup, kind); });
+  };
+  in_place("all_reduce", TDM_ALL_REDUCE);
+  in_place("broadcast", TDM_BROADCAST);
+  in_place("reduce", TDM_REDUCE);
+  in_place("barrier", TDM_BARRIER);
+  const auto parted = [&](const char* name, int kind, const char* split_axis, const char* concat_axis) {
+    AddKernel(registrar, "cpu", name,
+              [=](const KernelSetup& setup) { return PrepareParted(setup, kind, split_axis, concat_axis); });
+  };
+  parted("all_gather", TDM_ALL_GATHER, nullptr, "axis");
+  parted("reduce_scatter", TDM_REDUCE_SCATTER, "axis", nullptr);
+  parted("all_to_all", TDM_ALL_TO_ALL, "split_axis", "concat_axis");
+  AddKernel(registrar, "cpu", "send", PrepareSend);
+  AddKernel(registrar, "cpu", "recv", PrepareRecv);
+  AddKernel(registrar, "cpu", "exchange", PrepareExchange);
+}
+
+}  // namespace tandem::communication

@@ -1,0 +1,159 @@
+// The type rules of the communication ops, and the plugin's entry point.
+#include "distributed/communication/attributes.h"
+#include "distributed/communication/registration.h"
+
+namespace tandem::communication {
+namespace {
+
+Type Carried(Type type) {
+  Require(type.dtype != DType::kI16 && type.dtype != DType::kU32 && type.dtype != DType::kU64, type.dtype,
+          " cannot be communicated; cast it to bool, i8, u8, i32, i64, f16, bf16, f32 or f64");
+  return type;
+}
+
+Type OnlyOperand(Op op) {
+  RequireOperands(op, 1);
+  return Carried(op.operand(0).type());
+}
+
+Type Reduced(Op op, Type type) {
+  Require(ReductionOf(op) != TDM_MEAN || type.dtype != DType::kBool, "bool has no mean; cast it first");
+  return type;
+}
+
+Type Joined(Type type, int axis, const Group& group) {
+  int64_t& dim = type.shape[axis];
+  if (dim == kUnknownDim || group.size() == Group::kUnknown) {
+    dim = kUnknownDim;
+  } else {
+    dim = ElementCount({dim, group.size()});
+  }
+  return type;
+}
+
+Type Parted(Type type, int axis, const Group& group) {
+  int64_t& dim = type.shape[axis];
+  if (dim == kUnknownDim || group.size() == Group::kUnknown) {
+    dim = kUnknownDim;
+  } else {
+    Require(dim % group.size() == 0, "axis ", axis, " of ", type, " does not part evenly among ", group.size(),
+            " ranks; pad it, or use an exchange");
+    dim /= group.size();
+  }
+  return type;
+}
+
+Types InferAllReduce(Op op, const Group&) {
+  Require(op.operand_count() > 0, "expected at least one operand");
+  Types types;
+  for (const Value operand : op.operands()) types.push_back(Reduced(op, Carried(operand.type())));
+  return types;
+}
+
+Types InferAllGather(Op op, const Group& group) {
+  const Type type = OnlyOperand(op);
+  return {Joined(type, AxisOf(op), group)};
+}
+
+Types InferReduceScatter(Op op, const Group& group) {
+  const Type type = Reduced(op, OnlyOperand(op));
+  return {Parted(type, AxisOf(op), group)};
+}
+
+Types InferBroadcast(Op op, const Group& group) {
+  group.RequireMember("root", op.get<int>("root"));
+  return {OnlyOperand(op)};
+}
+
+Types InferReduce(Op op, const Group& group) { return {Reduced(op, InferBroadcast(op, group)[0])}; }
+
+Types InferAllToAll(Op op, const Group& group) {
+  const Type type = OnlyOperand(op);
+  return {Joined(Parted(type, AxisOf(op, "split_axis"), group), AxisOf(op, "concat_axis"), group)};
+}
+
+Types InferBarrier(Op op, const Group&) {
+  RequireOperands(op, 0);
+  return {};
+}
+
+void RequireOtherPeer(Op op, const Group& group) {
+  const int peer = op.get<int>("peer");
+  group.RequireMember("peer", peer);
+  Require(peer != group.self(), "the peer ", peer, " is this rank, which would wait for itself; use an exchange");
+}
+
+Type Expected(DType dtype, const Shape& shape) {
+  const Type type = Carried({dtype, shape});
+  Require(IsKnown(shape), "cannot receive ", type, "; give every dimension, or use a recv with dynamic_shape");
+  return type;
+}
+
+Types InferSend(Op op, const Group& group) {
+  OnlyOperand(op);
+  RequireOtherPeer(op, group);
+  IsDynamic(op);
+  return {};
+}
+
+Types InferRecv(Op op, const Group& group) {
+  RequireOperands(op, 0);
+  RequireOtherPeer(op, group);
+  const auto dtype = op.get<DType>("dtype", DType::kF32);
+  if (!IsDynamic(op)) return {Expected(dtype, op.get<Shape>("out_shape"))};
+  if (op.get<bool>("resolved", false) && op.result_count() == 1) return {Carried({dtype, op.result().shape()})};
+  return {Carried({dtype, Shape(std::max<size_t>(op.get<Shape>("out_shape", {}).size(), 1), kUnknownDim)})};
+}
+
+Types InferExchange(Op op, const Group& group) {
+  const auto send_peers = op.get<std::vector<int>>("send_peers", {});
+  const auto recv_peers = op.get<std::vector<int>>("recv_peers", {});
+  const auto shapes = op.get<std::vector<Shape>>("out_shapes", {});
+  const auto dtypes = op.get<std::vector<DType>>("dtypes", {});
+  RequireOperands(op, static_cast<int>(send_peers.size()));
+  Require(shapes.size() == recv_peers.size() && dtypes.size() == recv_peers.size(), "there are ", recv_peers.size(),
+          " recv_peers, but ", shapes.size(), " out_shapes and ", dtypes.size(), " dtypes; give one of each a receive");
+  Types to_self;
+  for (int i = 0; i < op.operand_count(); ++i) {
+    group.RequireMember("peer", send_peers[i]);
+    const Type type = Carried(op.operand(i).type());
+    if (send_peers[i] == group.self()) to_self.push_back(type);
+  }
+  Types types;
+  Types from_self;
+  for (size_t i = 0; i < recv_peers.size(); ++i) {
+    group.RequireMember("peer", recv_peers[i]);
+    types.push_back(Expected(dtypes[i], shapes[i]));
+    if (recv_peers[i] == group.self()) from_self.push_back(types.back());
+  }
+  Require(std::equal(to_self.begin(), to_self.end(), from_self.begin(), from_self.end(),
+                     [](const Type& a, const Type& b) { return Compatible(a, b); }),
+          "this rank sends itself ", to_self, ", but expects ", from_self, " from itself; make the two agree");
+  return types;
+}
+
+void AddOps(Registrar& registrar) {
+  const auto add = [&](const char* name, const char* summary, Types (*infer)(Op, const Group&),
+                       const ShapeResolver& resolve = nullptr) {
+    AddOp(registrar, name, summary, [infer](Op op) { return infer(op, Group(op)); }, TDM_OP_COMMUNICATES, resolve);
+  };
+  add("all_reduce", "Gives every member of a group the reduction of each operand over the group.", InferAllReduce);
+  add("all_gather", "Joins the members' operands along an axis.", InferAllGather);
+  add("reduce_scatter", "Reduces over a group, and gives each member a part along an axis.", InferReduceScatter);
+  add("broadcast", "Gives every member of a group the root's operand.", InferBroadcast);
+  add("reduce", "Gives the root the reduction over a group, and the other members zeros.", InferReduce);
+  add("all_to_all", "Sends each member a part along one axis, and joins what comes along another.", InferAllToAll);
+  add("barrier", "Waits for all members of a group.", InferBarrier);
+  add("send", "Sends its operand to a peer.", InferSend);
+  add("recv", "Receives a tensor from a peer.", InferRecv, ReceiveShape);
+  add("exchange", "Sends and receives several tensors at once.", InferExchange);
+}
+
+}  // namespace
+}  // namespace tandem::communication
+
+TANDEM_PLUGIN(registrar) {
+  tandem::communication::AddOps(registrar);
+  tandem::communication::AddKernels(registrar);
+  tandem::communication::AddGradients(registrar);
+}
