@@ -1,0 +1,64 @@
+// Copying elements between layouts, and the kernels that do nothing else.
+#ifndef OPS_COMMON_COPY_H_
+#define OPS_COMMON_COPY_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "ops/common/row_walk.h"
+#include "tandem/kernel.h"
+
+namespace tandem {
+
+// to[i * to_step] = from[i * from_step], for elements of `size` bytes.
+void CopyRun(int64_t size, int64_t count, const void* from, int64_t from_step, void* to, int64_t to_step);
+
+// Where a block's elements lie in a buffer, in elements.
+struct Layout {
+  int64_t offset = 0;
+  Shape strides;
+};
+
+// Copies a block of one shape between two buffers that do not overlap.
+class BlockCopy {
+ public:
+  BlockCopy(const Type& block, const Layout& from, const Layout& to);
+
+  void operator()(const Launch& launch, const void* from, void* to) const;
+
+ private:
+  struct Piece {
+    RowWalk walk;
+    int64_t from_offset;
+    int64_t to_offset;
+  };
+
+  int64_t size_;
+  std::vector<Piece> pieces_;
+};
+
+// Sets a block to one number, which is converted to the element type as by a cast.
+class BlockFill {
+ public:
+  // `value` is a bool, an integer or a float.
+  BlockFill(const Type& block, const Attr& value, const Layout& to);
+
+  void operator()(const Launch& launch, void* to) const { copy_(launch, element_, to); }
+
+ private:
+  BlockCopy copy_;
+  alignas(8) char element_[8] = {};
+};
+
+// Throws unless `value`, the attribute called `name`, suits BlockFill.
+void RequireNumber(const char* name, const Attr& value);
+
+// The kernel of an op whose result 0 is `value` everywhere.
+Kernel FillKernel(const KernelSetup& setup, const Attr& value);
+
+// The kernel of an op each of whose results is a view of operand 0, with one of these layouts.
+Kernel ViewKernel(const KernelSetup& setup, const std::vector<Layout>& views);
+
+}  // namespace tandem
+
+#endif  // OPS_COMMON_COPY_H_

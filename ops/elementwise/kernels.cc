@@ -1,0 +1,168 @@
+// The elementwise kernels: they bring broadcast, strided and narrow operands to the contiguous loops of loops.h.
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "ops/common/broadcast.h"
+#include "ops/common/convert.h"
+#include "ops/common/copy.h"
+#include "ops/common/row_walk.h"
+#include "ops/common/tasks.h"
+#include "ops/elementwise/elementwise.h"
+
+namespace tandem {
+namespace {
+
+constexpr int kMaxOperands = RowWalk::kMaxTensors - 1;
+
+// An operand that a loop cannot read where it lies is staged, in blocks that stay in the first-level cache.
+constexpr int64_t kBlockElements = 512;
+struct alignas(64) Block {
+  char bytes[kBlockElements * 8];
+};
+
+// An operand or the result.
+struct Port {
+  // Of an element in the tensor, and in the loop.
+  int64_t stored_size;
+  int64_t loop_size;
+  std::optional<Conversion> conversion;
+};
+
+class StagedKernel {
+ public:
+  // The result is the last of `ports`, and the last tensor of `walk`.
+  StagedKernel(ElementLoop loop, Affine affine, RowWalk walk, std::vector<Port> ports)
+      : loop_(loop), affine_(affine), walk_(std::move(walk)), ports_(std::move(ports)) {
+    for (int i = 0; i < std::ssize(ports_); ++i) stages_ = stages_ || ports_[i].conversion || walk_.step(i) == 0;
+  }
+
+  // Whether one call of the loop, on the tensors as they are, does it all.
+  bool is_one_call() const { return !stages_ && walk_.dimensions().size() == 1 && walk_.elements() <= kElementsPerTask; }
+
+  void operator()(const Launch& launch) const {
+    ParallelRanges(launch, walk_.elements(), kElementsPerTask, [&](int64_t begin, int64_t end, int) {
+      walk_.ForEachRun(begin, end, [&](const RowWalk::Offsets& at, int64_t count) { Run(launch, at, count); });
+    });
+  }
+
+ private:
+  void Run(const Launch& launch, const RowWalk::Offsets& at, int64_t count) const {
+    const int operands = static_cast<int>(ports_.size()) - 1;
+    const int64_t block_elements = stages_ ? kBlockElements : count;
+    Block blocks[RowWalk::kMaxTensors];
+    const void* in[kMaxOperands];
+    for (int64_t done = 0; done < count; done += block_elements) {
+      const int64_t length = std::min(block_elements, count - done);
+      for (int i = 0; i < operands; ++i) {
+        // A repeated element is staged once for the whole run.
+        if (done > 0 && walk_.step(i) == 0) continue;
+        in[i] = Stage(i, launch.operand<char>(i) + (at[i] + done) * ports_[i].stored_size, length, blocks[i]);
+      }
+      const Port& result = ports_[operands];
+      char* out = launch.result<char>() + (at[operands] + done) * result.stored_size;
+      loop_(length, in, result.conversion ? blocks[operands].bytes : out, affine_);
+      if (result.conversion) (*result.conversion)(blocks[operands].bytes, out, length);
+    }
+  }
+
+  // Where the loop finds the `count` elements of an operand that start at `first`.
+  const void* Stage(int operand, const char* first, int64_t count, Block& block) const {
+    const Port& port = ports_[operand];
+    const bool repeats = walk_.step(operand) == 0;
+    if (port.conversion) {
+      (*port.conversion)(first, block.bytes, repeats ? 1 : count);
+      first = block.bytes;
+    }
+    if (!repeats) return first;
+    CopyRun(port.loop_size, count, first, 0, block.bytes, 1);
+    return block.bytes;
+  }
+
+  ElementLoop loop_;
+  Affine affine_;
+  RowWalk walk_;
+  std::vector<Port> ports_;
+  bool stages_ = false;
+};
+
+void HintOverwrites(const KernelSetup& setup) {
+  const Type result = setup.op().result().type();
+  for (int i = 0; i < setup.op().operand_count(); ++i) {
+    if (setup.is_dense(i) && setup.op().operand(i).type() == result) setup.MayOverwrite(0, i);
+  }
+}
+
+// `loop_types` are the element types that `loop` takes, and then the one that it gives.
+Kernel LoopKernel(const KernelSetup& setup, ElementLoop loop, const std::vector<DType>& loop_types, Affine affine = {}) {
+  const Op op = setup.op();
+  const Shape shape = op.result().shape();
+  std::vector<Shape> strides;
+  std::vector<Port> ports;
+  for (int i = 0; i <= op.operand_count(); ++i) {
+    const bool is_result = i == op.operand_count();
+    const Type type = is_result ? op.result().type() : op.operand(i).type();
+    strides.push_back(is_result ? DenseStrides(shape) : BroadcastStrides(type.shape, setup.strides(i), shape));
+    ports.push_back({SizeOf(type.dtype), SizeOf(loop_types[i]), {}});
+    if (type.dtype == loop_types[i]) continue;
+    ports.back().conversion = is_result ? Conversion(loop_types[i], type.dtype) : Conversion(type.dtype, loop_types[i]);
+  }
+  RowWalk walk(shape, strides);
+  for (int i = 0; i < op.operand_count(); ++i) {
+    // A transposed operand is better copied first, in tiles.
+    if (walk.step(i) > 1) return nullptr;
+  }
+  HintOverwrites(setup);
+
+  const int64_t count = walk.elements();
+  StagedKernel staged(loop, affine, std::move(walk), std::move(ports));
+  if (!staged.is_one_call()) return staged;
+  return [loop, count, affine](const Launch& launch) { loop(count, launch.c().buffers, launch.result(), affine); };
+}
+
+ElementLoop FindNumericLoop(std::string_view op, DType compute) {
+  if (compute == DType::kI64) return FindPlainLoop<int64_t>(op);
+  if (compute == DType::kU64) return FindPlainLoop<uint64_t>(op);
+  if (const ElementLoop loop = FindFloatLoop(op, compute == DType::kF64)) return loop;
+  return compute == DType::kF64 ? FindPlainLoop<double>(op) : FindPlainLoop<float>(op);
+}
+
+}  // namespace
+
+Kernel NumericKernel(const KernelSetup& setup) {
+  const Op op = setup.op();
+  const DType compute = ComputeType(op.operand(0).dtype());
+  std::vector<DType> types(op.operand_count(), compute);
+  types.push_back(op.result().dtype() == DType::kBool ? DType::kBool : compute);
+  if (op.is("scale") || op.is("increment")) {
+    return LoopKernel(setup, FindNumericLoop("scale", compute), types, AffineAttributes(op));
+  }
+  return LoopKernel(setup, FindNumericLoop(op.name(), compute), types);
+}
+
+Kernel LogicalKernel(const KernelSetup& setup) {
+  return LoopKernel(setup, LogicalLoop(setup.op().name()), {DType::kBool, DType::kBool, DType::kBool});
+}
+
+Kernel SelectKernel(const KernelSetup& setup) {
+  const DType dtype = setup.op().result().dtype();
+  return LoopKernel(setup, SelectLoop(SizeOf(dtype)), {DType::kBool, dtype, dtype, dtype});
+}
+
+Kernel CastKernel(const KernelSetup& setup) {
+  const Type from = setup.op().operand(0).type();
+  const DType to = setup.op().result().dtype();
+  if (from.dtype == to) return IdentityKernel(setup);
+  if (!setup.is_dense(0)) return nullptr;
+  return [convert = Conversion(from.dtype, to), count = from.elements(), from_size = SizeOf(from.dtype),
+          to_size = SizeOf(to)](const Launch& launch) {
+    ParallelRanges(launch, count, kElementsPerTask, [&](int64_t begin, int64_t end, int) {
+      convert(launch.operand<char>(0) + begin * from_size, launch.result<char>() + begin * to_size, end - begin);
+    });
+  };
+}
+
+Kernel IdentityKernel(const KernelSetup& setup) { return ViewKernel(setup, {{0, setup.strides(0)}}); }
+
+}  // namespace tandem

@@ -1,0 +1,220 @@
+// Expands each `gradient` marker into the ops that compute it, by reverse-mode differentiation:
+//
+//   %y = exp(%x)                    %y = exp(%x)
+//   %dx = gradient(%y, %x)    ->    %1 = fill_constant() {value = 1.0, role = "backward", forward = "y"}
+//                                   %dx = mul(%1, %y) {role = "backward", forward = "y"}
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "tandem/op_definition.h"
+#include "tandem/ops/creation.h"
+#include "tandem/ops/elementwise.h"
+#include "tandem/pass.h"
+
+namespace tandem {
+namespace {
+
+// The operands are the loss, and then the values whose gradients are wanted.
+Types MarkerTypes(Op op) {
+  Require(op.operand_count() >= 1, "expected a loss, and then the values to differentiate it by");
+  const Type loss = op.operand(0).type();
+  Require(IsFloat(loss.dtype) && Compatible(loss.shape, Shape(loss.rank(), 1)),
+          "the loss must be one floating-point number, not ", loss, "; take its sum or its mean");
+  Types types;
+  for (int i = 1; i < op.operand_count(); ++i) {
+    types.push_back(op.operand(i).type());
+    Require(IsFloat(types.back().dtype), "%", op.operand(i).name(), " is ", types.back(),
+            ", but only floating-point values have gradients");
+  }
+  return types;
+}
+
+// New ops go where the marker is, as the backward ops of `forward`.
+struct BackwardGuard : CursorGuard {
+  BackwardGuard(Op marker, Op forward) : CursorGuard(marker.program(), marker, forward) {
+    marker.program().set("role", "backward");
+    marker.program().set("forward", forward.result().name());
+  }
+};
+
+void RequireKnownShape(Value value) {
+  Require(IsKnown(value.shape()), "%", value.name(), " is ", value.type(),
+          ", but gradients need every dimension to be known; give feeds that settle it");
+}
+
+// The expansion of one marker.
+class Backpropagation {
+ public:
+  explicit Backpropagation(Op marker) : marker_(marker), answers_(marker.result_count()) {
+    for (int i = 0; i < marker.result_count(); ++i) wanted_[marker.operand(i + 1)].push_back(i);
+  }
+
+  void Run() {
+    PushOpsBefore(marker_, 0);
+    if (const Value loss = marker_.operand(0); varying_.contains(loss)) gradients_[loss] = Filled(loss, 1);
+    while (!gradients_.empty()) {
+      const Pending pending = pending_.back();
+      pending_.pop_back();
+      try {
+        Visit(pending);
+      } catch (const Error& error) {
+        Fail(error.code(), "cannot differentiate ", pending.op, ": ", error.what());
+      }
+    }
+    ReplaceMarker();
+  }
+
+ private:
+  struct Pending {
+    Op op;
+    // How many decompositions it came from.
+    int depth;
+  };
+
+  // Queues the ops between the last queued one and `end`, and notes which of their results vary.
+  void PushOpsBefore(Op end, int depth) {
+    for (Op op = pending_.empty() ? end.program().first() : pending_.back().op.next(); op != end; op = op.next()) {
+      pending_.push_back({op, depth});
+      bool varies = false;
+      for (const Value operand : op.operands()) varies = varies || varying_.contains(operand);
+      varies = varies && !op.is("stop_gradient");
+      for (const Value result : op.results()) {
+        if (wanted_.contains(result) || (varies && IsFloat(result.dtype()))) varying_.insert(result);
+      }
+    }
+  }
+
+  // All users of the op's results have been visited, so their gradients are complete.
+  void Visit(const Pending& pending) {
+    const Op op = pending.op;
+    Values incoming;
+    bool reached = false;
+    for (const Value result : op.results()) {
+      incoming.push_back(TakeGradient(result));
+      reached = reached || incoming.back();
+    }
+    std::vector<uint8_t> needed;
+    bool any_needed = false;
+    for (const Value operand : op.operands()) {
+      needed.push_back(varying_.contains(operand) ? 1 : 0);
+      any_needed = any_needed || needed.back() != 0;
+    }
+    if (!reached || !any_needed) return;
+
+    for (const Value operand : op.operands()) RequireKnownShape(operand);
+    for (const Value result : op.results()) RequireKnownShape(result);
+    if (const auto* rule = FindEntry<TdmGradient>(TDM_INTERFACE_GRADIENT, op.name())) {
+      ApplyRule(*rule, op, incoming, needed);
+    } else {
+      Decompose(pending, incoming);
+    }
+  }
+
+  // Null stands for zeros.
+  Value TakeGradient(Value value) {
+    const auto entry = gradients_.extract(value);
+    if (entry.empty()) return {};
+    if (const auto wanted = wanted_.find(value); wanted != wanted_.end()) {
+      for (const int position : wanted->second) answers_[position] = entry.mapped();
+    }
+    return entry.mapped();
+  }
+
+  void ApplyRule(const TdmGradient& rule, Op op, const Values& incoming, const std::vector<uint8_t>& needed) {
+    const BackwardGuard cursor(marker_, op);
+    std::vector<TdmValue*> raw_incoming;
+    for (const Value gradient : incoming) raw_incoming.push_back(gradient.c_or_null());
+    std::vector<TdmValue*> outgoing(needed.size());
+    ThrowIfError(rule.build(rule.data, op.c(), raw_incoming.data(), needed.data(), outgoing.data()));
+    for (int i = 0; i < op.operand_count(); ++i) Accumulate(op.operand(i), Value(outgoing[i]));
+  }
+
+  // Replaces the op by its decomposition, whose ops are visited next.
+  void Decompose(const Pending& pending, const Values& incoming) {
+    constexpr int kMaxDepth = 64;
+    const Op op = pending.op;
+    const auto* rule = FindEntry<TdmDecomposition>(TDM_INTERFACE_DECOMPOSITION, op.name());
+    if (rule == nullptr) {
+      Fail(Code::kUnimplemented, op.name(),
+           " has neither a gradient nor a decomposition; register one, or put stop_gradient after it");
+    }
+    Require(pending.depth < kMaxDepth, "its decomposition does not end");
+    std::vector<TdmValue*> raw(op.result_count());
+    {
+      const InsertBefore cursor(op);
+      ThrowIfError(rule->build(rule->data, op.c(), raw.data()));
+    }
+    const Values replacements(raw.begin(), raw.end());
+    PushOpsBefore(op, pending.depth + 1);
+    {
+      const BackwardGuard cursor(marker_, op);
+      for (size_t i = 0; i < replacements.size(); ++i) Accumulate(replacements[i], incoming[i]);
+    }
+    op.ReplaceWith(replacements);
+  }
+
+  void Accumulate(Value value, Value gradient) {
+    if (!gradient || !varying_.contains(value)) return;
+    if (gradient.type() != value.type()) {
+      Fail(Code::kInvalidArgument, "its rule gave a gradient of type ", gradient.type(), " for %", value.name(),
+           ", which is ", value.type());
+    }
+    Value& total = gradients_[value];
+    total = total ? total + gradient : gradient;
+  }
+
+  Value Filled(Value like, double number) const {
+    RequireKnownShape(like);
+    const BackwardGuard cursor(marker_, like.producer());
+    return FillConstant(marker_.program(), like.type(), number);
+  }
+
+  void ReplaceMarker() {
+    std::unordered_set<Value> taken;
+    for (int i = 0; i < marker_.result_count(); ++i) {
+      Value& answer = answers_[i];
+      if (!answer) answer = Filled(marker_.operand(i + 1), 0);
+      if (taken.insert(answer).second) continue;
+      // A value has one name, so equal gradients, such as those of a sum's two terms, each need a value of their own.
+      const BackwardGuard cursor(marker_, marker_.operand(i + 1).producer());
+      answer = Opaque(answer);
+    }
+    marker_.ReplaceWith(answers_);
+  }
+
+  Op marker_;
+  // The marker's results that each wanted value's gradient goes to.
+  std::unordered_map<Value, std::vector<int>> wanted_;
+  // The wanted values, and the floating-point ones that depend on them.
+  std::unordered_set<Value> varying_;
+  // The ops that have yet to be visited, in program order.
+  std::vector<Pending> pending_;
+  // The sums so far, for the results of pending ops.
+  std::unordered_map<Value, Value> gradients_;
+  Values answers_;
+};
+
+// Earlier markers go first, so a later one can differentiate their gradients.
+void Differentiate(const PassRun& run) {
+  for (const Program program : run.module().programs()) {
+    std::vector<Op> markers;
+    for (Op op = program.first(); op; op = op.next()) {
+      if (op.is("gradient")) markers.push_back(op);
+    }
+    for (const Op marker : markers) Backpropagation(marker).Run();
+  }
+}
+
+}  // namespace
+}  // namespace tandem
+
+TANDEM_PLUGIN(registrar) {
+  tandem::AddOp(registrar, "gradient", "The gradients of the first operand by the others.", tandem::MarkerTypes);
+  tandem::AddPass(registrar,
+                  {.name = "differentiate",
+                   .summary = "Expands each gradient marker into backward ops.",
+                   .stage = "gradients",
+                   .required = true},
+                  tandem::Differentiate);
+}
