@@ -4,6 +4,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "ops/common/tasks.h"
+
 namespace tandem {
 namespace {
 
@@ -64,6 +66,12 @@ void Conversion::operator()(const void* from, void* to, int64_t count) const {
     widen_(static_cast<const char*>(from) + done * from_size_, wide, length);
     narrow_(wide, static_cast<char*>(to) + done * to_size_, length);
   }
+}
+
+void Conversion::operator()(const Launch& launch, const void* from, void* to, int64_t count) const {
+  ParallelRanges(launch, count, kElementsPerTask, [&](int64_t begin, int64_t end, int) {
+    (*this)(static_cast<const char*>(from) + begin * from_size_, static_cast<char*>(to) + begin * to_size_, end - begin);
+  });
 }
 
 }  // namespace tandem

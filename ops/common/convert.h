@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "tandem/type.h"
+#include "tandem/kernel.h"
 
 namespace tandem {
 
@@ -18,6 +18,8 @@ class Conversion {
   Conversion(DType from, DType to);
 
   void operator()(const void* from, void* to, int64_t count) const;
+  // The same, on the device's threads.
+  void operator()(const Launch& launch, const void* from, void* to, int64_t count) const;
 
  private:
   using Loop = void (*)(const void*, void*, int64_t);

@@ -155,11 +155,8 @@ Kernel CastKernel(const KernelSetup& setup) {
   const DType to = setup.op().result().dtype();
   if (from.dtype == to) return IdentityKernel(setup);
   if (!setup.is_dense(0)) return nullptr;
-  return [convert = Conversion(from.dtype, to), count = from.elements(), from_size = SizeOf(from.dtype),
-          to_size = SizeOf(to)](const Launch& launch) {
-    ParallelRanges(launch, count, kElementsPerTask, [&](int64_t begin, int64_t end, int) {
-      convert(launch.operand<char>(0) + begin * from_size, launch.result<char>() + begin * to_size, end - begin);
-    });
+  return [convert = Conversion(from.dtype, to), count = from.elements()](const Launch& launch) {
+    convert(launch, launch.operand(0), launch.result(), count);
   };
 }
 
