@@ -3,6 +3,7 @@
 #define TANDEM_OPTIMIZERS_H_
 
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -20,7 +21,15 @@ struct Optimizer {
   std::vector<std::string> state;
 };
 
-inline Attrs ParseOptimizerOptions(const std::string& name, const Attrs& defaults, const std::string& text) {
+inline Attrs OptimizerDefaults(std::string_view name) {
+  if (name == "adamw") return {{"lr", 1e-3}, {"beta1", 0.9}, {"beta2", 0.999}, {"eps", 1e-8}, {"weight_decay", 1e-2}};
+  Require(name == "sgd" || name == "momentum", "unknown optimizer '", name, "'; use sgd, momentum or adamw");
+  const double momentum = name == "sgd" ? 0 : 0.9;
+  return {{"lr", 1e-3}, {"momentum", momentum}, {"dampening", 0.0}, {"weight_decay", 0.0}, {"nesterov", false}};
+}
+
+inline Attrs ParseOptimizerOptions(const std::string& name, const std::string& text) {
+  const Attrs defaults = OptimizerDefaults(name);
   std::vector<TdmOption> options;
   for (const Attrs::Entry& option : defaults) options.push_back({option.first.c_str(), "", option.second.c()});
   TdmAttr values{};
@@ -32,18 +41,8 @@ inline Attrs ParseOptimizerOptions(const std::string& name, const Attrs& default
 inline Optimizer ParseOptimizer(const std::string& spec) {
   const size_t colon = spec.find(':');
   const std::string name = spec.empty() ? "adamw" : spec.substr(0, colon);
-  const std::string text = colon == std::string::npos ? "" : spec.substr(colon + 1);
-  if (name == "adamw") {
-    const Attrs defaults{{"lr", 1e-3}, {"beta1", 0.9}, {"beta2", 0.999}, {"eps", 1e-8}, {"weight_decay", 1e-2}};
-    return {"adamw", ParseOptimizerOptions(name, defaults, text), {"exp_avg", "exp_avg_sq"}};
-  }
-  Require(name == "sgd" || name == "momentum", "unknown optimizer '", name, "'; use sgd, momentum or adamw");
-  const Attrs defaults{{"lr", 1e-3},
-                       {"momentum", name == "sgd" ? 0.0 : 0.9},
-                       {"dampening", 0.0},
-                       {"weight_decay", 0.0},
-                       {"nesterov", false}};
-  const Attrs options = ParseOptimizerOptions(name, defaults, text);
+  const Attrs options = ParseOptimizerOptions(name, colon == std::string::npos ? "" : spec.substr(colon + 1));
+  if (name == "adamw") return {"adamw", options, {"exp_avg", "exp_avg_sq"}};
   if (options.get<double>("momentum") != 0 || options.get<bool>("nesterov")) {
     return {"momentum", options, {"momentum_buffer"}};
   }

@@ -1,0 +1,37 @@
+// Which dimensions of a matmul's operands play which part.
+#ifndef OPS_MATMUL_DIMS_H_
+#define OPS_MATMUL_DIMS_H_
+
+#include "tandem/ops/matmul.h"
+
+namespace tandem {
+
+inline MatMulDims MatMulAttributes(Op op) {
+  return {op.get<int>("batch_dims", 0), op.get<int>("contract_dims", 1), op.get<bool>("transpose_a", false),
+          op.get<bool>("transpose_b", false)};
+}
+
+// Something that an operand has for each dimension, such as its size or its stride, sorted by the dimension's part.
+struct DimGroups {
+  Shape batch;
+  // M for the left operand, and N for the right.
+  Shape free;
+  Shape contracted;
+};
+
+inline bool IsContractedFirst(const MatMulDims& dims, int operand) {
+  return operand == 0 ? dims.transpose_a : !dims.transpose_b;
+}
+
+inline DimGroups GroupDims(const Shape& items, const MatMulDims& dims, int operand) {
+  const auto rest = items.begin() + dims.batch_dims;
+  if (IsContractedFirst(dims, operand)) {
+    return {{items.begin(), rest}, {rest + dims.contract_dims, items.end()}, {rest, rest + dims.contract_dims}};
+  }
+  const auto contracted = items.end() - dims.contract_dims;
+  return {{items.begin(), rest}, {rest, contracted}, {contracted, items.end()}};
+}
+
+}  // namespace tandem
+
+#endif  // OPS_MATMUL_DIMS_H_

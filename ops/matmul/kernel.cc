@@ -1,0 +1,208 @@
+#include "ops/matmul/kernel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+
+#include "oneapi/dnnl/dnnl.h"
+#include "ops/common/tasks.h"
+#include "ops/matmul/dims.h"
+#include "ops/matmul/gemm.h"
+
+namespace tandem {
+namespace {
+
+using gemm::Extent;
+using gemm::Matrix;
+
+// In multiply-adds.
+constexpr double kWorkPerTask = 1 << 18;
+constexpr double kWorkForOneDnn = 1 << 23;
+
+double Work(Extent extent) { return 1.0 * extent.rows * extent.columns * extent.depth; }
+
+// An operand as a batch of matrices.
+struct Layout {
+  Shape batch_strides;
+  int64_t row_stride;
+  int64_t column_stride;
+
+  template <class T>
+  Matrix<const T> MatrixAt(const T* data, const Shape& batch_shape, int64_t index) const {
+    for (size_t i = batch_shape.size(); i > 0; index /= batch_shape[--i]) {
+      data += index % batch_shape[i - 1] * batch_strides[i - 1];
+    }
+    return {data, row_stride, column_stride};
+  }
+};
+
+// The stride of the dimensions taken as one, if they can be.
+std::optional<int64_t> MergedStride(const Shape& sizes, const Shape& strides) {
+  if (ElementCount(sizes) <= 1) return 1;
+  int64_t stride = 0;
+  int64_t merged = 1;
+  for (size_t i = sizes.size(); i-- > 0; merged *= sizes[i]) {
+    if (merged == 1) stride = strides[i];
+    if (sizes[i] != 1 && strides[i] != stride * merged) return std::nullopt;
+  }
+  return stride;
+}
+
+std::optional<Layout> FindLayout(const KernelSetup& setup, const MatMulDims& dims, int operand) {
+  const DimGroups sizes = GroupDims(setup.op().operand(operand).shape(), dims, operand);
+  const DimGroups strides = GroupDims(setup.strides(operand), dims, operand);
+  const std::optional<int64_t> free = MergedStride(sizes.free, strides.free);
+  const std::optional<int64_t> contracted = MergedStride(sizes.contracted, strides.contracted);
+  if (!free || !contracted) return std::nullopt;
+  return operand == 0 ? Layout{strides.batch, *free, *contracted} : Layout{strides.batch, *contracted, *free};
+}
+
+// How BLAS describes a matrix.
+struct BlasLayout {
+  char transpose;
+  int64_t leading;
+};
+
+std::optional<BlasLayout> ToBlas(const Layout& layout, int64_t rows, int64_t columns) {
+  if (layout.column_stride == 1 && rows == 1) return BlasLayout{'N', columns};
+  if (layout.column_stride == 1 && layout.row_stride >= columns) return BlasLayout{'N', layout.row_stride};
+  if (layout.row_stride == 1 && layout.column_stride >= rows) return BlasLayout{'T', layout.column_stride};
+  return std::nullopt;
+}
+
+// A batch of products, each cut into blocks of its result. A block is one task, which one thread computes.
+class Product {
+ public:
+  Product(Shape batch_shape, Extent extent, Layout a, Layout b, int threads)
+      : batch_shape_(std::move(batch_shape)),
+        batch_(ElementCount(batch_shape_)),
+        extent_(extent),
+        a_(std::move(a)),
+        b_(std::move(b)),
+        blas_a_(ToBlas(a_, extent.rows, extent.depth)),
+        blas_b_(ToBlas(b_, extent.depth, extent.columns)),
+        block_(extent) {
+    if (batch_ == 0 || extent.rows == 0 || extent.columns == 0) return;
+    const double wanted = std::min<double>(DivideRoundingUp(threads, batch_), Work(extent) / kWorkPerTask);
+    const auto pieces = std::max<int64_t>(1, static_cast<int64_t>(wanted));
+    if (extent.rows > extent.columns) {
+      block_.rows = gemm::RoundUp(DivideRoundingUp(extent.rows, pieces), gemm::kRowMultiple);
+      blocks_ = DivideRoundingUp(extent.rows, block_.rows);
+    } else {
+      block_.columns = gemm::RoundUp(DivideRoundingUp(extent.columns, pieces), gemm::kColumnMultiple);
+      blocks_ = DivideRoundingUp(extent.columns, block_.columns);
+    }
+    blocks_per_task_ = static_cast<int64_t>(std::max(1.0, kWorkPerTask / (Work(block_) + 1)));
+    scratch_per_thread_ = gemm::ScratchElements(block_);
+    suits_onednn_ = SuitsOneDnn();
+  }
+
+  int64_t scratch_per_thread() const { return scratch_per_thread_; }
+
+  template <class T>
+  void Run(const Launch& launch, const T* a, const T* b, T* c, T* scratch) const {
+    std::atomic<bool> failed = false;
+    ParallelRanges(launch, batch_ * blocks_, blocks_per_task_, [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t index = task / blocks_;
+        const int64_t row = extent_.rows > extent_.columns ? task % blocks_ * block_.rows : 0;
+        const int64_t column = extent_.rows > extent_.columns ? 0 : task % blocks_ * block_.columns;
+        const Extent block{std::min(block_.rows, extent_.rows - row),
+                           std::min(block_.columns, extent_.columns - column), extent_.depth};
+        const Matrix<T> results{c + index * extent_.rows * extent_.columns, extent_.columns};
+        if (!Multiply(block, a_.MatrixAt(a, batch_shape_, index).From(row),
+                      b_.MatrixAt(b, batch_shape_, index).From(0, column), results.From(row, column),
+                      scratch + thread * scratch_per_thread_)) {
+          failed = true;
+        }
+      }
+    });
+    if (failed) Fail(Code::kInternal, "oneDNN could not compute the product");
+  }
+
+ private:
+  // oneDNN's first product takes 20 ms to generate code, which small ones never repay. And it loses up to half of its
+  // speed where rows lie a multiple of 1 KiB apart, and so compete for a few cache sets, unless it has only a few.
+  bool SuitsOneDnn() const {
+    const Extent padded{gemm::RoundUp(extent_.rows, gemm::kRowMultiple), extent_.columns, extent_.depth};
+    if (!blas_a_ || !blas_b_ || Work(padded) < kWorkForOneDnn) return false;
+    constexpr int64_t kCliff = 1024 / sizeof(float);
+    return extent_.rows < gemm::kRowMultiple ||
+           (blas_a_->leading % kCliff != 0 && blas_b_->leading % kCliff != 0 && extent_.columns % kCliff != 0);
+  }
+
+  template <class T>
+  bool Multiply(Extent block, Matrix<const T> a, Matrix<const T> b, Matrix<T> c, T* scratch) const {
+    if constexpr (std::is_same_v<T, float>) {
+      // Given no thread pool, this build of oneDNN stays on the calling thread.
+      if (suits_onednn_) {
+        return dnnl_sgemm(blas_a_->transpose, blas_b_->transpose, block.rows, block.columns, block.depth, 1, a.data,
+                          blas_a_->leading, b.data, blas_b_->leading, 0, c.data, c.row_stride) == dnnl_success;
+      }
+    }
+    gemm::Kernels<T>::Multiply(block, a, b, c, scratch);
+    return true;
+  }
+
+  Shape batch_shape_;
+  int64_t batch_;
+  Extent extent_;
+  Layout a_;
+  Layout b_;
+  std::optional<BlasLayout> blas_a_;
+  std::optional<BlasLayout> blas_b_;
+  Extent block_;
+  int64_t blocks_ = 0;
+  int64_t blocks_per_task_ = 1;
+  int64_t scratch_per_thread_ = 0;
+  bool suits_onednn_ = false;
+};
+
+template <class T>
+Kernel Direct(const KernelSetup& setup, const Product& product) {
+  setup.set_workspace_bytes(setup.thread_count() * product.scratch_per_thread() * sizeof(T));
+  return [product](const Launch& launch) {
+    product.Run(launch, launch.operand<T>(0), launch.operand<T>(1), launch.result<T>(), launch.workspace<T>());
+  };
+}
+
+// Multiplies and sums 16-bit floats as floats, and rounds once.
+template <class Half>
+Kernel Widened(const KernelSetup& setup, const Product& product) {
+  if (!setup.is_dense(0) || !setup.is_dense(1)) return nullptr;
+  const int64_t scratch = setup.thread_count() * product.scratch_per_thread();
+  const int64_t a_count = setup.op().operand(0).type().elements();
+  const int64_t b_count = setup.op().operand(1).type().elements();
+  const int64_t c_count = setup.op().result().type().elements();
+  setup.set_workspace_bytes((scratch + a_count + b_count + c_count) * sizeof(float));
+  return [=](const Launch& launch) {
+    float* a = launch.workspace<float>() + scratch;
+    float* b = a + a_count;
+    float* c = b + b_count;
+    const auto widen = [](Half x) { return static_cast<float>(x); };
+    std::transform(launch.operand<Half>(0), launch.operand<Half>(0) + a_count, a, widen);
+    std::transform(launch.operand<Half>(1), launch.operand<Half>(1) + b_count, b, widen);
+    product.Run<float>(launch, a, b, c, launch.workspace<float>());
+    std::transform(c, c + c_count, launch.result<Half>(), [](float x) { return static_cast<Half>(x); });
+  };
+}
+
+}  // namespace
+
+Kernel PrepareMatMul(const KernelSetup& setup) {
+  const Op op = setup.op();
+  const MatMulDims dims = MatMulAttributes(op);
+  const std::optional<Layout> a = FindLayout(setup, dims, 0);
+  const std::optional<Layout> b = FindLayout(setup, dims, 1);
+  if (!a || !b) return nullptr;
+  const DimGroups left = GroupDims(op.operand(0).shape(), dims, 0);
+  const DimGroups right = GroupDims(op.operand(1).shape(), dims, 1);
+  const Extent extent{ElementCount(left.free), ElementCount(right.free), ElementCount(left.contracted)};
+  const Product product(left.batch, extent, *a, *b, setup.thread_count());
+  const DType dtype = op.result().dtype();
+  if (dtype == DType::kF32) return Direct<float>(setup, product);
+  if (dtype == DType::kF64) return Direct<double>(setup, product);
+  return dtype == DType::kF16 ? Widened<Float16>(setup, product) : Widened<BFloat16>(setup, product);
+}
+
+}  // namespace tandem

@@ -1,0 +1,43 @@
+// The optimizers' updates of `n` floats or doubles, each in one pass. An array's next state may be the array itself.
+#ifndef OPS_OPTIMIZERS_UPDATE_LOOPS_H_
+#define OPS_OPTIMIZERS_UPDATE_LOOPS_H_
+
+#include <cstdint>
+
+namespace tandem {
+
+struct SgdOptions {
+  double lr;
+  double weight_decay;
+  double momentum;
+  double dampening;
+  bool nesterov;
+};
+
+struct AdamWOptions {
+  double lr;
+  double weight_decay;
+  double beta1;
+  double beta2;
+  double eps;
+};
+
+template <class T>
+struct Updated {
+  const T* now;
+  T* next;
+};
+
+// `step` counts from 1.
+template <class T>
+struct UpdateLoops {
+  static void Sgd(int64_t n, const SgdOptions& options, const T* gradient, Updated<T> weight);
+  static void Momentum(int64_t n, const SgdOptions& options, int64_t step, const T* gradient, Updated<T> weight,
+                       Updated<T> buffer);
+  static void AdamW(int64_t n, const AdamWOptions& options, int64_t step, const T* gradient, Updated<T> weight,
+                    Updated<T> mean, Updated<T> square);
+};
+
+}  // namespace tandem
+
+#endif  // OPS_OPTIMIZERS_UPDATE_LOOPS_H_
