@@ -1,0 +1,70 @@
+#include "distributed/partitioner/graph.h"
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace tandem::partitioner {
+
+Node::Kind KindOf(Op op) {
+  const std::string_view name = op.name();
+  if (name == "input") return Node::Kind::kInput;
+  if (name == "output") return Node::Kind::kOutput;
+  if (name == "read") return Node::Kind::kRead;
+  if (name == "assign") return Node::Kind::kAssign;
+  return name == "reshard" ? Node::Kind::kReshard : Node::Kind::kCompute;
+}
+
+bool IsForward(Op op) { return !op.has("role"); }
+
+Graph::Graph(Program source, const Topology& topology) : program(source) {
+  const Module module = program.module();
+  const Values variables = module.variables();
+  const std::vector<Op> ops = program.ops();
+  nodes.reserve(ops.size());
+  data.reserve(variables.size() + ops.size());
+  index.reserve(data.capacity());
+  const auto add = [&](Value value, int producer) {
+    Type type = value.type();
+    if (!IsKnown(type.shape)) {
+      Fail(Code::kInvalidArgument, "'", value.name(), "' has the type ", type,
+           ", but sharding needs every dimension; give the shapes of the feeds");
+    }
+    Layout layout = value.has("shard") ? topology.LayoutOf(value) : Layout::Replicated(kUnplaced, type.rank());
+    data.push_back({value, std::move(type), std::move(layout), producer});
+    return index[value] = static_cast<int>(data.size()) - 1;
+  };
+  const auto variable_of = [&](Op op) { return index.at(module.FindVariable(op.get<std::string>("name"))); };
+
+  for (const Value variable : variables) add(variable, -1);
+  for (const Op op : ops) {
+    const int id = static_cast<int>(nodes.size());
+    Node& node = nodes.emplace_back(Node{op, KindOf(op)});
+    node.data.reserve(op.operand_count() + op.result_count() + 1);
+    if (node.kind == Node::Kind::kRead) node.data.push_back(variable_of(op));
+    for (int i = 0; i < op.operand_count(); ++i) node.data.push_back(index.at(op.operand(i)));
+    node.operand_count = static_cast<int>(node.data.size());
+    for (const int operand : node.data) {
+      std::vector<int>& users = data[operand].users;
+      if (users.empty() || users.back() != id) users.push_back(id);
+    }
+    if (node.kind == Node::Kind::kAssign) node.data.push_back(variable_of(op));
+    for (int i = 0; i < op.result_count(); ++i) node.data.push_back(add(op.result(i), id));
+  }
+}
+
+void Graph::AdoptMeshes(int default_mesh) {
+  for (Datum& datum : data) {
+    if (datum.is_variable() && datum.layout.mesh == kUnplaced) datum.layout.mesh = default_mesh;
+  }
+  for (Node& node : nodes) {
+    // A result on another mesh than its op's is one that the user asked for, and is sent there afterwards.
+    if (node.kind != Node::Kind::kRead && !node.results().empty()) node.mesh = data[node.results()[0]].layout.mesh;
+    if (node.mesh == kUnplaced) node.mesh = node.operands().empty() ? default_mesh : data[node.data[0]].layout.mesh;
+    for (const int result : node.results()) {
+      if (data[result].layout.mesh == kUnplaced) data[result].layout.mesh = node.mesh;
+    }
+  }
+}
+
+}  // namespace tandem::partitioner

@@ -1,0 +1,282 @@
+#include "distributed/partitioner/layout.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace tandem::partitioner {
+namespace {
+
+constexpr Axis kNoAxis = 64;
+
+std::string Join(const std::vector<std::string>& parts, const char* separator) {
+  std::string text;
+  for (size_t i = 0; i < parts.size(); ++i) text += (i > 0 ? separator : "") + parts[i];
+  return text;
+}
+
+// Narrows a range to one of `count` parts. Each has the rounded-up share, until nothing is left.
+void Narrow(int64_t& offset, int64_t& length, int64_t count, int64_t index) {
+  const int64_t share = (length + count - 1) / count;
+  const int64_t start = std::min(length, index * share);
+  offset += start;
+  length = std::min(share, length - start);
+}
+
+}  // namespace
+
+AxisSet SetOf(const AxisList& axes) {
+  AxisSet set = 0;
+  for (const Axis axis : axes) set |= Bit(axis);
+  return set;
+}
+
+AxisList ListOf(AxisSet axes) {
+  AxisList list;
+  for (; axes != 0; axes &= axes - 1) list.push_back(static_cast<Axis>(std::countr_zero(axes)));
+  return list;
+}
+
+Reduction ParseReduction(const std::string& name) {
+  for (const Reduction reduction : {Reduction::kSum, Reduction::kMax, Reduction::kMin}) {
+    if (name == ToString(reduction)) return reduction;
+  }
+  Fail(Code::kInvalidArgument, "unknown reduction '", name, "'; use sum, max or min");
+}
+
+std::string ToString(Reduction reduction) {
+  constexpr const char* kNames[] = {"sum", "max", "min"};
+  return kNames[static_cast<int>(reduction)];
+}
+
+AxisSet Layout::split_axes() const {
+  AxisSet set = 0;
+  for (const AxisList& axes : dims) set |= SetOf(axes);
+  return set;
+}
+
+Pipeline Pipeline::Of(const Module& module) {
+  Pipeline pipeline;
+  if (!module.has("pipeline")) return pipeline;
+  try {
+    const auto fields = module.get<Attrs>("pipeline");
+    const AxisNames known = {"axis", "cuts", "micro_batches", "schedule", "stages"};
+    for (const auto& [name, value] : fields) {
+      Require(std::ranges::count(known, name) == 1, "unknown field '", name,
+              "'; use axis, cuts, micro_batches and schedule");
+    }
+    pipeline.present = true;
+    pipeline.axis = fields.get<std::string>("axis", "pp");
+    pipeline.cuts = fields.get<std::vector<std::string>>("cuts", {});
+    pipeline.stages = fields.get<std::vector<std::string>>("stages", {});
+    pipeline.micro_batches = fields.get<int>("micro_batches", 1);
+    Require(pipeline.micro_batches > 0, "micro_batches must be positive, not ", pipeline.micro_batches);
+    const auto schedule = fields.get<std::string>("schedule", "1f1b");
+    Require(schedule == "1f1b" || schedule == "gpipe", "unknown schedule '", schedule, "'; use gpipe or 1f1b");
+    pipeline.one_forward_one_backward = schedule == "1f1b";
+  } catch (const Error& error) {
+    Fail(error.code(), "the pipeline: ", error.what());
+  }
+  return pipeline;
+}
+
+Topology::Topology(const Module& module) : pipeline_(Pipeline::Of(module)) {
+  for (Mesh& mesh : Meshes(module)) {
+    Grid& grid = grids_.emplace_back(Grid{std::move(mesh)});
+    try {
+      Index(grid, module.world_size());
+    } catch (const Error& error) {
+      grid.problem = error.what();
+    }
+  }
+}
+
+void Topology::Index(Grid& grid, int world_size) {
+  const Mesh& mesh = grid.mesh;
+  Require(mesh.axes.size() == mesh.sizes.size() && std::ranges::all_of(mesh.sizes, [](int64_t n) { return n > 0; }),
+          "needs a positive size for each axis");
+  int64_t stride = ElementCount(mesh.sizes);
+  Require(stride == std::ssize(mesh.ranks), "has ", mesh.ranks.size(), " ranks, but its axes make ", stride);
+  grid.positions.assign(world_size, -1);
+  for (int position = 0; position < std::ssize(mesh.ranks); ++position) {
+    const int rank = mesh.ranks[position];
+    Require(rank >= 0 && rank < world_size, "has the rank ", rank, ", but the run has ", world_size,
+            " ranks; change the mesh or the number of ranks");
+    Require(grid.positions[rank] < 0, "has the rank ", rank, " twice");
+    grid.positions[rank] = position;
+  }
+  for (int i = 0; i < std::ssize(mesh.axes); ++i) {
+    Require(mesh.AxisIndex(mesh.axes[i]) == i, "has the axis '", mesh.axes[i], "' twice");
+    Require(mesh.axes[i] != kMicroAxisName || pipeline_.micro_batches == 1, "has an axis called '", kMicroAxisName,
+            "', which stands for micro-batches; rename it");
+    stride /= mesh.sizes[i];
+    Axis axis = kNoAxis;
+    if (mesh.sizes[i] > 1) {
+      const std::pair wanted(mesh.axes[i], mesh.sizes[i]);
+      axis = static_cast<Axis>(std::ranges::find(axes_, wanted) - axes_.begin());
+      Require(axis < kMicroAxis, "is past the limit of ", int{kMicroAxis}, " different axes in a module");
+      if (axis == std::ssize(axes_)) axes_.push_back(wanted);
+      grid.axes |= Bit(axis);
+      grid.strides[axis] = static_cast<int>(stride);
+    }
+    grid.axis_list.push_back(axis);
+  }
+}
+
+int Topology::FindMesh(const std::string& name) const {
+  std::vector<std::string> names;
+  for (const Grid& grid : grids_) {
+    if (grid.mesh.name == name) {
+      Require(grid.problem.empty(), "the mesh '", name, "' ", grid.problem);
+      return static_cast<int>(names.size());
+    }
+    names.push_back(grid.mesh.name);
+  }
+  Fail(Code::kInvalidArgument, "unknown mesh '", name, "'; ",
+       names.empty() ? "declare it" : "the module has " + Join(names, ", "));
+}
+
+AxisList Topology::FindAxes(int mesh, const AxisNames& names) const {
+  const Grid& grid = grids_[mesh];
+  AxisList axes;
+  for (const std::string& name : names) {
+    if (name == kMicroAxisName && pipeline_.micro_batches > 1) {
+      axes.push_back(kMicroAxis);
+      continue;
+    }
+    const int index = grid.mesh.AxisIndex(name);
+    if (index < 0) {
+      Fail(Code::kInvalidArgument, "unknown axis '", name, "'; the mesh '", grid.mesh.name, "' has ",
+           Join(grid.mesh.axes, ", "));
+    }
+    if (grid.axis_list[index] != kNoAxis) axes.push_back(grid.axis_list[index]);
+  }
+  return axes;
+}
+
+int64_t Topology::Size(const AxisList& axes) const {
+  int64_t size = 1;
+  for (const Axis axis : axes) size *= Size(axis);
+  return size;
+}
+
+int64_t Topology::Coordinate(int mesh, int position, const AxisList& axes) const {
+  int64_t coordinate = 0;
+  for (const Axis axis : axes) coordinate = coordinate * Size(axis) + position / grids_[mesh].strides[axis] % Size(axis);
+  return coordinate;
+}
+
+int Topology::WithCoordinate(int mesh, int position, const AxisList& axes, int64_t coordinate) const {
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    const int stride = grids_[mesh].strides[*axis];
+    const int64_t size = Size(*axis);
+    position += static_cast<int>(coordinate % size - position / stride % size) * stride;
+    coordinate /= size;
+  }
+  return position;
+}
+
+Box Topology::ShardOf(const Layout& layout, const Shape& shape, int position, int micro) const {
+  Box box{Shape(shape.size()), shape};
+  for (int dim = 0; dim < std::ssize(shape); ++dim) {
+    const AxisList& axes = layout.dims[dim];
+    if (!axes.empty()) Narrow(box.offsets[dim], box.shape[dim], Size(axes), Coordinate(layout.mesh, position, axes));
+    if (dim == layout.micro_dim) Narrow(box.offsets[dim], box.shape[dim], pipeline_.micro_batches, micro);
+  }
+  return box;
+}
+
+Layout Topology::Parse(const Sharding& sharding) const {
+  Layout layout{FindMesh(sharding.mesh)};
+  AxisNames used = sharding.partial;
+  for (const AxisNames& names : sharding.dims) {
+    AxisList axes = FindAxes(layout.mesh, names);
+    if (axes.ends_with(kMicroAxis)) {
+      layout.micro_dim = static_cast<int>(layout.dims.size());
+      axes.pop_back();
+    }
+    Require(axes.find(kMicroAxis) == AxisList::npos, "'", kMicroAxisName, "' must come last on its dimension");
+    layout.dims.push_back(std::move(axes));
+    used.insert(used.end(), names.begin(), names.end());
+  }
+  layout.partial = SetOf(FindAxes(layout.mesh, sharding.partial));
+  if (!sharding.partial.empty()) layout.reduction = ParseReduction(sharding.reduction);
+  for (const std::string& name : used) {
+    Require(std::ranges::count(used, name) == 1, "the axis '", name, "' is used twice; an axis may appear only once");
+  }
+  return layout;
+}
+
+Layout Topology::LayoutOf(Value value) const {
+  try {
+    const Attr attr = value.attr("shard");
+    std::string key;
+    AppendKey(key, attr.c());
+    auto found = parsed_.find(key);
+    if (found == parsed_.end()) found = parsed_.emplace(key, Parse(Sharding::FromAttr(attr))).first;
+    const Layout& layout = found->second;
+    if (std::ssize(layout.dims) != value.rank()) {
+      Fail(Code::kInvalidArgument, "it has ", layout.dims.size(), " dimensions, but the type ", value.type(), " has ",
+           value.rank(), "; give an axis or _ for each");
+    }
+    return layout;
+  } catch (const Error& error) {
+    Fail(error.code(), "the sharding of '", value.name(), "': ", error.what());
+  }
+}
+
+Sharding Topology::ToSharding(const Layout& layout) const {
+  const auto names = [&](const AxisList& axes) {
+    AxisNames list;
+    for (const Axis axis : axes) list.push_back(axis == kMicroAxis ? kMicroAxisName : axes_[axis].first);
+    return list;
+  };
+  Sharding sharding{mesh(layout.mesh).name, {}, names(ListOf(layout.partial))};
+  if (layout.partial != 0) sharding.reduction = ToString(layout.reduction);
+  for (const AxisList& axes : layout.dims) sharding.dims.push_back(names(axes));
+  if (layout.micro_dim >= 0) sharding.dims[layout.micro_dim].emplace_back(kMicroAxisName);
+  return sharding;
+}
+
+const Attr& Topology::ToAttr(const Layout& layout) const {
+  std::string key{static_cast<char>(layout.micro_dim), static_cast<char>(layout.reduction)};
+  for (const AxisList& axes : layout.dims) (key += axes) += kNoAxis;
+  (key += ListOf(layout.partial)) += static_cast<char>(kNoAxis + 1);
+  key += std::to_string(layout.mesh);
+  Attr& attr = printed_[key];
+  if (attr.is_none()) attr = ToSharding(layout).ToAttr();
+  return attr;
+}
+
+std::string Topology::Describe(const Layout& layout) const {
+  const Sharding sharding = ToSharding(layout);
+  std::vector<std::string> dims;
+  for (const AxisNames& axes : sharding.dims) dims.push_back(axes.empty() ? "_" : Join(axes, "+"));
+  std::string text = Str("@", sharding.mesh, "[", Join(dims, ", "), "]");
+  if (layout.partial != 0) text += Str(" partial ", sharding.reduction, "(", Join(sharding.partial, ", "), ")");
+  return text;
+}
+
+void AppendKey(std::string& key, int64_t number) { key.append(reinterpret_cast<const char*>(&number), sizeof number); }
+
+void AppendKey(std::string& key, const TdmAttr& attr) {
+  key += static_cast<char>(attr.kind);
+  switch (attr.kind) {
+    case TDM_ATTR_STRING:
+      AppendKey(key, attr.count);
+      key.append(attr.as.string, attr.count);
+      break;
+    case TDM_ATTR_LIST:
+    case TDM_ATTR_SHARDING:
+      AppendKey(key, attr.count);
+      for (int64_t i = 0; i < attr.count; ++i) AppendKey(key, attr.as.items[i]);
+      break;
+    case TDM_ATTR_DICT:
+      AppendKey(key, attr.count);
+      for (int64_t i = 0; i < attr.count; ++i) AppendKey((key += attr.as.entries[i].name) += '\0', attr.as.entries[i].value);
+      break;
+    default:
+      AppendKey(key, std::bit_cast<int64_t>(attr.as));
+  }
+}
+
+}  // namespace tandem::partitioner
