@@ -18,7 +18,8 @@ Tensor Draw(const CaseInput& input, DType dtype, std::mt19937_64& generator) {
   while (static_cast<int64_t>(values.size()) < ElementCount(input.shape)) {
     const double unit = std::ldexp(static_cast<double>(generator() >> 11), -53);
     const double value = dtype == DType::kBool ? 2 * unit : input.low + unit * (input.high - input.low);
-    values.push_back(IsFloat(dtype) ? value : std::floor(value));
+    const bool is_unsigned = dtype == DType::kU8 || dtype == DType::kU32 || dtype == DType::kU64;
+    values.push_back(IsFloat(dtype) ? value : std::floor(is_unsigned ? std::abs(value) : value));
   }
   return Tensor::FromValues({dtype, input.shape}, values);
 }
@@ -57,6 +58,20 @@ Array MapArray(const Array& x, double (*function)(double)) {
   Array y = x;
   for (double& value : y.values) value = function(value);
   return y;
+}
+
+std::vector<DType> FloatDTypes() { return {DType::kF32, DType::kF64, DType::kF16, DType::kBF16}; }
+
+std::vector<DType> NumberDTypes() {
+  std::vector<DType> dtypes = FloatDTypes();
+  dtypes.insert(dtypes.end(), {DType::kI8, DType::kU8, DType::kI16, DType::kI32, DType::kU32, DType::kI64, DType::kU64});
+  return dtypes;
+}
+
+std::vector<DType> AllDTypes() {
+  std::vector<DType> dtypes = NumberDTypes();
+  dtypes.push_back(DType::kBool);
+  return dtypes;
 }
 
 void AddOpCase(OpCase op_case) {

@@ -38,7 +38,8 @@ Array MapArray(const Array& x, double (*function)(double));
 
 struct CaseInput {
   Shape shape;
-  // Elements are drawn evenly from [low, high), and rounded down for an integer type. A bool is true half of the time.
+  // Elements are drawn evenly from [low, high), and rounded down for an integer type; an unsigned one drops their
+  // signs. A bool is true half of the time.
   double low = -2;
   double high = 2;
   // By default, the type that the case is run for.
@@ -75,6 +76,11 @@ struct OpCase {
   // True if it is there to reach a kernel's threads or blocks, and too large to run many times over.
   bool large = false;
 };
+
+// For OpCase::dtypes.
+std::vector<DType> FloatDTypes();
+std::vector<DType> NumberDTypes();
+std::vector<DType> AllDTypes();
 
 void AddOpCase(OpCase op_case);
 
