@@ -17,7 +17,8 @@ DType CommonDType(const Values& values) {
 
 Shape ShapeAttribute(Op op) {
   const auto shape = op.get<Shape>("shape");
-  for (const int64_t dim : shape) Require(dim >= 0, "'shape' is ", shape, ", but no dimension may be negative or unknown");
+  for (const int64_t dim : shape)
+    Require(dim >= 0, "'shape' is ", shape, ", but no dimension may be negative or unknown");
   Type{DType::kU8, shape}.Validate();
   return shape;
 }

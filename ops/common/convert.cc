@@ -70,7 +70,8 @@ void Conversion::operator()(const void* from, void* to, int64_t count) const {
 
 void Conversion::operator()(const Launch& launch, const void* from, void* to, int64_t count) const {
   ParallelRanges(launch, count, kElementsPerTask, [&](int64_t begin, int64_t end, int) {
-    (*this)(static_cast<const char*>(from) + begin * from_size_, static_cast<char*>(to) + begin * to_size_, end - begin);
+    (*this)(static_cast<const char*>(from) + begin * from_size_, static_cast<char*>(to) + begin * to_size_,
+            end - begin);
   });
 }
 

@@ -19,8 +19,8 @@ constexpr int64_t ItemsPerTask(int64_t elements_per_item) {
   return DivideRoundingUp(kElementsPerTask, std::max<int64_t>(elements_per_item, 1));
 }
 
-// Cuts the items 0 to `count` - 1 into ranges of `per_task`, and calls body(begin, end, thread) for each. The cuts do not
-// depend on the number of threads. `body` must not throw.
+// Cuts the items 0 to `count` - 1 into ranges of `per_task`, and calls body(begin, end, thread) for each. The cuts do
+// not depend on the number of threads. `body` must not throw.
 template <class Body>
 void ParallelRanges(const Launch& launch, int64_t count, int64_t per_task, const Body& body) {
   if (count <= 0) return;

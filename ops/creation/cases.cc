@@ -26,13 +26,14 @@ void AddEmpty(const std::string& name, const Shape& shape) {
 }
 
 void AddIota(const std::string& name, const Shape& shape, int axis, const std::vector<DType>& dtypes) {
-  AddOpCase({.name = name,
-             .inputs = {},
-             .build = [=](const CaseGraph& x) { return Values{Iota(x.program, {x.dtype, shape}, axis)}; },
-             .expect = [=](const Arrays&) { return Arrays{MakeArray(shape, [=](const Shape& at) { return at[axis]; })}; },
-             .dtypes = dtypes,
-             .epsilons = 0,
-             .large = ElementCount(shape) > 1000});
+  AddOpCase(
+      {.name = name,
+       .inputs = {},
+       .build = [=](const CaseGraph& x) { return Values{Iota(x.program, {x.dtype, shape}, axis)}; },
+       .expect = [=](const Arrays&) { return Arrays{MakeArray(shape, [=](const Shape& at) { return at[axis]; })}; },
+       .dtypes = dtypes,
+       .epsilons = 0,
+       .large = ElementCount(shape) > 1000});
 }
 
 const OpCases kCases([] {

@@ -76,7 +76,8 @@ void AddCreationOps(Registrar& registrar) {
   AddDecomposition(registrar, "empty", [](Op op) { return Values{Zeros(op.program(), op.result().type())}; });
   AddShardingRule(registrar, "empty", BroadcastRule);
 
-  AddOp(registrar, "iota", "A tensor of `dtype` and `shape` in which each element is its index along `axis`.", IotaTypes);
+  AddOp(registrar, "iota", "A tensor of `dtype` and `shape` in which each element is its index along `axis`.",
+        IotaTypes);
   AddKernel(registrar, "cpu", "iota", IotaKernel);
   AddShardingRule(registrar, "iota", IotaRule);
 }

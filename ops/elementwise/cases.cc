@@ -13,8 +13,9 @@ namespace {
 
 using enum DType;
 
-const std::vector<double> kExtremes = {NAN,   INFINITY, -INFINITY, 0,    -0.0, 1e-40, -1e-30, 1e-7, 1,    -1,   20,  -20,
-                                       88.5,  89,       -87,       -110, 709.5, 711,  -700,   -800, 5e4,  1e10, -1e10, 3e38};
+const std::vector<double> kExtremes = {NAN,   INFINITY, -INFINITY, 0,    -0.0, 1e-40, -1e-30, 1e-7,
+                                       1,     -1,       20,        -20,  88.5, 89,    -87,    -110,
+                                       709.5, 711,      -700,      -800, 5e4,  1e10,  -1e10,  3e38};
 
 double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double GeluTanh(double x) { return std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)); }
@@ -99,8 +100,10 @@ void AddBinaryCases() {
   AddBinary("mul", [](double a, double b) { return a * b; }, NumberDTypes());
   AddBinary("div", [](double a, double b) { return a / b; }, FloatDTypes(), 0.5, 3);
   AddBinary("pow", std::pow, FloatDTypes(), 0.5, 3);
-  AddBinary("maximum", [](double a, double b) { return std::isunordered(a, b) ? NAN : std::max(a, b); }, NumberDTypes());
-  AddBinary("minimum", [](double a, double b) { return std::isunordered(a, b) ? NAN : std::min(a, b); }, NumberDTypes());
+  AddBinary(
+      "maximum", [](double a, double b) { return std::isunordered(a, b) ? NAN : std::max(a, b); }, NumberDTypes());
+  AddBinary(
+      "minimum", [](double a, double b) { return std::isunordered(a, b) ? NAN : std::min(a, b); }, NumberDTypes());
   AddBinary("equal", [](double a, double b) -> double { return a == b; }, AllDTypes(), -2, 2);
   AddBinary("less", [](double a, double b) -> double { return a < b; }, AllDTypes(), -2, 2);
   AddBinary("less_equal", [](double a, double b) -> double { return a <= b; }, AllDTypes(), -2, 2);
@@ -114,9 +117,8 @@ void AddBinaryCases() {
   slope.check_gradient = false;
   AddOpCase(slope);
 
-  OpCase quotient = BinaryCase(
-      "div_integers", "div", [](double a, double b) { return b == 0 ? 0 : std::trunc(a / b); }, {{9, 7}, -50, 50},
-      {{9, 7}, -3, 4}, {9, 7});
+  OpCase quotient = BinaryCase("div_integers", "div", [](double a, double b) { return b == 0 ? 0 : std::trunc(a / b); },
+                               {{9, 7}, -50, 50}, {{9, 7}, -3, 4}, {9, 7});
   quotient.dtypes = {kI8, kU8, kI32, kI64, kU64};
   AddOpCase(quotient);
 }

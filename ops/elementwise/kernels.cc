@@ -39,7 +39,9 @@ class StagedKernel {
   }
 
   // Whether one call of the loop, on the tensors as they are, does it all.
-  bool is_one_call() const { return !stages_ && walk_.dimensions().size() == 1 && walk_.elements() <= kElementsPerTask; }
+  bool is_one_call() const {
+    return !stages_ && walk_.dimensions().size() == 1 && walk_.elements() <= kElementsPerTask;
+  }
 
   void operator()(const Launch& launch) const {
     ParallelRanges(launch, walk_.elements(), kElementsPerTask, [&](int64_t begin, int64_t end, int) {
@@ -95,7 +97,8 @@ void HintOverwrites(const KernelSetup& setup) {
 }
 
 // `loop_types` are the element types that `loop` takes, and then the one that it gives.
-Kernel LoopKernel(const KernelSetup& setup, ElementLoop loop, const std::vector<DType>& loop_types, Affine affine = {}) {
+Kernel LoopKernel(const KernelSetup& setup, ElementLoop loop, const std::vector<DType>& loop_types,
+                  Affine affine = {}) {
   const Op op = setup.op();
   const Shape shape = op.result().shape();
   std::vector<Shape> strides;

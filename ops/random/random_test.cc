@@ -24,8 +24,7 @@ Attrs Shard(const Shape& whole, const Shape& offsets) { return {{"global_shape",
 
 TEST(RandomTest, GivesPhiloxsPublishedAnswerForZeros) {
   const Tensor numbers = RunOp("random_uniform", {State(0, 0)}, Draws({4}));
-  EXPECT_EQ(numbers.values(),
-            (std::vector<double>{0x6627e8p-24, 0xe169c5p-24, 0xbc57acp-24, 0x9b00dbp-24}));
+  EXPECT_EQ(numbers.values(), (std::vector<double>{0x6627e8p-24, 0xe169c5p-24, 0xbc57acp-24, 0x9b00dbp-24}));
 }
 
 TEST(RandomTest, SeedStepAndKeyEachChangeTheNumbers) {

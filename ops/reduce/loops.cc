@@ -48,8 +48,9 @@ void AlongRow(const void* row, int64_t count, void* out) {
   Vector<T> total = identity;
   int64_t i = 0;
   for (; i + 4 * kStep <= count; i += 4 * kStep) {
-    total = Combine<kReduction>(total, Combine<kReduction>(hn::LoadU(d, x + i), hn::LoadU(d, x + i + kStep),
-                                                           hn::LoadU(d, x + i + 2 * kStep), hn::LoadU(d, x + i + 3 * kStep)));
+    total = Combine<kReduction>(
+        total, Combine<kReduction>(hn::LoadU(d, x + i), hn::LoadU(d, x + i + kStep), hn::LoadU(d, x + i + 2 * kStep),
+                                   hn::LoadU(d, x + i + 3 * kStep)));
   }
   for (; i + kStep <= count; i += kStep) total = Combine<kReduction>(total, hn::LoadU(d, x + i));
   if (i < count) {
@@ -69,11 +70,13 @@ void AcrossRows(const void* first_row, int64_t rows, int64_t stride, int64_t wid
     const T* row = x + i * stride;
     MapVectors(
         width, totals,
-        [](V total, V a, V b, V c, V d) HWY_ATTR { return Combine<kReduction>(total, Combine<kReduction>(a, b, c, d)); },
+        [](V total, V a, V b, V c, V d)
+            HWY_ATTR { return Combine<kReduction>(total, Combine<kReduction>(a, b, c, d)); },
         totals, row, row + stride, row + 2 * stride, row + 3 * stride);
   }
   for (; i < rows; ++i) {
-    MapVectors(width, totals, [](V total, V a) HWY_ATTR { return Combine<kReduction>(total, a); }, totals, x + i * stride);
+    MapVectors(
+        width, totals, [](V total, V a) HWY_ATTR { return Combine<kReduction>(total, a); }, totals, x + i * stride);
   }
 }
 

@@ -90,7 +90,8 @@ ShardingRule ReductionRule(Op op, const std::string& reduction) {
 void AddReduction(Registrar& registrar, const std::string& word, Reduction reduction, const char* summary) {
   const std::string name = "reduce_" + word;
   AddOp(registrar, name, summary, ReductionTypes);
-  AddKernel(registrar, "cpu", name, [reduction](const KernelSetup& setup) { return ReductionKernel(setup, reduction); });
+  AddKernel(registrar, "cpu", name,
+            [reduction](const KernelSetup& setup) { return ReductionKernel(setup, reduction); });
   AddGradient(registrar, name, reduction == Reduction::kSum ? SumGradient : ExtremumGradient);
   AddShardingRule(registrar, name, [word](Op op) { return ReductionRule(op, word); });
 }

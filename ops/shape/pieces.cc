@@ -185,8 +185,8 @@ void AddPieces(Registrar& registrar) {
                          PadKernel, PadGradient, PadRule});
   AddShapeOp(registrar, {"split", "Cuts an `axis` into pieces of the given `sizes`.", SplitTypes, SplitKernel,
                          SplitGradient, OtherAxesRule});
-  AddShapeOp(registrar,
-             {"concat", "Joins the operands along an `axis`.", ConcatTypes, ConcatKernel, ConcatGradient, OtherAxesRule});
+  AddShapeOp(registrar, {"concat", "Joins the operands along an `axis`.", ConcatTypes, ConcatKernel, ConcatGradient,
+                         OtherAxesRule});
 }
 
 }  // namespace tandem

@@ -69,7 +69,8 @@ std::optional<Shape> ReshapedStrides(const RowWalk& walk, const Shape& to) {
 Kernel ReshapeKernel(const KernelSetup& setup) {
   const Type from = setup.op().operand(0).type();
   const RowWalk walk(from.shape, {setup.strides(0)});
-  if (const auto strides = ReshapedStrides(walk, setup.op().result().shape())) return ViewKernel(setup, {{0, *strides}});
+  if (const auto strides = ReshapedStrides(walk, setup.op().result().shape()))
+    return ViewKernel(setup, {{0, *strides}});
   return [copy = BlockCopy(from, {0, setup.strides(0)}, {0, DenseStrides(from.shape)})](const Launch& launch) {
     copy(launch, launch.operand(0), launch.result());
   };

@@ -8,7 +8,9 @@ namespace {
 
 using testing::HasSubstr;
 
-std::string Reshaped(const std::string& from, const Shape& to) { return InferTypes("reshape", {from}, {{"shape", to}}); }
+std::string Reshaped(const std::string& from, const Shape& to) {
+  return InferTypes("reshape", {from}, {{"shape", to}});
+}
 std::string Sliced(const std::string& from, int axis, int64_t start, int64_t stop) {
   return InferTypes("slice", {from}, {{"axis", axis}, {"start", start}, {"stop", stop}});
 }

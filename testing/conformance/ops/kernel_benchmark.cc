@@ -58,9 +58,8 @@ BENCHMARK_CAPTURE(Time, sum_leading, {kMatrix}, [](const Values& x) { return Sum
 BENCHMARK_CAPTURE(Time, sum_last, {kMatrix}, [](const Values& x) { return Sum(x[0], {1}); });
 BENCHMARK_CAPTURE(Time, transpose, {kMatrix}, [](const Values& x) { return Transpose(x[0], {1, 0}); });
 BENCHMARK_CAPTURE(Time, dropout, {kMatrix}, [](const Values& x) { return Dropout(x[0], 0.1); });
-BENCHMARK_CAPTURE(Time, random_normal, {{}}, [](const Values& x) {
-  return RandomNormal(x[0].program(), {DType::kF32, kMatrix});
-});
+BENCHMARK_CAPTURE(Time, random_normal, {{}},
+                  [](const Values& x) { return RandomNormal(x[0].program(), {DType::kF32, kMatrix}); });
 
 }  // namespace
 }  // namespace tandem

@@ -64,7 +64,8 @@ std::vector<DType> FloatDTypes() { return {DType::kF32, DType::kF64, DType::kF16
 
 std::vector<DType> NumberDTypes() {
   std::vector<DType> dtypes = FloatDTypes();
-  dtypes.insert(dtypes.end(), {DType::kI8, DType::kU8, DType::kI16, DType::kI32, DType::kU32, DType::kI64, DType::kU64});
+  dtypes.insert(dtypes.end(),
+                {DType::kI8, DType::kU8, DType::kI16, DType::kI32, DType::kU32, DType::kI64, DType::kU64});
   return dtypes;
 }
 
