@@ -8,6 +8,7 @@ namespace tandem::shm {
 namespace {
 
 // Up to this many bytes read by each member, the second round of a shared-out reduction costs more than it saves.
+// Between two members it saves nothing.
 constexpr int64_t kMaxDirectBytes = 32 << 10;
 
 int64_t RoundUpToLine(int64_t bytes) { return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine; }
@@ -77,7 +78,9 @@ class Collective final : Condition {
 
   void Run() {
     const bool scatters = call_.kind() == TDM_REDUCE_SCATTER || call_.kind() == TDM_ALL_TO_ALL;
-    Window window(call_.transfers(), scatters ? kSlotBytes / kCacheLine / call_.size() * kCacheLine : kSlotBytes);
+    const int sections = scatters ? call_.size() : 1;
+    Window window(call_.transfers(), mailbox_.slot_bytes() / kCacheLine / sections * kCacheLine);
+    if (!scatters && call_.transfers().size() == 1) max_chunk_bytes_ = BytesOf(call_.transfers()[0]);
     do {
       if (scatters) {
         Scatter(window);
@@ -87,7 +90,8 @@ class Collective final : Condition {
         Broadcast(window);
       } else if (call_.kind() == TDM_BARRIER) {
         Round([](char*) {}, [] {});
-      } else if (call_.kind() == TDM_ALL_REDUCE && window.bytes() * call_.size() > kMaxDirectBytes) {
+      } else if (call_.kind() == TDM_ALL_REDUCE && call_.size() > 2 &&
+                 window.bytes() * call_.size() > kMaxDirectBytes) {
         ReduceInShares(window);
       } else {
         ReduceDirectly(window);
@@ -104,7 +108,7 @@ class Collective final : Condition {
     const bool is_root = has_root && call_.root() == call_.self();
     Round(
         [&](char* slot) {
-          if (!is_root) Stage(window, 0, window.bytes(), slot);
+          if (!is_root) Stage(window, slot);
         },
         [&] {
           if (!has_root || is_root) window.ForEachPiece([&](const Piece& piece) { Reduce(piece, 0, 0); });
@@ -116,12 +120,8 @@ class Collective final : Condition {
     const auto start = [&](int member) { return RoundUpToLine(window.bytes() * member / call_.size()); };
     const int64_t begin = start(call_.self());
     const int64_t end = start(call_.self() + 1);
-    Round(
-        [&](char* slot) {
-          Stage(window, 0, begin, slot);
-          Stage(window, end, window.bytes(), slot);
-        },
-        [&] { window.ForEachPiece(begin, end, [&](const Piece& piece) { Reduce(piece, 0, 0); }); });
+    Round([&](char* slot) { Stage(window, slot); },
+          [&] { window.ForEachPiece(begin, end, [&](const Piece& piece) { Reduce(piece, 0, 0); }); });
     Round(
         [&](char* slot) {
           window.ForEachPiece(
@@ -136,7 +136,7 @@ class Collective final : Condition {
   }
 
   void AllGather(const Window& window) {
-    Round([&](char* slot) { Stage(window, 0, window.bytes(), slot); },
+    Round([&](char* slot) { Stage(window, slot); },
           [&] {
             for (int member = 0; member < call_.size(); ++member) {
               window.ForEachPiece([&](const Piece& piece) { Fetch(piece, member, chunks_[member]); });
@@ -148,7 +148,7 @@ class Collective final : Condition {
     const bool is_root = call_.root() == call_.self();
     Round(
         [&](char* slot) {
-          if (is_root) Stage(window, 0, window.bytes(), slot);
+          if (is_root) Stage(window, slot);
         },
         [&] { window.ForEachPiece([&](const Piece& piece) { Fetch(piece, 0, chunks_[call_.root()]); }); });
   }
@@ -157,22 +157,18 @@ class Collective final : Condition {
   void Scatter(const Window& window) {
     const int self = call_.self();
     const int64_t section = self * window.bytes();
-    Round(
-        [&](char* slot) {
-          ForEachOther([&](int member) { Stage(window, 0, window.bytes(), slot + member * window.bytes(), member); });
-        },
-        [&] {
-          window.ForEachPiece([&](const Piece& piece) {
-            if (call_.kind() == TDM_REDUCE_SCATTER) return Reduce(piece, self, section);
-            Copy(piece.destination(self), piece.source(self), piece.bytes);
-            ForEachOther([&](int member) { Fetch(piece, member, chunks_[member] + section); });
+    Round([&](char* slot) { ForEachOther([&](int member) { Stage(window, slot + member * window.bytes(), member); }); },
+          [&] {
+            window.ForEachPiece([&](const Piece& piece) {
+              if (call_.kind() == TDM_REDUCE_SCATTER) return Reduce(piece, self, section);
+              Copy(piece.destination(self), piece.source(self), piece.bytes);
+              ForEachOther([&](int member) { Fetch(piece, member, chunks_[member] + section); });
+            });
           });
-        });
   }
 
-  static void Stage(const Window& window, int64_t begin, int64_t end, char* chunk, int block = 0) {
-    window.ForEachPiece(begin, end,
-                        [&](const Piece& piece) { Copy(chunk + piece.in_window, piece.source(block), piece.bytes); });
+  static void Stage(const Window& window, char* chunk, int block = 0) {
+    window.ForEachPiece([&](const Piece& piece) { Copy(chunk + piece.in_window, piece.source(block), piece.bytes); });
   }
 
   static void Fetch(const Piece& piece, int block, const char* chunk) {
@@ -209,7 +205,7 @@ class Collective final : Condition {
 
   void Meet() {
     chunks_[call_.self()] = mailbox_.slot();
-    ForEachOther([&](int member) { mailbox_.Post(call_.rank_of(member), fingerprint_); });
+    ForEachOther([&](int member) { mailbox_.Post(call_.rank_of(member), fingerprint_, max_chunk_bytes_); });
     mailbox_.NextSlot();
     ForEachOther([&](int member) {
       awaited_member_ = member;
@@ -236,6 +232,7 @@ class Collective final : Condition {
   Mailbox& mailbox_;
   Waiter& waiter_;
   uint64_t fingerprint_;
+  int64_t max_chunk_bytes_ = kMaxSlotBytes;
   int awaited_member_ = kOwnSlot;
   const char* chunks_[kMaxRanks];
 };

@@ -65,11 +65,11 @@ class Exchange final : Condition {
   bool MoveChunk(Lane& lane) {
     const TdmTransfer& message = *lane.message;
     const int peer = PeerOf(lane);
-    const int64_t bytes = std::min(kSlotBytes, BytesOf(message) - lane.bytes_done);
+    const int64_t bytes = std::min(mailbox_.slot_bytes(), BytesOf(message) - lane.bytes_done);
     if (message.sends != 0) {
       if (!mailbox_.IsRequested(peer, lane.fingerprint) || !mailbox_.IsSlotFree()) return false;
       Copy(mailbox_.slot(), SourceOf(message) + lane.bytes_done, bytes);
-      mailbox_.Post(peer, lane.fingerprint);
+      mailbox_.Post(peer, lane.fingerprint, bytes);
       mailbox_.NextSlot();
     } else {
       const char* chunk = mailbox_.Peek(peer, lane.fingerprint);

@@ -2,6 +2,7 @@
 #ifndef DISTRIBUTED_COMMUNICATORS_SHM_MAILBOX_H_
 #define DISTRIBUTED_COMMUNICATORS_SHM_MAILBOX_H_
 
+#include <cstring>
 #include <vector>
 
 #include "distributed/communicators/shm/segment.h"
@@ -14,7 +15,8 @@ namespace tandem::shm {
 // order, and each bears the fingerprint of its call: a reader in another call does not see it.
 class Mailbox {
  public:
-  Mailbox(const Segment& segment, const Waiter& waiter) : segment_(segment), waiter_(waiter) {
+  Mailbox(const Segment& segment, const Waiter& waiter)
+      : segment_(segment), waiter_(waiter), peers_(segment.world_size()) {
     for (std::vector<Reader>& readers : readers_) readers.reserve(segment.world_size());
   }
 
@@ -29,28 +31,34 @@ class Mailbox {
     for (const Reader& reader : readers_[slot_]) holders[reader.rank] = !HasReleased(reader);
     return holders;
   }
+  int64_t slot_bytes() const { return segment_.slot_bytes(); }
   char* slot() const { return segment_.slot(segment_.rank(), slot_); }
-  void Post(int reader, uint64_t fingerprint) {
-    Link& link = To(reader);
-    const uint64_t chunk = link.posted.load(std::memory_order_relaxed);
-    link.fingerprints[chunk % kSlotsPerRank] = fingerprint;
-    link.slots[chunk % kSlotsPerRank] = slot_;
-    link.posted = chunk + 1;
+  // The chunk lies within the first `bytes` of the slot.
+  void Post(int reader, uint64_t fingerprint, int64_t bytes) {
+    const uint64_t number = ++peers_[reader].posted;
+    Notice& notice = To(reader).notices[number % kSlotsPerRank];
+    const bool is_inline = bytes <= std::ssize(notice.inline_bytes);
+    if (is_inline) std::memcpy(notice.inline_bytes, slot(), sizeof notice.inline_bytes);
+    notice.slot = is_inline ? Notice::kInline : slot_;
+    notice.fingerprint = fingerprint;
+    notice.released = peers_[reader].read;
+    notice.number = number;
     waiter_.Notify(reader);
-    readers_[slot_].push_back({reader, chunk});
+    readers_[slot_].push_back({reader, number});
   }
   // Follows a chunk's last Post.
   void NextSlot() { slot_ = (slot_ + 1) % kSlotsPerRank; }
 
   // The oldest unreleased chunk from `writer`, or null if there is none with this fingerprint.
-  const char* Peek(int writer, uint64_t fingerprint) const {
-    const Link& link = From(writer);
-    const uint64_t chunk = To(writer).released.load(std::memory_order_relaxed);
-    if (link.posted == chunk || link.fingerprints[chunk % kSlotsPerRank] != fingerprint) return nullptr;
-    return segment_.slot(writer, link.slots[chunk % kSlotsPerRank]);
+  const char* Peek(int writer, uint64_t fingerprint) {
+    Peer& peer = peers_[writer];
+    const Notice& notice = From(writer).notices[(peer.read + 1) % kSlotsPerRank];
+    if (notice.number != peer.read + 1 || notice.fingerprint != fingerprint) return nullptr;
+    peer.known_released = notice.released;
+    return notice.slot == Notice::kInline ? notice.inline_bytes : segment_.slot(writer, notice.slot);
   }
   void Release(int writer) {
-    ++To(writer).released;
+    To(writer).released = ++peers_[writer].read;
     waiter_.Notify(writer);
   }
 
@@ -62,23 +70,33 @@ class Mailbox {
     waiter_.Notify(writer);
   }
   bool IsRequested(int reader, uint64_t fingerprint) const {
-    return From(reader).requested != To(reader).served && From(reader).request_fingerprint == fingerprint;
+    return From(reader).requested != peers_[reader].served && From(reader).request_fingerprint == fingerprint;
   }
-  void MarkServed(int reader) { ++To(reader).served; }
+  void MarkServed(int reader) { ++peers_[reader].served; }
 
  private:
   struct Reader {
     int rank;
     uint64_t chunk;
   };
+  // Counts of chunks, and of messages for `served`.
+  struct Peer {
+    uint64_t posted = 0;
+    uint64_t known_released = 0;
+    uint64_t read = 0;
+    uint64_t served = 0;
+  };
 
   Link& To(int rank) const { return segment_.link(segment_.rank(), rank); }
   const Link& From(int rank) const { return segment_.link(rank, segment_.rank()); }
-  bool HasReleased(const Reader& reader) const { return From(reader.rank).released > reader.chunk; }
+  bool HasReleased(const Reader& reader) const {
+    return peers_[reader.rank].known_released >= reader.chunk || From(reader.rank).released >= reader.chunk;
+  }
 
   const Segment& segment_;
   const Waiter& waiter_;
-  uint8_t slot_ = 0;
+  std::vector<Peer> peers_;
+  int slot_ = 0;
   std::vector<Reader> readers_[kSlotsPerRank];
 };
 

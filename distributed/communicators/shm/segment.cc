@@ -132,8 +132,8 @@ bool Segment::Join(const std::string& roster_path) {
 void Segment::Attach(File file) {
   const size_t ranks = world_size_;
   const size_t links_at = sizeof(Failure) + ranks * sizeof(Seat);
-  const size_t slots_at = ((links_at + ranks * ranks * sizeof(Link)) / kSlotBytes + 1) * kSlotBytes;
-  const size_t bytes = slots_at + ranks * kSlotsPerRank * kSlotBytes;
+  const size_t slots_at = ((links_at + ranks * ranks * sizeof(Link)) / slot_bytes() + 1) * slot_bytes();
+  const size_t bytes = slots_at + ranks * kSlotsPerRank * slot_bytes();
   if (!file) {
     file = File(memfd_create("tandem-shm", MFD_CLOEXEC));
     RequireCall(file && ftruncate(file.get(), static_cast<off_t>(bytes)) == 0, "make its memory");

@@ -13,24 +13,36 @@ namespace tandem::shm {
 
 inline constexpr int kMaxRanks = 256;
 inline constexpr int kSlotsPerRank = 2;
-inline constexpr int64_t kSlotBytes = 128 << 10;
+inline constexpr int64_t kMaxSlotBytes = 256 << 10;
 inline constexpr int64_t kCacheLine = 64;
 
 using RankSet = std::bitset<kMaxRanks>;
 
 // Everything below starts as zeros, and a page takes memory only once it is used.
 
+// Announces a chunk. It holds all that a reader of a tiny chunk needs, as each line that changes cores costs as much as
+// the rest of such a call.
+struct alignas(kCacheLine) Notice {
+  static constexpr int64_t kInline = -1;
+
+  // Counts from 1.
+  std::atomic<uint64_t> number;
+  uint64_t fingerprint;
+  // The link's `released`, as it was.
+  uint64_t released;
+  // The writer's slot that has the chunk, or kInline.
+  int64_t slot;
+  char inline_bytes[32];
+};
+static_assert(sizeof(Notice) == kCacheLine);
+
 // What one rank tells one other; see Mailbox. Only the first writes it.
-struct alignas(kCacheLine) Link {
-  std::atomic<uint64_t> posted;
+struct Link {
+  Notice notices[kSlotsPerRank];
   std::atomic<uint64_t> released;
   std::atomic<uint64_t> requested;
-  uint64_t served;
   uint64_t request_fingerprint;
-  uint64_t fingerprints[kSlotsPerRank];
-  uint8_t slots[kSlotsPerRank];
 };
-static_assert(sizeof(Link) == kCacheLine);
 
 enum class Presence : uint32_t { kNotJoined, kJoined, kClosed, kDied };
 
@@ -41,6 +53,8 @@ struct alignas(2 * kCacheLine) Seat {
   // While it may be asleep: the rank that should wake it, plus 1, or kMaxRanks + 1 for any. Otherwise 0.
   std::atomic<uint32_t> listening;
   std::atomic<Presence> presence;
+  // The core that it last ran on, plus 1.
+  std::atomic<int> core;
   // 0 unless it is in a long wait; then a number for that wait in the high half, and in the low half the value of
   // `bell` at which it last found nothing to do.
   std::atomic<uint64_t> stuck;
@@ -86,10 +100,13 @@ class Segment {
   int rank() const { return rank_; }
   int world_size() const { return world_size_; }
 
+  // At most 32 MiB for all slots together.
+  int64_t slot_bytes() const { return world_size_ <= kMaxRanks / 4 ? kMaxSlotBytes : kMaxSlotBytes / 4; }
+
   Failure& failure() const { return *failure_; }
   Seat& seat(int rank) const { return seats_[rank]; }
   Link& link(int from, int to) const { return links_[from * world_size_ + to]; }
-  char* slot(int rank, int index) const { return slots_ + (rank * kSlotsPerRank + index) * kSlotBytes; }
+  char* slot(int rank, int64_t index) const { return slots_ + (rank * kSlotsPerRank + index) * slot_bytes(); }
 
   // Takes a system call.
   Presence Probe(int rank) const;

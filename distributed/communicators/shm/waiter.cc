@@ -16,10 +16,8 @@ namespace {
 using std::chrono::microseconds;
 using std::chrono::milliseconds;
 
-int UsableCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
-}
+// About twice what it costs to sleep and be woken.
+constexpr microseconds kSpinTime(50);
 
 // Returns early if `word` is not `expected`, or is woken. `limit` is below a second.
 void FutexWait(std::atomic<uint32_t>& word, uint32_t expected, std::chrono::nanoseconds limit) {
@@ -54,14 +52,13 @@ int FirstGone(const Segment& segment, const RankSet& ranks) {
 Waiter::Waiter(const Segment& segment, double timeout_seconds)
     : segment_(segment),
       timeout_seconds_(timeout_seconds),
-      // With more ranks than cores, a spinning rank is in the way of the one that it waits for.
-      spin_time_(microseconds(segment.world_size() <= UsableCores() ? 100 : 0)),
       // A probe's cost grows with the ranks.
       probe_interval_(milliseconds(20 + segment.world_size())) {
   Require(timeout_seconds >= 0, "the timeout is a number of seconds, or 0 for no limit, not ", timeout_seconds);
 }
 
 void Waiter::Await(Condition& condition, int waker) {
+  if (const int core = sched_getcpu() + 1; core != core_) segment_.seat(segment_.rank()).core = core_ = core;
   if (!condition.Holds() && !Spin(condition)) Sleep(condition, waker);
 }
 
@@ -76,6 +73,13 @@ void Waiter::Ring(int rank) const {
   syscall(SYS_futex, &bell, FUTEX_WAKE, 1, nullptr, nullptr, 0);
 }
 
+bool Waiter::SharesCore() const {
+  for (int rank = 0; rank < segment_.world_size(); ++rank) {
+    if (rank != segment_.rank() && segment_.seat(rank).core == core_) return true;
+  }
+  return false;
+}
+
 bool Waiter::Spin(Condition& condition) const {
   constexpr int kPollsPerClockReading = 64;
   for (Clock::time_point end;;) {
@@ -86,7 +90,7 @@ bool Waiter::Spin(Condition& condition) const {
       if (condition.Holds()) return true;
     }
     const Clock::time_point now = Clock::now();
-    if (end == Clock::time_point()) end = now + spin_time_;
+    if (end == Clock::time_point()) end = SharesCore() ? now : now + kSpinTime;
     if (now >= end) return false;
   }
 }

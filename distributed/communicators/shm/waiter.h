@@ -48,6 +48,8 @@ class Waiter {
   using Clock = std::chrono::steady_clock;
 
   void Ring(int rank) const;
+  // If so, spinning would be in the way of the other rank.
+  bool SharesCore() const;
   bool Spin(Condition& condition) const;
   void Sleep(Condition& condition, int waker);
   void ShowStuck(const Condition& condition, const RankSet& awaited, uint32_t bell);
@@ -56,9 +58,9 @@ class Waiter {
 
   const Segment& segment_;
   double timeout_seconds_;
-  Clock::duration spin_time_;
   Clock::duration probe_interval_;
   uint32_t long_waits_ = 0;
+  int core_ = 0;
 };
 
 }  // namespace tandem::shm
