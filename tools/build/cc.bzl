@@ -4,24 +4,49 @@ WARNINGS = ["-Wall", "-Wextra"]
 
 RUNTIME = Label("//third_party:runtime")
 
-def tandem_cc_library(name, copts = [], testonly = False, **kwargs):
+def _runfiles_group(ctx):
+    runfiles = ctx.runfiles(ctx.files.srcs).merge_all([src[DefaultInfo].default_runfiles for src in ctx.attr.srcs])
+    return [DefaultInfo(files = depset(ctx.files.srcs), runfiles = runfiles)]
+
+runfiles_group = rule(
+    doc = "A filegroup that, as `data`, also brings its sources' runfiles, which plugins need to be found and loaded.",
+    implementation = _runfiles_group,
+    attrs = {"srcs": attr.label_list(allow_files = True)},
+)
+
+def _with_runfiles(name, data, testonly):
+    if not data:
+        return []
+    runfiles_group(name = name + ".data", srcs = data, testonly = testonly)
+    return data + [name + ".data"]
+
+def tandem_cc_library(name, copts = [], data = [], testonly = False, **kwargs):
     native.cc_library(
         name = name,
         copts = WARNINGS + ([] if testonly else ["-Werror"]) + copts,
+        data = _with_runfiles(name, data, testonly),
         testonly = testonly,
         **kwargs
     )
 
-def tandem_cc_binary(name, copts = [], deps = [], **kwargs):
-    native.cc_binary(name = name, copts = WARNINGS + ["-Werror"] + copts, deps = deps + [RUNTIME], **kwargs)
+def tandem_cc_binary(name, copts = [], data = [], deps = [], testonly = False, **kwargs):
+    native.cc_binary(
+        name = name,
+        copts = WARNINGS + ["-Werror"] + copts,
+        data = _with_runfiles(name, data, testonly),
+        deps = deps + [RUNTIME],
+        testonly = testonly,
+        **kwargs
+    )
 
-def tandem_cc_test(name, srcs = None, copts = [], deps = [], size = "small", **kwargs):
+def tandem_cc_test(name, srcs = None, copts = [], data = [], deps = [], size = "small", **kwargs):
     """A GoogleTest binary.
 
     Args:
       name: the target; its source is NAME.cc unless `srcs` is given.
       srcs: the sources.
       copts: more compiler flags.
+      data: files and plugins.
       deps: libraries, apart from GoogleTest.
       size: Bazel's test size.
       **kwargs: passed to cc_test.
@@ -31,6 +56,7 @@ def tandem_cc_test(name, srcs = None, copts = [], deps = [], size = "small", **k
         srcs = [name + ".cc"] if srcs == None else srcs,
         # Test bodies take longer to optimise than to run.
         copts = WARNINGS + ["-O0"] + copts,
+        data = _with_runfiles(name, data, True),
         deps = deps + [Label("//third_party:gtest_main"), RUNTIME],
         size = size,
         **kwargs

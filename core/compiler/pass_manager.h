@@ -1,0 +1,23 @@
+// Takes a module through the stages, running each stage's required passes and the user's.
+#ifndef CORE_COMPILER_PASS_MANAGER_H_
+#define CORE_COMPILER_PASS_MANAGER_H_
+
+#include <vector>
+
+#include "core/ir/module.h"
+
+namespace tandem::core {
+
+// Compiles `module` in place, and returns a report for each pass. tandem/compile.h describes both dictionaries.
+// After an error the module is only fit to be dropped.
+std::vector<Attrs> CompileInPlace(Module& module, const Attrs& options);
+
+// Makes the last stage run again at the next compilation, for a module whose types have been settled since.
+void ReopenLastStage(Module& module);
+
+// Whether the module has been through every stage.
+bool IsCompiled(const Module& module);
+
+}  // namespace tandem::core
+
+#endif  // CORE_COMPILER_PASS_MANAGER_H_

@@ -1,0 +1,52 @@
+#include <numeric>
+
+#include "core/executor/plan.h"
+
+namespace tandem::core {
+namespace {
+
+bool MayShare(const Storage& old_value, const Storage& new_value, bool variables_allowed) {
+  if (old_value.bytes != new_value.bytes) return false;
+  if (new_value.kind == Storage::kTemporary) return old_value.kind == Storage::kTemporary;
+  return variables_allowed && new_value.kind == Storage::kNextVariable && old_value.kind == Storage::kVariable &&
+         old_value.index == new_value.index;
+}
+
+}  // namespace
+
+void ReuseInPlace(Plan& plan, bool update_variables_in_place) {
+  const int count = static_cast<int>(plan.instructions.size());
+  std::vector<int> last_use(plan.storages.size(), -1);
+  for (int i = 0; i < count; ++i) {
+    for (const StorageRef& operand : plan.instructions[i].operands) last_use[operand.storage] = i;
+  }
+  std::vector<int> merged_into(plan.storages.size());
+  std::iota(merged_into.begin(), merged_into.end(), 0);
+  // How many operands of the current instruction are in each storage.
+  std::vector<int> readers(plan.storages.size());
+
+  for (int i = 0; i < count; ++i) {
+    Instruction& instruction = plan.instructions[i];
+    for (StorageRef& operand : instruction.operands) ++readers[operand.storage = merged_into[operand.storage]];
+    // A failed collective leaves its buffers half written, which a variable must not be.
+    const bool variables_allowed = update_variables_in_place && !instruction.op->communicates();
+    for (size_t hint = 0; instruction.kernel && hint < instruction.kernel->overwrites.size(); ++hint) {
+      const auto [result, operand] = instruction.kernel->overwrites[hint];
+      const int fresh = instruction.results[result];
+      const int old = instruction.operands[operand].storage;
+      const bool already_shares = readers[fresh] != 0;
+      if (already_shares || readers[old] != 1 || last_use[old] != i ||
+          !MayShare(plan.storages[old], plan.storages[fresh], variables_allowed)) {
+        continue;
+      }
+      if (plan.storages[old].kind == Storage::kVariable) plan.variables[plan.storages[old].index].is_replaced = false;
+      instruction.results[result] = merged_into[fresh] = old;
+      last_use[old] = last_use[fresh];
+      // Dropped, so that nothing is allocated for it.
+      plan.storages[fresh] = {Storage::kTemporary, kHost, 0};
+    }
+    for (const StorageRef& operand : instruction.operands) readers[operand.storage] = 0;
+  }
+}
+
+}  // namespace tandem::core

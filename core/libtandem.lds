@@ -1,0 +1,4 @@
+{
+  global: TandemGetApi;
+  local: *;
+};

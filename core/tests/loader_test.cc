@@ -1,0 +1,33 @@
+#include "tandem/embed.h"
+#include "tandem/plugin.h"
+#include "testing/support/matchers.h"
+
+namespace tandem {
+namespace {
+
+auto Loading(const std::string& file) {
+  return [file] { LoadPlugin("core/tests/" + file); };
+}
+
+bool StageIsRegistered() { return FindEntry<TdmStage>(TDM_INTERFACE_STAGE, "test.from_c") != nullptr; }
+
+// One test, since a plugin that has loaded stays.
+TEST(Loader, RefusesFaultyPluginsWholeAndThenLoadsASoundOne) {
+  EXPECT_THAT(Loading("absent.so"), FailsWith(Code::kNotFound, "absent.so", "No such file"));
+  EXPECT_THAT(Loading(""), FailsWith(Code::kInvalidArgument, "not a file"));
+  EXPECT_THAT(Loading("faulty_plugin.c"), FailsWith(Code::kInvalidArgument, "faulty_plugin.c", "not a shared object"));
+  EXPECT_THAT(Loading("not_a_plugin.so"), FailsWith(Code::kInvalidArgument, "not a Tandem plugin", "TANDEM_PLUGIN"));
+  EXPECT_THAT(Loading("wrong_abi.so"), FailsWith(Code::kFailedPrecondition, "ABI version 99", "version 1", "rebuild"));
+  EXPECT_THAT(Loading("fails_init.so"), FailsWith(Code::kUnavailable, "fails_init.so", "init failed", "no licence"));
+  EXPECT_THAT(Loading("taken_name.so"), FailsWith(Code::kAlreadyExists, "taken_name.so", "'test.late'", "test_ops.so"));
+  EXPECT_THAT(Loading("short_struct.so"), FailsWith(Code::kInvalidArgument, "'test.short'", "TDM_END_OF"));
+  EXPECT_FALSE(StageIsRegistered());
+
+  Loading("sound.so")();
+  Loading("../tests/sound.so")();
+  EXPECT_TRUE(StageIsRegistered());
+  EXPECT_EQ(ListEntries().back().file, "core/tests/sound.so");
+}
+
+}  // namespace
+}  // namespace tandem
