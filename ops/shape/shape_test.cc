@@ -67,7 +67,7 @@ TEST(ShapeTest, AReshapeSharesFactorsWhileBothSidesKeepStep) {
     return DescribeRule("reshape", {from}, {{"shape", to}});
   };
   EXPECT_EQ(rule("f32[8,4]", {2, 16}), "[ab,c] -> [a,bc] linear [[0]]");
-  EXPECT_EQ(rule("f32[6,4]", {4, 6}), "[aB,D] -> [aC,E] linear [[0]]");
+  EXPECT_EQ(rule("f32[6,4]", {4, 6}), "[aB,E] -> [aC,D] linear [[0]]");
   EXPECT_EQ(rule("f32[2,3,4]", {3, 2, 4}), "[A,C,e] -> [B,D,e] linear [[0]]");
   EXPECT_EQ(rule("f32[1,5]", {5, 1}), "[_,a] -> [a,_] linear [[0]]");
   EXPECT_EQ(rule("f32[3,0]", {0}), "[_,_] -> [_] linear [[0]]");

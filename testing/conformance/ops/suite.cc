@@ -102,10 +102,11 @@ Value WeightedTotal(const BuiltCase& built, DType dtype) {
   Value total = Zeros(program, {dtype, {}});
   double phase = 0;
   for (const Value result : built.results) {
-    if (result.dtype() != dtype) continue;
+    if (!IsFloat(result.dtype())) continue;
     std::vector<double> weights(result.type().elements());
     for (double& weight : weights) weight = std::cos(phase += 1);
-    total = total + Sum(result * program.Constant(Tensor::FromValues(result.type(), weights)));
+    const Value weighting = program.Constant(Tensor::FromValues({dtype, result.shape()}, weights));
+    total = total + Sum(Cast(result, dtype) * weighting);
   }
   return total;
 }
