@@ -86,8 +86,9 @@ void BindFeedShapes(Program& program, const Attrs& feed_shapes) {
   NamedDims named;
   bool any_unknown = false;
   for (const Op* op = program.first(); op != nullptr; op = op->next()) {
-    if (op->kind() != OpKind::kInput) continue;
+    // Not only inputs: a type may depend on the world size, which the module has only now.
     any_unknown |= !HasKnownTypes(op->results());
+    if (op->kind() != OpKind::kInput) continue;
     const Attr fed = feed_shapes.attr(op->symbol());
     if (!fed.is_none()) {
       BindInput(*op, fed.As<Shape>(), named);
