@@ -1,0 +1,54 @@
+// The time of an in-place float32 sum over two processes, by its size in bytes.
+#include <benchmark/benchmark.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <vector>
+
+#include "distributed/communicators/shm/communicator.h"
+
+namespace tandem::shm {
+namespace {
+
+// Zeros, so that repeated sums stay finite.
+class Sum {
+ public:
+  Sum(const std::string& rendezvous, int rank, int64_t bytes)
+      : communicator_(rendezvous, rank, 2, 60), elements_(bytes / sizeof(float)) {}
+
+  void Run() {
+    constexpr int32_t kGroup[] = {0, 1};
+    const TdmTransfer transfer{elements_.data(), elements_.data(), std::ssize(elements_), TDM_F32, 0, 0};
+    communicator_.Run({sizeof(TdmCollective), TDM_ALL_REDUCE, TDM_SUM, kGroup, 2, 0, &transfer, 1, "benchmark"});
+  }
+
+ private:
+  Communicator communicator_;
+  std::vector<float> elements_;
+};
+
+void AllReduce(benchmark::State& state) {
+  std::string rendezvous = std::filesystem::temp_directory_path() / "tandem_XXXXXX";
+  const pid_t peer = mkdtemp(rendezvous.data()) == nullptr ? -1 : fork();
+  if (peer < 0) return state.SkipWithError("cannot start the other rank");
+  {
+    Sum sum(rendezvous, peer == 0 ? 1 : 0, state.range(0));
+    sum.Run();
+    if (peer == 0) {
+      for (int64_t i = 0; i < state.max_iterations; ++i) sum.Run();
+      _exit(0);
+    }
+    for (auto _ : state) sum.Run();
+  }
+  state.SetBytesProcessed(state.iterations() * state.range(0));
+  waitpid(peer, nullptr, 0);
+  std::filesystem::remove_all(rendezvous);
+}
+
+BENCHMARK(AllReduce)->Arg(4)->Arg(4 << 10)->Arg(64 << 10)->Arg(1 << 20)->Arg(64 << 20)->UseRealTime();
+
+}  // namespace
+}  // namespace tandem::shm
+
+BENCHMARK_MAIN();

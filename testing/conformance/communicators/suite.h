@@ -1,0 +1,118 @@
+// What the tests of the communicator suite share.
+#ifndef TESTING_CONFORMANCE_COMMUNICATORS_SUITE_H_
+#define TESTING_CONFORMANCE_COMMUNICATORS_SUITE_H_
+
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "tandem/executor.h"
+#include "tandem/ops/communication.h"
+
+namespace tandem::conformance {
+
+struct Transport {
+  std::string communicator;
+  std::string device;
+
+  friend void PrintTo(const Transport& self, std::ostream* out) { *out << self.communicator << "_" << self.device; }
+};
+
+// A new communicator or device joins the suite here, and in the `data` of the BUILD file.
+inline auto AllTransports() { return testing::Values(Transport{"shm", "cpu"}, Transport{"shm", "sim"}); }
+
+inline constexpr DType kAllTypes[] = {DType::kF16, DType::kBF16, DType::kF32, DType::kF64, DType::kI8,
+                                      DType::kU8,  DType::kI32,  DType::kI64, DType::kBool};
+
+inline Tensor F32(const Shape& shape, const std::vector<double>& values) {
+  return Tensor::FromValues({DType::kF32, shape}, values);
+}
+inline Tensor F32(double value) { return F32({}, {value}); }
+
+// Bits that differ by `seed`, with NaNs among the floats.
+inline Tensor Pattern(const Type& type, int seed) {
+  Tensor tensor(type);
+  uint32_t state = seed;
+  for (uint8_t& byte : std::span(static_cast<uint8_t*>(tensor.raw()), tensor.bytes())) {
+    state = state * 1664525U + 1013904223U;
+    byte = state >> (type.dtype == DType::kBool ? 31 : 24);
+  }
+  return tensor;
+}
+
+// One rank's executor, and the program that it is building.
+struct Rank {
+  explicit Rank(const ExecutorOptions& options)
+      : index(options.rank), world_size(options.world_size), executor(options) {
+    NewModule();
+  }
+
+  void NewModule() {
+    module = Module();
+    module.set("rank", index);
+    module.set("world_size", world_size);
+    main = module.main();
+    feeds = {};
+  }
+
+  Value Feed(const Tensor& tensor) {
+    const std::string name = Str("feed", feeds.size());
+    feeds.set(name, tensor);
+    return main.Input(name, tensor.type());
+  }
+
+  std::vector<Tensor> Run(const Values& fetches = {}) const {
+    return executor.Run(main, feeds, std::vector<Fetch>(fetches.begin(), fetches.end()));
+  }
+  Tensor Get(Value value) const { return Run({value})[0]; }
+
+  int index;
+  int world_size;
+  Executor executor;
+  Module module;
+  Program main;
+  Attrs feeds;
+};
+
+// Runs a job whose ranks are threads, which is the quick way to run many cases.
+inline void OnThreads(const Transport& transport, int world_size, const std::function<void(Rank&)>& body,
+                      double timeout = 60) {
+  std::string folder = testing::TempDir() + "ranks_XXXXXX";
+  ASSERT_NE(mkdtemp(folder.data()), nullptr);
+  std::vector<std::thread> threads;
+  for (int index = 0; index < world_size; ++index) {
+    threads.emplace_back([&, index] {
+      SCOPED_TRACE(Str("rank ", index));
+      try {
+        Rank rank({.device = transport.device,
+                   .seed = index,
+                   .rank = index,
+                   .world_size = world_size,
+                   .communicator = transport.communicator,
+                   .rendezvous = world_size == 1 ? "" : folder,
+                   .timeout = timeout});
+        body(rank);
+      } catch (const Error& error) {
+        ADD_FAILURE() << error.what();
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  std::filesystem::remove_all(folder);
+}
+
+class ThreadedTest : public testing::TestWithParam<Transport> {
+ protected:
+  static void OnRanks(int world_size, const std::function<void(Rank&)>& body, double timeout = 60) {
+    OnThreads(GetParam(), world_size, body, timeout);
+  }
+};
+
+}  // namespace tandem::conformance
+
+#endif  // TESTING_CONFORMANCE_COMMUNICATORS_SUITE_H_
