@@ -22,6 +22,35 @@ void CopyElements(int64_t count, const char* from, int64_t from_step, char* to, 
   for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * to_step * kSize, from + i * from_step * kSize, kSize);
 }
 
+constexpr int64_t kTile = 16;
+
+// Copies `count` strips that are neighbours in the source, and `to_step` apart in the destination. Tiles pass through a
+// buffer, as strides that are powers of two would have the cache lines of one tile evict each other.
+template <class Bits>
+void Transpose(int64_t count, const RowWalk::Dimension strip, const char* from, char* to, int64_t to_step) {
+  constexpr int64_t kSize = sizeof(Bits);
+  Bits tile[kTile][kTile];
+  for (int64_t done = 0; done < count; done += kTile) {
+    const int64_t length = std::min(kTile, count - done);
+    for (int64_t i = 0; i < strip.size; ++i) {
+      std::memcpy(tile[i], from + (i * strip.strides[0] + done) * kSize, length * kSize);
+    }
+    for (int64_t j = 0; j < length; ++j) {
+      for (int64_t i = 0; i < strip.size; ++i) {
+        std::memcpy(to + ((done + j) * to_step + i * strip.strides[1]) * kSize, &tile[i][j], kSize);
+      }
+    }
+  }
+}
+
+// Calls `visit` with an unsigned zero of `size` bytes.
+template <class Visitor>
+void VisitBits(int64_t size, const Visitor& visit) {
+  if (size == 4) return visit(uint32_t{});
+  if (size == 8) return visit(uint64_t{});
+  return size == 2 ? visit(uint16_t{}) : visit(uint8_t{});
+}
+
 // A walk over dimensions that are given from the row outwards.
 RowWalk WalkOver(const std::vector<RowWalk::Dimension>& dimensions) {
   Shape shape;
@@ -46,42 +75,44 @@ void CopyRun(int64_t size, int64_t count, const void* from, int64_t from_step, v
     std::memcpy(to, from, count * size);
     return;
   }
-  const auto copy = size == 4   ? CopyElements<uint32_t>
-                    : size == 8 ? CopyElements<uint64_t>
-                    : size == 2 ? CopyElements<uint16_t>
-                                : CopyElements<uint8_t>;
-  copy(count, static_cast<const char*>(from), from_step, static_cast<char*>(to), to_step);
+  VisitBits(size, [&](auto zero) {
+    CopyElements<decltype(zero)>(count, static_cast<const char*>(from), from_step, static_cast<char*>(to), to_step);
+  });
 }
 
 BlockCopy::BlockCopy(const Type& block, const Layout& from, const Layout& to) : size_(SizeOf(block.dtype)) {
-  constexpr int64_t kTile = 32;
   RowWalk walk(block.shape, {from.strides, to.strides});
   std::vector<RowWalk::Dimension> dimensions = walk.dimensions();
   const RowWalk::Dimension row = dimensions[0];
   const auto contiguous = std::find_if(dimensions.begin() + 1, dimensions.end(),
                                        [](const RowWalk::Dimension& dimension) { return dimension.strides[0] == 1; });
-  if (row.strides[0] <= 1 || row.size <= kTile || contiguous == dimensions.end()) {
+  if (row.strides[0] <= 1 || contiguous == dimensions.end()) {
     pieces_.push_back({std::move(walk), from.offset, to.offset});
     return;
   }
-  // A transposition. Short rows, and then the source's contiguous dimension, use each cache line while it is there.
-  std::rotate(dimensions.begin() + 1, contiguous, contiguous + 1);
-  dimensions[0].size = row.size % kTile;
-  const int64_t tiled = row.size - dimensions[0].size;
-  pieces_.push_back({WalkOver(dimensions), from.offset + tiled * row.strides[0], to.offset + tiled * row.strides[1]});
-  dimensions[0].size = kTile;
-  dimensions.insert(dimensions.begin() + 2, {tiled / kTile, {kTile * row.strides[0], kTile * row.strides[1]}});
-  pieces_.push_back({WalkOver(dimensions), from.offset, to.offset});
+  // A transposition: walk along the source's contiguous dimension, with the row cut into whole strips and a rest.
+  std::rotate(dimensions.begin(), contiguous, contiguous + 1);
+  const auto add_strips = [&](int64_t start, int64_t count, int64_t width) {
+    if (count == 0 || width == 0) return;
+    dimensions[1] = {count, {width * row.strides[0], width * row.strides[1]}};
+    pieces_.push_back({WalkOver(dimensions), from.offset + start * row.strides[0], to.offset + start * row.strides[1],
+                       {width, row.strides}});
+  };
+  add_strips(0, row.size / kTile, kTile);
+  add_strips(row.size / kTile * kTile, 1, row.size % kTile);
 }
 
 void BlockCopy::operator()(const Launch& launch, const void* from, void* to) const {
   for (const Piece& piece : pieces_) {
-    ParallelRanges(launch, piece.walk.elements(), kElementsPerTask, [&](int64_t begin, int64_t end, int) {
-      piece.walk.ForEachRun(begin, end, [&](const RowWalk::Offsets& at, int64_t count) {
-        CopyRun(size_, count, static_cast<const char*>(from) + (piece.from_offset + at[0]) * size_, piece.walk.step(0),
-                static_cast<char*>(to) + (piece.to_offset + at[1]) * size_, piece.walk.step(1));
-      });
-    });
+    const RowWalk& walk = piece.walk;
+    const auto copy_run = [&](const RowWalk::Offsets& at, int64_t count) {
+      const char* source = static_cast<const char*>(from) + (piece.from_offset + at[0]) * size_;
+      char* destination = static_cast<char*>(to) + (piece.to_offset + at[1]) * size_;
+      if (piece.strip.size == 1) return CopyRun(size_, count, source, walk.step(0), destination, walk.step(1));
+      VisitBits(size_, [&](auto zero) { Transpose<decltype(zero)>(count, piece.strip, source, destination, walk.step(1)); });
+    };
+    ParallelRanges(launch, walk.elements(), ItemsPerTask(piece.strip.size),
+                   [&](int64_t begin, int64_t end, int) { walk.ForEachRun(begin, end, copy_run); });
   }
 }
 

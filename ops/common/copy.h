@@ -31,6 +31,8 @@ class BlockCopy {
     RowWalk walk;
     int64_t from_offset;
     int64_t to_offset;
+    // In a transposition, each element of the walk stands for this short stretch of a row. Otherwise its size is 1.
+    RowWalk::Dimension strip = {1, {}};
   };
 
   int64_t size_;

@@ -43,7 +43,7 @@ class RowWalk {
       body(offsets, count);
       begin += count;
       if (begin == end) return;
-      Move(row, -index[0], index[0], offsets);
+      if (index[0] != 0) Move(row, -index[0], index[0], offsets);
       size_t i = 1;
       for (; index[i] == dimensions_[i].size - 1; ++i) Move(dimensions_[i], -index[i], index[i], offsets);
       Move(dimensions_[i], 1, index[i], offsets);
@@ -51,8 +51,7 @@ class RowWalk {
   }
 
  private:
-  // One more than a tensor's, for a dimension that was cut into tiles.
-  using Index = std::array<int64_t, TDM_MAX_RANK + 1>;
+  using Index = std::array<int64_t, TDM_MAX_RANK>;
 
   static void Move(const Dimension& dimension, int64_t distance, int64_t& index, Offsets& offsets) {
     index += distance;

@@ -1,5 +1,6 @@
 // The elementwise kernels: they bring broadcast, strided and narrow operands to the contiguous loops of loops.h.
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -45,18 +46,37 @@ class StagedKernel {
 
   void operator()(const Launch& launch) const {
     ParallelRanges(launch, walk_.elements(), kElementsPerTask, [&](int64_t begin, int64_t end, int) {
-      walk_.ForEachRun(begin, end, [&](const RowWalk::Offsets& at, int64_t count) { Run(launch, at, count); });
+      if (stages_) {
+        walk_.ForEachRun(begin, end, [&](const RowWalk::Offsets& at, int64_t count) { RunStaged(launch, at, count); });
+      } else {
+        RunDirectly(launch, begin, end);
+      }
     });
   }
 
  private:
-  void Run(const Launch& launch, const RowWalk::Offsets& at, int64_t count) const {
+  // Rows may be short, so all that does not change is read once.
+  void RunDirectly(const Launch& launch, int64_t begin, int64_t end) const {
+    const size_t result = ports_.size() - 1;
+    std::array<char*, RowWalk::kMaxTensors> buffers{};
+    RowWalk::Offsets sizes{};
+    for (size_t i = 0; i <= result; ++i) {
+      buffers[i] = static_cast<char*>(launch.c().buffers[i]);
+      sizes[i] = ports_[i].stored_size;
+    }
+    walk_.ForEachRun(begin, end, [&](const RowWalk::Offsets& at, int64_t count) {
+      void* rows[RowWalk::kMaxTensors];
+      for (size_t i = 0; i <= result; ++i) rows[i] = buffers[i] + at[i] * sizes[i];
+      loop_(count, rows, rows[result], affine_);
+    });
+  }
+
+  void RunStaged(const Launch& launch, const RowWalk::Offsets& at, int64_t count) const {
     const int operands = static_cast<int>(ports_.size()) - 1;
-    const int64_t block_elements = stages_ ? kBlockElements : count;
     Block blocks[RowWalk::kMaxTensors];
     const void* in[kMaxOperands];
-    for (int64_t done = 0; done < count; done += block_elements) {
-      const int64_t length = std::min(block_elements, count - done);
+    for (int64_t done = 0; done < count; done += kBlockElements) {
+      const int64_t length = std::min(kBlockElements, count - done);
       for (int i = 0; i < operands; ++i) {
         // A repeated element is staged once for the whole run.
         if (done > 0 && walk_.step(i) == 0) continue;

@@ -46,7 +46,6 @@ TEST(ReduceTest, LongSumsAreAccurateAndDoNotDependOnThreads) {
   for (const Shape& shape : {Shape{kCount}, Shape{kCount, 2}}) {
     const Tensor x = Filled({DType::kF32, shape}, 0.1);
     const Tensor sum = RunOp("reduce_sum", {x}, Over({0}));
-    // A running total is 3% off.
     EXPECT_NEAR(sum.at(0) / (kCount * x.at(0)), 1, 1e-6);
     EXPECT_EQ(RunOp("reduce_sum", {x}, Over({0}), /*threads=*/3), sum);
   }
