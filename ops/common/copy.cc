@@ -22,7 +22,7 @@ void CopyElements(int64_t count, const char* from, int64_t from_step, char* to, 
   for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * to_step * kSize, from + i * from_step * kSize, kSize);
 }
 
-constexpr int64_t kTile = 16;
+constexpr int64_t kTile = 64;
 
 // Copies `count` strips that are neighbours in the source, and `to_step` apart in the destination. Tiles pass through a
 // buffer, as strides that are powers of two would have the cache lines of one tile evict each other.
@@ -95,7 +95,9 @@ BlockCopy::BlockCopy(const Type& block, const Layout& from, const Layout& to) : 
   const auto add_strips = [&](int64_t start, int64_t count, int64_t width) {
     if (count == 0 || width == 0) return;
     dimensions[1] = {count, {width * row.strides[0], width * row.strides[1]}};
-    pieces_.push_back({WalkOver(dimensions), from.offset + start * row.strides[0], to.offset + start * row.strides[1],
+    pieces_.push_back({WalkOver(dimensions),
+                       from.offset + start * row.strides[0],
+                       to.offset + start * row.strides[1],
                        {width, row.strides}});
   };
   add_strips(0, row.size / kTile, kTile);
@@ -109,7 +111,8 @@ void BlockCopy::operator()(const Launch& launch, const void* from, void* to) con
       const char* source = static_cast<const char*>(from) + (piece.from_offset + at[0]) * size_;
       char* destination = static_cast<char*>(to) + (piece.to_offset + at[1]) * size_;
       if (piece.strip.size == 1) return CopyRun(size_, count, source, walk.step(0), destination, walk.step(1));
-      VisitBits(size_, [&](auto zero) { Transpose<decltype(zero)>(count, piece.strip, source, destination, walk.step(1)); });
+      VisitBits(size_,
+                [&](auto zero) { Transpose<decltype(zero)>(count, piece.strip, source, destination, walk.step(1)); });
     };
     ParallelRanges(launch, walk.elements(), ItemsPerTask(piece.strip.size),
                    [&](int64_t begin, int64_t end, int) { walk.ForEachRun(begin, end, copy_run); });

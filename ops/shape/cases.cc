@@ -65,8 +65,8 @@ void AddStrideCases() {
   AddTranspose("transpose_keeps_rows", {2, 3, 4, 5}, {0, 2, 1, 3}, {2, 4, 3, 5});
   AddTranspose("transpose_0d", {}, {}, {});
   AddTranspose("transpose_empty", {3, 0}, {1, 0}, {0, 3});
-  AddTranspose("transpose_whole_tiles", {64, 20}, {1, 0}, {20, 64});
-  AddTranspose("transpose_one_left_over", {17, 18}, {1, 0}, {18, 17});
+  AddTranspose("transpose_whole_tiles", {128, 70}, {1, 0}, {70, 128});
+  AddTranspose("transpose_one_left_over", {65, 3}, {1, 0}, {3, 65});
   AddTranspose("transpose_large", {77, 5, 101}, {2, 1, 0}, {101, 5, 77});
   AddBroadcast("broadcast_to", {3, 1}, {2, 3, 5});
   AddBroadcast("broadcast_to_rows", {5}, {3, 5});
