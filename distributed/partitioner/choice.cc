@@ -88,8 +88,13 @@ class Chooser {
     int64_t result_bytes = 0;
     for (const int result : node.results()) result_bytes += graph_.data[result].type.bytes();
     if (result_bytes < tensor(node, linear[0]).type.bytes()) return carry.axes;
-    if (node.results().size() != 1) return 0;
-    const int result = node.results()[0];
+    AxisSet wanted = carry.axes;
+    for (const int result : node.results()) wanted &= WantedPartial(result);
+    return wanted;
+  }
+
+  // The axes over which a value is annotated as partial, or its only user carries it.
+  AxisSet WantedPartial(int result) const {
     const Datum& datum = graph_.data[result];
     if (datum.value.has("annotated")) return datum.layout.partial;
     if (datum.users.size() != 1) return 0;

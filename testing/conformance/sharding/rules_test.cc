@@ -1,0 +1,42 @@
+// Runs the rule checker on every standard op.
+#include <gmock/gmock.h>
+
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "tandem/plugin.h"
+#include "testing/conformance/sharding/rule_checker.h"
+
+namespace tandem {
+namespace {
+
+using ::testing::IsEmpty;
+
+TEST(ShardingRules, GiveWhatTheUnshardedOpsGive) {
+  RuleChecker checker;
+  for (const OpCase& op_case : AllOpCases()) {
+    if (op_case.large) continue;
+    EXPECT_THAT(checker.Check(op_case), IsEmpty()) << "in the case " << op_case.name;
+  }
+  EXPECT_THAT(checker.UncheckedOps(), IsEmpty()) << "add a case to the op's family";
+  std::cout << checker.trial_count() << " shardings were tried\n";
+}
+
+// An op with neither would run replicated.
+TEST(ShardingRules, ExistForEveryOpThatHasAKernelAndNoDecomposition) {
+  std::vector<std::string> lacking;
+  for (const EntryInfo& entry : ListEntries()) {
+    if (entry.interface != TDM_INTERFACE_OP) continue;
+    const auto has = [](const char* interface, const std::string& name) { return FindEntry<void>(interface, name); };
+    const bool communicates = (GetEntry<TdmOpDefinition>(TDM_INTERFACE_OP, entry.name).flags & TDM_OP_COMMUNICATES) != 0;
+    if (!communicates && has(TDM_INTERFACE_KERNEL, "cpu:" + entry.name) &&
+        !has(TDM_INTERFACE_SHARDING_RULE, entry.name) && !has(TDM_INTERFACE_DECOMPOSITION, entry.name)) {
+      lacking.push_back(entry.name);
+    }
+  }
+  EXPECT_THAT(lacking, IsEmpty());
+}
+
+}  // namespace
+}  // namespace tandem
