@@ -1,0 +1,57 @@
+// Trains the zoo's language models in each layout, with a process a rank, and on one rank.
+#include <tuple>
+
+#include "testing/conformance/sharding/test_helpers.h"
+#include "testing/harness/fixture.h"
+
+namespace tandem::harness {
+namespace {
+
+struct Layout {
+  const char* name;
+  const char* mesh;
+  const char* options = "";
+};
+
+constexpr Layout kLayouts[] = {
+    {"dp", "dp=3"},
+    {"tp", "tp=2"},
+    {"tp_uneven", "tp=3"},
+    {"sequence", "tp=2", ",sequence_parallel=true"},
+    {"gpipe", "pp=2", ",micro_batches=3,schedule=gpipe"},
+    {"1f1b", "pp=3", ",micro_batches=4,schedule=1f1b"},
+    {"dp_tp", "dp=2,tp=2"},
+    {"dp_tp_pp", "dp=2,tp=2,pp=2", ",micro_batches=2,schedule=1f1b"},
+    {"dp_sequence_pp", "pp=2,dp=2,tp=2", ",sequence_parallel=true,micro_batches=2,schedule=gpipe"},
+};
+
+class LayoutTest : public PassTest, public ::testing::WithParamInterface<std::tuple<const char*, Layout>> {};
+
+// The batch, the sequence and the vocabulary divide evenly by no axis.
+TEST_P(LayoutTest, MatchesOneRankInLossAndWeights) {
+  const auto& [model, layout] = GetParam();
+  RunOptions options;
+  options.model = Str(model, ":dtype=f64,dropout=0.1,layers=3,width=16,heads=4,sequence=7,vocabulary=23,batch=7");
+  options.steps = 5;
+  options.threads = 1;
+  options.seed = 1;
+  const RunResult single = RunModel(options);
+  options.model += layout.options;
+  options.mesh = layout.mesh;
+  const RunResult parallel = RunModel(options);
+  ASSERT_TRUE(single.ok) << single.message;
+  ASSERT_TRUE(parallel.ok) << parallel.message;
+
+  ASSERT_EQ(single.outputs.size(), 5);
+  ASSERT_EQ(parallel.outputs.size(), 5);
+  EXPECT_NE(single.outputs[0].get<Tensor>("loss"), single.outputs[4].get<Tensor>("loss"));
+  EXPECT_GT(single.variables.size(), 50);
+  for (int step = 0; step < 5; ++step) ExpectClose(parallel.outputs[step], single.outputs[step], 1e-9);
+  ExpectClose(parallel.variables, single.variables, 1e-9);
+}
+
+INSTANTIATE_TEST_SUITE_P(Zoo, LayoutTest, ::testing::Combine(::testing::Values("gpt", "llama"), ::testing::ValuesIn(kLayouts)),
+                         [](const auto& info) { return Str(std::get<0>(info.param), "_", std::get<1>(info.param).name); });
+
+}  // namespace
+}  // namespace tandem::harness
