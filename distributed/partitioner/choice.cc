@@ -129,9 +129,24 @@ class Chooser {
     return Choice{std::move(layouts), *id};
   }
 
+  // An op that updates several variables, as an optimizer does, is split no further than they are. Gathering one
+  // gradient is cheaper than gathering each of them.
+  AxisSet UsableAxes(const Node& node, const Rule& rule) const {
+    int variables = 0;
+    AxisSet axes = 0;
+    for (const int result : node.results()) {
+      for (const int user : graph_.data[result].users) {
+        if (graph_.nodes[user].kind != Node::Kind::kAssign) continue;
+        ++variables;
+        axes |= tensor(graph_.nodes[user], 1).layout.split_axes();
+      }
+    }
+    return topology_.axes(node.mesh) & (variables > 1 && !rule.reduces ? axes : ~AxisSet{0});
+  }
+
   // `carry` is cleared if no implementation takes it.
   std::optional<Choice> ChooseByRule(const Node& node, const Rule& rule, Carry& carry) const {
-    const AxisSet axes = topology_.axes(node.mesh);
+    const AxisSet axes = UsableAxes(node, rule);
     if (catalog_.SplitsWhole(node.op.name()) && !(carry.beyond_rule && carry.axes != 0)) {
       const Assignment bold = Assign(rule, graph_, node, topology_, axes & ~carry.axes, /*split_whole=*/true);
       for (const int offer : {TDM_OFFER_SPLIT_WHOLE, TDM_OFFER_REDUCE_WHOLE}) {

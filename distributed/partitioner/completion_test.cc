@@ -140,9 +140,6 @@ TEST(Completion, RefusesBadAnnotationsAndNamesTheTensor) {
   EXPECT_THAT([&] { CompleteWith({"m", {{}, {}}, {"x"}}, mesh, 2, true); }, fails("neither partial"));
   EXPECT_THAT([&] { CompleteWith(rows, mesh, 1); }, fails("has the rank 1, but the run has 1 ranks"));
   EXPECT_THAT([&] { CompleteWith(rows, mesh, 3); }, fails("has 2 ranks, but the run has 3"));
-  EXPECT_THAT([&] { CompleteWith(rows, {"m", {"x"}, {2}, {1, 1}}, 2); }, fails("the rank 1 twice"));
-  EXPECT_THAT([&] { CompleteWith(rows, {"m", {"x"}, {3}, {0, 1}}, 2); }, fails("2 ranks, but its axes make 3"));
-  EXPECT_THAT([&] { CompleteWith(rows, {"m", {"x", "x"}, {2, 1}, {0, 1}}, 2); }, fails("the axis 'x' twice"));
 }
 
 }  // namespace

@@ -21,7 +21,10 @@ struct Emitter::Call : TdmShardedOp {
       std::erase(axes, kMicroAxis);
       Require(ListOf(SetOf(axes)).size() == axes.size(), "a group has an axis twice");
       *position = static_cast<int32_t>(topology.Coordinate(call.node.mesh, call.position, axes));
-      if (ring_id != nullptr) *ring_id = call.emitter.groups_.RingId(call.node.mesh, axes, call.position);
+      if (ring_id == nullptr) return;
+      *ring_id = call.emitter.groups_.RingId(call.node.mesh, axes, call.position);
+      // A rehearsal builds in a module of its own.
+      Program(call.program).module().set("groups", call.emitter.graph_.program.module().attr("groups"));
     });
   }
 

@@ -90,22 +90,18 @@ Topology::Topology(const Module& module) : pipeline_(Pipeline::Of(module)) {
   }
 }
 
+// The verifier has checked that the mesh is well-formed.
 void Topology::Index(Grid& grid, int world_size) {
   const Mesh& mesh = grid.mesh;
-  Require(mesh.axes.size() == mesh.sizes.size() && std::ranges::all_of(mesh.sizes, [](int64_t n) { return n > 0; }),
-          "needs a positive size for each axis");
   int64_t stride = ElementCount(mesh.sizes);
-  Require(stride == std::ssize(mesh.ranks), "has ", mesh.ranks.size(), " ranks, but its axes make ", stride);
   grid.positions.assign(world_size, -1);
   for (int position = 0; position < std::ssize(mesh.ranks); ++position) {
     const int rank = mesh.ranks[position];
     Require(rank >= 0 && rank < world_size, "has the rank ", rank, ", but the run has ", world_size,
             " ranks; change the mesh or the number of ranks");
-    Require(grid.positions[rank] < 0, "has the rank ", rank, " twice");
     grid.positions[rank] = position;
   }
   for (int i = 0; i < std::ssize(mesh.axes); ++i) {
-    Require(mesh.AxisIndex(mesh.axes[i]) == i, "has the axis '", mesh.axes[i], "' twice");
     Require(mesh.axes[i] != kMicroAxisName || pipeline_.micro_batches == 1, "has an axis called '", kMicroAxisName,
             "', which stands for micro-batches; rename it");
     stride /= mesh.sizes[i];

@@ -231,7 +231,6 @@ void Localize(const Module& module) {
     Localizer(graph, topology, catalog, groups).Run();
     if (program == module.main()) LocalizeVariables(module, graph, topology);
   }
-  groups.WriteToModule();
 }
 
 }  // namespace tandem::partitioner

@@ -71,12 +71,9 @@ int Groups::RingId(int mesh, const AxisList& axes, int position) {
       if (is_new) declared_.push_back(group);
       for (const int rank : group) family[topology_.Position(mesh, rank)] = entry->second;
     }
+    if (!declared_.empty()) module_.set("groups", declared_);
   }
   return family[position];
-}
-
-void Groups::WriteToModule() const {
-  if (!declared_.empty()) module_.set("groups", declared_);
 }
 
 AxisList CollectiveAxes(const Movement& movement) {

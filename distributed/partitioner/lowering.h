@@ -20,7 +20,6 @@ class Groups {
 
   // The group of the positions that differ from `position` only along `axes`.
   int RingId(int mesh, const AxisList& axes, int position);
-  void WriteToModule() const;
 
  private:
   const Module& module_;
