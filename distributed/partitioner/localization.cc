@@ -48,7 +48,8 @@ class Localizer {
       }
       const bool more = topology_.pipeline().present && i + 1 < tasks.size() && tasks[i + 1].is_transfer &&
                         tasks[i + 1].tick == task.tick;
-      Transfer(task, /*finish=*/!more);
+      StartTransfer(task);
+      if (!more) FinishTransfers();
     }
     ReplaceGlobalOps();
   }
@@ -140,13 +141,20 @@ class Localizer {
     }
   }
 
-  void Transfer(const Task& task, bool finish) {
+  void StartTransfer(const Task& task) {
     const Node& node = graph_.nodes[task.node];
+    const Value shard = ShardOf(node.data[0], task.micro);
+    if (!shard && Position(node.mesh) < 0) return;
     const CursorGuard cursor(program_, Op(), node.op);
     MarkAsReshard();
-    transfers_.Add(MovementOf(node, task.micro), ShardOf(node.data[0], task.micro), node.op.get<std::string>("reason", ""));
+    transfers_.Add(MovementOf(node, task.micro), shard, node.op.get<std::string>("reason", ""));
     under_way_.push_back(task);
-    if (!finish) return;
+  }
+
+  void FinishTransfers() {
+    if (under_way_.empty()) return;
+    const CursorGuard cursor(program_, Op(), graph_.nodes[under_way_.front().node].op);
+    MarkAsReshard();
     const Values arrived = transfers_.Finish();
     for (size_t i = 0; i < arrived.size(); ++i) {
       const Node& transfer = graph_.nodes[under_way_[i].node];

@@ -50,15 +50,15 @@ class Placer {
       }
       Put(node, stage);
     }
-    FollowUsers();
+    FollowUsers(/*forward_only=*/true);
   }
 
   void Finish(int default_mesh) {
     // The forward program settles where the weights are, before their gradients and updates ask.
-    FollowOperands(/*forward_only=*/true);
-    FollowUsers();
-    FollowOperands(/*forward_only=*/false);
-    FollowUsers();
+    for (const bool forward_only : {true, false}) {
+      FollowOperands(forward_only);
+      FollowUsers(forward_only);
+    }
     for (Node& node : graph_.nodes) {
       if (node.mesh != kUnplaced) continue;
       const int wish = Wish(node);
@@ -123,9 +123,9 @@ class Placer {
     }
   }
 
-  void FollowUsers() {
+  void FollowUsers(bool forward_only) {
     for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
-      if (node->mesh != kUnplaced) continue;
+      if (node->mesh != kUnplaced || (forward_only && !IsForward(node->op))) continue;
       int first = kUnplaced;
       for (const int result : node->results()) {
         for (const int user : graph_.data[result].users) {

@@ -46,7 +46,6 @@ Attrs Pipeline(const std::vector<std::string>& cuts, int micro_batches, const ch
 std::string Order(const Module& module, int rank) {
   const Module local = Partition(module, rank);
   std::string order;
-  if (getenv("SHOW")) puts(local.ToText().c_str());
   for (const Op op : OpsCalled(local.main(), "matmul")) {
     if (!op.has("role")) order += 'F';
     if (op.has("role") && op.result().shape() == Shape{3, 3}) order += 'B';
