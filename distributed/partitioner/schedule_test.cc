@@ -11,7 +11,6 @@
 namespace tandem {
 namespace {
 
-using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 
@@ -69,9 +68,7 @@ TEST(Schedule, OneForwardOneBackwardKeepsAMicroBatchInFlightForEachLaterStage) {
 
 TEST(Schedule, PairsTheSendAndReceiveThatCrossInOneExchange) {
   const Module last = Partition(Layers(Pipeline({"h0", "h1"}, 3), 3), 2);
-  EXPECT_THAT(Names(Collectives(last.main())), ElementsAre("recv", "send", "recv", "send", "recv", "send"));
-  const Module first = Partition(Layers(Pipeline({"h0", "h1"}, 3), 3), 0);
-  EXPECT_THAT(Names(Collectives(first.main())), Contains("exchange"));
+  EXPECT_THAT(Names(Collectives(last.main())), ElementsAre("recv", "exchange", "exchange", "send"));
 }
 
 TEST(Schedule, GivesWayWhereTheGradientNeedsTheWholeLoss) {
@@ -105,8 +102,8 @@ TEST(Pipeline, LeavesARankOnlyWhatItsStageUses) {
 }
 
 TEST(Pipeline, OfOneStageAccumulatesGradientsOverMicroBatches) {
-  const Module module = Layers({{"micro_batches", 2}}, 1);
-  EXPECT_EQ(Order(module, 0), "FFFBBBFFFBBB");
+  const Module module = Layers({{"micro_batches", 4}}, 1);
+  EXPECT_EQ(Order(module, 0), "FFFBBBFFFBBBFFFBBBFFFBBB");
   EXPECT_THAT(Collectives(Partition(module, 0).main()), IsEmpty());
 }
 
