@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "oneapi/dnnl/dnnl.h"
+#include "ops/common/convert.h"
 #include "ops/common/tasks.h"
 #include "ops/matmul/dims.h"
 #include "ops/matmul/gemm.h"
@@ -167,23 +168,23 @@ Kernel Direct(const KernelSetup& setup, const Product& product) {
 }
 
 // Multiplies and sums 16-bit floats as floats, and rounds once.
-template <class Half>
 Kernel Widened(const KernelSetup& setup, const Product& product) {
   if (!setup.is_dense(0) || !setup.is_dense(1)) return nullptr;
   const int64_t scratch = setup.thread_count() * product.scratch_per_thread();
   const int64_t a_count = setup.op().operand(0).type().elements();
   const int64_t b_count = setup.op().operand(1).type().elements();
   const int64_t c_count = setup.op().result().type().elements();
+  const Conversion widen(setup.op().result().dtype(), DType::kF32);
+  const Conversion narrow(DType::kF32, setup.op().result().dtype());
   setup.set_workspace_bytes((scratch + a_count + b_count + c_count) * sizeof(float));
   return [=](const Launch& launch) {
     float* a = launch.workspace<float>() + scratch;
     float* b = a + a_count;
     float* c = b + b_count;
-    const auto widen = [](Half x) { return static_cast<float>(x); };
-    std::transform(launch.operand<Half>(0), launch.operand<Half>(0) + a_count, a, widen);
-    std::transform(launch.operand<Half>(1), launch.operand<Half>(1) + b_count, b, widen);
+    widen(launch, launch.operand(0), a, a_count);
+    widen(launch, launch.operand(1), b, b_count);
     product.Run<float>(launch, a, b, c, launch.workspace<float>());
-    std::transform(c, c + c_count, launch.result<Half>(), [](float x) { return static_cast<Half>(x); });
+    narrow(launch, c, launch.result(), c_count);
   };
 }
 
@@ -202,7 +203,7 @@ Kernel PrepareMatMul(const KernelSetup& setup) {
   const DType dtype = op.result().dtype();
   if (dtype == DType::kF32) return Direct<float>(setup, product);
   if (dtype == DType::kF64) return Direct<double>(setup, product);
-  return dtype == DType::kF16 ? Widened<Float16>(setup, product) : Widened<BFloat16>(setup, product);
+  return Widened(setup, product);
 }
 
 }  // namespace tandem
