@@ -90,19 +90,21 @@ void AddViewCases() {
              .expect =
                  [](const Arrays& x) {
                    const Array a = MakeArray({2, 3, 4}, [&](const Shape& i) { return x[0].at({i[1], i[0], i[2]}); });
-                   const Array b = MakeArray({2, 4, 5}, [&](const Shape& i) { return x[1].at({i[0], i[1], i[2] + 1}); });
+                   const Array b =
+                       MakeArray({2, 4, 5}, [&](const Shape& i) { return x[1].at({i[0], i[1], i[2] + 1}); });
                    return Arrays{Product({{2}, {3}, {4}, {5}}, a, false, b, false)};
                  }});
-  AddOpCase({.name = "matmul_of_scattered_rows_and_broadcast",
-             .inputs = {{{3, 2, 4}}, {{4, 1}}},
-             .build =
-                 [](const CaseGraph& x) { return Values{MatMul(Transpose(x[0], {1, 0, 2}), BroadcastTo(x[1], {4, 5}))}; },
-             .expect =
-                 [](const Arrays& x) {
-                   const Array a = MakeArray({2, 3, 4}, [&](const Shape& i) { return x[0].at({i[1], i[0], i[2]}); });
-                   const Array b = MakeArray({4, 5}, [&](const Shape& i) { return x[1].at(i); });
-                   return Arrays{Product({{}, {2, 3}, {4}, {5}}, a, false, b, false)};
-                 }});
+  AddOpCase(
+      {.name = "matmul_of_scattered_rows_and_broadcast",
+       .inputs = {{{3, 2, 4}}, {{4, 1}}},
+       .build =
+           [](const CaseGraph& x) { return Values{MatMul(Transpose(x[0], {1, 0, 2}), BroadcastTo(x[1], {4, 5}))}; },
+       .expect =
+           [](const Arrays& x) {
+             const Array a = MakeArray({2, 3, 4}, [&](const Shape& i) { return x[0].at({i[1], i[0], i[2]}); });
+             const Array b = MakeArray({4, 5}, [&](const Shape& i) { return x[1].at(i); });
+             return Arrays{Product({{}, {2, 3}, {4}, {5}}, a, false, b, false)};
+           }});
 }
 
 const OpCases kShapes(AddShapeCases);

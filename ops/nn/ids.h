@@ -41,7 +41,9 @@ inline Value Scatter(Value values, Value ids, const Window& window) {
 class IdReader {
  public:
   IdReader(const char* noun, Op op, Window window)
-      : noun_(noun), is_wide_(op.operand(1).dtype() == DType::kI64), count_(op.operand(1).type().elements()),
+      : noun_(noun),
+        is_wide_(op.operand(1).dtype() == DType::kI64),
+        count_(op.operand(1).type().elements()),
         window_(window) {}
 
   int64_t count() const { return count_; }

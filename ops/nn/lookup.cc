@@ -10,8 +10,8 @@ namespace {
 Window OperandWindow(Op op, int axis) {
   const int64_t size = op.operand(0).dim(axis);
   const Window window{op.get<int64_t>("start", 0), size, op.get<int64_t>("vocabulary", size)};
-  Require(size == kUnknownDim || (window.start >= 0 && window.vocabulary >= size &&
-                                  window.start <= window.vocabulary - size),
+  Require(size == kUnknownDim ||
+              (window.start >= 0 && window.vocabulary >= size && window.start <= window.vocabulary - size),
           size, " ids from the 'start' ", window.start, " do not lie inside a 'vocabulary' of ", window.vocabulary);
   return window;
 }
@@ -40,7 +40,8 @@ Values DifferentiateEmbedding(const GradientRequest& request) {
     attrs.set("global_shape", WithRowOf(table.shape(), {window.vocabulary}));
     attrs.set("offsets", WithRowOf(Shape(table.rank(), 0), {window.start}));
   }
-  const Value sums = Build("embedding_grad", Widen(request.result_gradients[0]), {request.op.operand(1)}, attrs).result();
+  const Value sums =
+      Build("embedding_grad", Widen(request.result_gradients[0]), {request.op.operand(1)}, attrs).result();
   return {CastIfNeeded(sums, table.dtype())};
 }
 

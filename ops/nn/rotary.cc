@@ -86,8 +86,8 @@ Kernel Prepare(const KernelSetup& setup) {
 }  // namespace
 
 void AddRotaryOp(Registrar& registrar) {
-  AddComposite(registrar, {"rotary", "Turns pairs of each head's elements by angles that grow with the position.", Infer,
-                           Decompose, Describe, Prepare<float>, Prepare<double>, Differentiate});
+  AddComposite(registrar, {"rotary", "Turns pairs of each head's elements by angles that grow with the position.",
+                           Infer, Decompose, Describe, Prepare<float>, Prepare<double>, Differentiate});
 }
 
 }  // namespace tandem

@@ -94,9 +94,8 @@ double Dot(int64_t n, const T* a, const T* b) {
 template <class T>
 void SoftmaxGrad(int64_t n, const T* y, const T* dy, T dlse, T scale, T* dx) {
   const auto common = All<T>(Dot(n, y, dy) - dlse);
-  const auto term = [&](Vector<T> p, Vector<T> dp) HWY_ATTR {
-    return hn::Mul(hn::Mul(p, All<T>(scale)), hn::Sub(dp, common));
-  };
+  const auto term = [&](Vector<T> p, Vector<T> dp)
+                        HWY_ATTR { return hn::Mul(hn::Mul(p, All<T>(scale)), hn::Sub(dp, common)); };
   MapVectors(n, dx, term, y, dy);
 }
 

@@ -183,9 +183,9 @@ void AddSoftmaxOps(Registrar& registrar) {
   AddComposite(registrar, {"cross_entropy", "The loss and the log-sum-exp of each row of logits, given its label.",
                            InferCrossEntropy, DecomposeCrossEntropy, DescribeRowReduction, PrepareCrossEntropy<float>,
                            PrepareCrossEntropy<double>, DifferentiateCrossEntropy});
-  AddComposite(registrar,
-               {"cross_entropy_grad", "The gradient of cross_entropy.", InferCrossEntropyGrad, DecomposeCrossEntropyGrad,
-                DescribeCrossEntropyGrad, PrepareCrossEntropyGrad<float>, PrepareCrossEntropyGrad<double>});
+  AddComposite(registrar, {"cross_entropy_grad", "The gradient of cross_entropy.", InferCrossEntropyGrad,
+                           DecomposeCrossEntropyGrad, DescribeCrossEntropyGrad, PrepareCrossEntropyGrad<float>,
+                           PrepareCrossEntropyGrad<double>});
 }
 
 }  // namespace tandem

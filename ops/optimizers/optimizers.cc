@@ -126,9 +126,8 @@ Kernel InPlace(const KernelSetup& setup, Update update) {
   return [=, count = op.result().type().elements()](const Launch& launch) {
     const int64_t step = step_operand < 0 ? 1 : *launch.operand<int64_t>(step_operand);
     Require(step >= 1, "the step counts from 1, but is ", step);
-    ParallelRanges(launch, count, kElementsPerTask, [&](int64_t begin, int64_t end, int) {
-      update(Range<T>{launch, begin, end - begin, step});
-    });
+    ParallelRanges(launch, count, kElementsPerTask,
+                   [&](int64_t begin, int64_t end, int) { update(Range<T>{launch, begin, end - begin, step}); });
   };
 }
 
@@ -157,8 +156,9 @@ Kernel PrepareAdamW(const KernelSetup& setup) {
 void AddOptimizers(Registrar& registrar) {
   AddComposite(registrar, {"sgd", "A step of gradient descent.", InferSgd, DecomposeSgd, BroadcastRule,
                            PrepareSgd<float>, PrepareSgd<double>, nullptr, TDM_OP_ELEMENTWISE});
-  AddComposite(registrar, {"momentum", "A step of gradient descent with momentum.", InferSgd, DecomposeSgd,
-                           BroadcastRule, PrepareMomentum<float>, PrepareMomentum<double>, nullptr, TDM_OP_ELEMENTWISE});
+  AddComposite(registrar,
+               {"momentum", "A step of gradient descent with momentum.", InferSgd, DecomposeSgd, BroadcastRule,
+                PrepareMomentum<float>, PrepareMomentum<double>, nullptr, TDM_OP_ELEMENTWISE});
   AddComposite(registrar, {"adamw", "A step of Adam with decoupled weight decay.", InferAdamW, DecomposeAdamW,
                            BroadcastRule, PrepareAdamW<float>, PrepareAdamW<double>, nullptr, TDM_OP_ELEMENTWISE});
 }

@@ -50,7 +50,9 @@ class Gpt(nn.Module):
         return F.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
 
-def _train_rank(rank: int, ranks: int, threads: int, steps: int, heads: int, weights: Path, feed: Path, out: Path) -> None:
+def _train_rank(
+    rank: int, ranks: int, threads: int, steps: int, heads: int, weights: Path, feed: Path, out: Path
+) -> None:
     torch.set_num_threads(threads)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", init_method=(out / "rendezvous").as_uri(), rank=rank, world_size=ranks)
