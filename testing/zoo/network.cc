@@ -56,6 +56,9 @@ Value Network::Input(const std::string& name, DType dtype, Shape row_shape, Loca
   std::vector<std::string> axes(row_shape.size(), "_");
   axes[0] = "dp";
   const Value input = main().Input(name, {dtype, row_shape}, at);
+  std::vector<std::string> dim_names(row_shape.size());
+  dim_names[0] = "batch";
+  input.producer().set("dim_names", dim_names);
   return has_axis("dp") ? Shard(input, axes) : input;
 }
 
