@@ -30,8 +30,8 @@ class SimDevice final : public ThreadedDevice {
     buffers.clear();
     for (int i = 0; i < launch.operand_count + launch.result_count; ++i) {
       const bool is_operand = i < launch.operand_count;
-      buffers.push_back(
-          KernelBuffer(launch.buffers[i], is_operand ? "operand" : "result", is_operand ? i : i - launch.operand_count));
+      buffers.push_back(KernelBuffer(launch.buffers[i], is_operand ? "operand" : "result",
+                                     is_operand ? i : i - launch.operand_count));
     }
     launch.buffers = buffers.data();
     launch.workspace = KernelBuffer(launch.workspace, "workspace", std::nullopt);
@@ -39,9 +39,9 @@ class SimDevice final : public ThreadedDevice {
   }
 
   void Copy(const CopyWork& copy) override {
-    ThreadedDevice::Copy({copy.direction,
-                          CopyEnd(copy.destination, copy.bytes, copy.direction != TDM_DEVICE_TO_HOST, "destination"),
-                          CopyEnd(copy.source, copy.bytes, copy.direction != TDM_HOST_TO_DEVICE, "source"), copy.bytes});
+    ThreadedDevice::Copy(
+        {copy.direction, CopyEnd(copy.destination, copy.bytes, copy.direction != TDM_DEVICE_TO_HOST, "destination"),
+         CopyEnd(copy.source, copy.bytes, copy.direction != TDM_HOST_TO_DEVICE, "source"), copy.bytes});
   }
 
   // A stream keeps its pace for a stretch of work. If each launch drew its own delay, all streams would advance at one
