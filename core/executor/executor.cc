@@ -53,6 +53,13 @@ bool NeedsOtherProgram(const Module& module, int which) {
          !AnyOp(module.program(which == TDM_MAIN ? TDM_STARTUP : TDM_MAIN), is_unbound_input);
 }
 
+// The values that earlier segments hand to this one. The shapes of the others make no difference to its plan.
+Attrs InputsOf(const Segment& segment, const Attrs& feeds) {
+  std::vector<Attrs::Entry> inputs;
+  for (const std::string& name : segment.carried_in) inputs.emplace_back(name, feeds.attr(name));
+  return Attrs(std::move(inputs));
+}
+
 void DropWait(Plan& plan, int64_t number) {
   for (Instruction& instruction : plan.instructions) {
     if (number < std::ssize(instruction.waits)) {
@@ -113,17 +120,18 @@ void Executor::Connect() {
   machine_.connection.communicator = &communicator;
 }
 
-std::shared_ptr<Executor::Prepared> Executor::Cached(const std::string& key, const std::function<Prepared()>& prepare) {
-  const auto hit = std::find_if(cache_.begin(), cache_.end(), [&](const auto& entry) { return entry.first == key; });
-  if (hit != cache_.end()) {
-    cache_.splice(cache_.begin(), cache_, hit);
+std::shared_ptr<Executor::Prepared> Executor::Cached(Cache& cache, const std::string& key,
+                                                     const std::function<Prepared()>& prepare) {
+  const auto hit = std::find_if(cache.begin(), cache.end(), [&](const auto& entry) { return entry.first == key; });
+  if (hit != cache.end()) {
+    cache.splice(cache.begin(), cache, hit);
     return hit->second;
   }
   const int64_t start = Profiler::Now();
   const auto prepared = std::make_shared<Prepared>(prepare());
   machine_.profiler.AddOwn("planning", "", start);
-  cache_.emplace_front(key, prepared);
-  if (cache_.size() > max_cached_plans_) cache_.pop_back();
+  cache.emplace_front(key, prepared);
+  if (cache.size() > max_cached_plans_) cache.pop_back();
   return prepared;
 }
 
@@ -214,17 +222,19 @@ Attrs Executor::RunPlan(Prepared& prepared, Scope& scope, const Attrs& feeds) {
   return prepared.runner->Run(scope, feeds);
 }
 
-std::vector<Type> Executor::Resolve(const Op& op, const Scope& scope, const Attrs& feeds) {
+std::vector<Type> Executor::Resolve(const Op& op, Scope& scope, const Attrs& feeds) {
   std::vector<Attr> operands;
   for (const Value* operand : op.operands()) {
     const Op& source = *operand->producer();
     if (source.kind() == OpKind::kRead) {
+      scope.Slot(source.symbol()).RequireReadable(source.symbol(), operand->type());
       operands.emplace_back(scope.Get(source.symbol()));
     } else if (source.kind() == OpKind::kConstant) {
       operands.push_back(source.attrs().attr("value"));
     } else {
+      // A carried value may have even another number of dimensions than its input declares.
       const Attr feed = feeds.attr(source.symbol());
-      operands.push_back(feed.is_none() ? source.attrs().attr("default") : feed);
+      operands.push_back(source.symbol().starts_with(kCarriedPrefix) ? feed : LocalFeed(source, feed));
     }
   }
   if (op.communicates()) Connect();
@@ -237,12 +247,15 @@ std::vector<Type> Executor::Resolve(const Op& op, const Scope& scope, const Attr
   return std::move(collector.types);
 }
 
-Attrs Executor::RunSegments(const std::vector<Segment>& segments, Scope& scope, Attrs feeds) {
+Attrs Executor::RunSegments(Prepared& whole, Scope& scope, Attrs feeds) {
   Attrs results;
-  for (const Segment& segment : segments) {
+  whole.segment_plans.resize(whole.segments.size());
+  for (size_t i = 0; i < whole.segments.size(); ++i) {
+    const Segment& segment = whole.segments[i];
     const std::vector<Type> resolved =
         segment.dynamic_op == nullptr ? std::vector<Type>() : Resolve(*segment.dynamic_op, scope, feeds);
-    const auto prepared = Cached(PlanKey(*segment.module, TDM_MAIN, feeds, {}) + Str(resolved), [&] {
+    const std::string key = PlanKey(*segment.module, TDM_MAIN, InputsOf(segment, feeds), {}) + Str(resolved);
+    const auto prepared = Cached(whole.segment_plans[i], key, [&] {
       ModulePtr settled = SettleSegment(segment, feeds, resolved);
       Compile(*settled, {});
       Program& program = settled->main();
@@ -261,8 +274,8 @@ Attrs Executor::Run(const Module& module, int which, Scope& scope, const Attrs& 
   const int64_t start = machine_.profiler.active() ? Profiler::Now() : 0;
   last_run_ = {};
   const auto prepared =
-      Cached(PlanKey(module, which, feeds, fetches), [&] { return Prepare(module, which, feeds, fetches); });
-  Attrs results = prepared->runner ? RunPlan(*prepared, scope, feeds) : RunSegments(prepared->segments, scope, feeds);
+      Cached(cache_, PlanKey(module, which, feeds, fetches), [&] { return Prepare(module, which, feeds, fetches); });
+  Attrs results = prepared->runner ? RunPlan(*prepared, scope, feeds) : RunSegments(*prepared, scope, feeds);
   if (machine_.profiler.active()) machine_.profiler.AddOwn("step", Str("step ", machine_.profiler.step()), start);
   return results;
 }

@@ -40,14 +40,20 @@ class Executor {
     int64_t temporary_bytes = 0;
   };
 
+  struct Prepared;
+  // Most recently used first.
+  using Cache = std::list<std::pair<std::string, std::shared_ptr<Prepared>>>;
+
   // A program fitted to feeds and fetches: one plan or, if it has dynamic ops, segments that are planned as they come.
   struct Prepared {
     std::unique_ptr<Runner> runner;
     Counts counts;
     std::vector<Segment> segments;
+    // One for each segment. In a shared cache, the segments of a long program would evict each other on every step.
+    std::vector<Cache> segment_plans = {};
   };
 
-  std::shared_ptr<Prepared> Cached(const std::string& key, const std::function<Prepared()>& prepare);
+  std::shared_ptr<Prepared> Cached(Cache& cache, const std::string& key, const std::function<Prepared()>& prepare);
   Prepared Prepare(const Module& module, int which, const Attrs& feeds, const Attr& fetches);
   Prepared PlanProgram(ModulePtr module, const Program& program);
   void Compile(Module& module, const Attrs& feed_shapes);
@@ -55,15 +61,14 @@ class Executor {
   void Connect();
 
   Attrs RunPlan(Prepared& prepared, Scope& scope, const Attrs& feeds);
-  Attrs RunSegments(const std::vector<Segment>& segments, Scope& scope, Attrs feeds);
-  std::vector<Type> Resolve(const Op& op, const Scope& scope, const Attrs& feeds);
+  Attrs RunSegments(Prepared& whole, Scope& scope, Attrs feeds);
+  std::vector<Type> Resolve(const Op& op, Scope& scope, const Attrs& feeds);
 
   Attrs options_;
   Machine machine_;
   Scope scope_;
   size_t max_cached_plans_;
-  // Most recently used first.
-  std::list<std::pair<std::string, std::shared_ptr<Prepared>>> cache_;
+  Cache cache_;
   std::set<std::string> ignored_feeds_;
   int64_t plans_built_ = 0;
   Counts last_run_;

@@ -10,6 +10,8 @@ namespace {
 constexpr int kUploadStream = -1;
 constexpr int kDownloadStream = -2;
 constexpr size_t kMaxStreams = 64;
+// An op is prepared once for each of its strided operands, which would make a wide op's planning quadratic.
+constexpr size_t kMaxOperandsWithStrides = 32;
 
 // Where a value is on one device.
 struct Slot {
@@ -158,6 +160,7 @@ class Lowering {
     if (SlotOf(value, device).strides.empty()) return true;
     return std::all_of(value.uses().begin(), value.uses().end(), [&](const Value::Use& use) {
       if (use.op->kind() != OpKind::kPlugin || Placement(*use.op).device != device) return false;
+      if (use.op->operands().size() > kMaxOperandsWithStrides) return false;
       const TdmKernel* kernel = FindKernel(*use.op, devices_.at[device]->api());
       return kernel != nullptr && (kernel->flags & TDM_KERNEL_ACCEPTS_STRIDES) != 0 &&
              Prepare(*kernel, *use.op, device);

@@ -19,16 +19,14 @@ TdmError* Stamp(void* time, const TdmLaunch*) {
   return nullptr;
 }
 
-// The feed, or this rank's part of it.
-Tensor LocalFeed(const Plan::Feed& feed, const Attrs& feeds) {
-  const Attr given = feeds.attr(feed.name);
-  const Tensor tensor = given.is_none() ? feed.input->attrs().get<Tensor>("default") : given.AsTensor();
-  const Value& value = *feed.input->results()[0];
+}  // namespace
+
+Tensor LocalFeed(const Op& input, const Attr& given) {
+  const Tensor tensor = given.is_none() ? input.attrs().get<Tensor>("default") : given.AsTensor();
+  const Value& value = *input.results()[0];
   if (tensor.shape() == value.type().shape) return tensor;
   return tensor.Block(value.attrs().get<Shape>("offsets"), value.type().shape);
 }
-
-}  // namespace
 
 Runner::Runner(Plan plan, Machine& machine)
     : plan_(std::move(plan)),
@@ -90,16 +88,15 @@ void Runner::Bind(int storage, void* address) {
 }
 
 void Runner::BindArenas() {
-  bool moved = false;
   for (const int device : {kHost, kAccelerator}) {
     Buffer& arena = machine_.arenas[device];
     if (arena.bytes() < plan_.arena_bytes[device]) {
       arena = {};
       arena = Allocate(device, plan_.arena_bytes[device], "temporaries");
     }
-    moved |= std::exchange(bound_arenas_[device], arena.address()) != arena.address();
   }
-  if (!moved) return;
+  const std::array<void*, 2> arenas = {machine_.arenas[kHost].address(), machine_.arenas[kAccelerator].address()};
+  if (std::exchange(bound_arenas_, arenas) == arenas) return;
   for (size_t i = 0; i < plan_.storages.size(); ++i) {
     const Storage& storage = plan_.storages[i];
     if (storage.kind != Storage::kTemporary || storage.bytes == 0) continue;
@@ -121,13 +118,7 @@ void Runner::BindVariables(Scope& scope) {
     const Plan::Variable& wanted = plan_.variables[i];
     Scope::Variable& held = *variables_[i];
     if (wanted.is_read) {
-      if (!held.is_set) {
-        Fail(Code::kFailedPrecondition, "the variable '", wanted.name, "' has no value; run the startup program first");
-      }
-      if (held.type != wanted.type) {
-        Fail(Code::kFailedPrecondition, "the variable '", wanted.name, "' has type ", held.type,
-             " in the scope, but the program needs ", wanted.type, "; run both programs of one compiled module");
-      }
+      held.RequireReadable(wanted.name, wanted.type);
       held.MoveTo(machine_.devices.at[device]);
     }
     Buffer& next = next_values_[i];
@@ -282,7 +273,7 @@ void Runner::CommitVariables() {
 Attrs Runner::Run(Scope& scope, const Attrs& feeds) {
   std::vector<Tensor> local_feeds;
   local_feeds.reserve(plan_.feeds.size());
-  for (const Plan::Feed& feed : plan_.feeds) local_feeds.push_back(LocalFeed(feed, feeds));
+  for (const Plan::Feed& feed : plan_.feeds) local_feeds.push_back(LocalFeed(*feed.input, feeds.attr(feed.name)));
   BindVariables(scope);
   BindArenas();
   std::vector<Tensor> results;

@@ -23,6 +23,9 @@ struct Machine {
   bool sequential = false;
 };
 
+// What an `input` op yields: the feed (none: its default), or this rank's part of it.
+Tensor LocalFeed(const Op& input, const Attr& given);
+
 class Runner {
  public:
   Runner(Plan plan, Machine& machine);

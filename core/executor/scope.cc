@@ -19,6 +19,14 @@ Tensor Download(const Scope::Variable& variable) {
 
 }  // namespace
 
+void Scope::Variable::RequireReadable(const std::string& name, const Type& wanted) const {
+  if (!is_set) Fail(Code::kFailedPrecondition, "the variable '", name, "' has no value; run the startup program first");
+  if (type != wanted) {
+    Fail(Code::kFailedPrecondition, "the variable '", name, "' has type ", type,
+         " in the scope, but the program needs ", wanted, "; run both programs of one compiled module");
+  }
+}
+
 void Scope::Variable::MoveTo(const std::shared_ptr<Device>& device) {
   if (buffer.device() == device.get()) return;
   const Tensor value = buffer.device() == nullptr ? staged : Download(*this);

@@ -20,6 +20,8 @@ class Scope {
     Buffer buffer;
     Tensor staged;
 
+    // Throws FailedPrecondition unless it holds a value of this type.
+    void RequireReadable(const std::string& name, const Type& wanted) const;
     void MoveTo(const std::shared_ptr<Device>& device);
   };
 

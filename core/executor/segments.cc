@@ -39,7 +39,7 @@ class Splitter {
     Program& here = segments_.back().module->main();
     if (Value* known = here.FindValue(value.name())) return known;
     if (value.producer()->kind() != OpKind::kPlugin) return CloneOp(*value.producer(), {}, here)->results()[0];
-    const Attrs attrs{{"name", Str(kCarriedPrefix, value.name())}};
+    const Attrs attrs{{"name", segments_.back().carried_in.emplace_back(Str(kCarriedPrefix, value.name()))}};
     if (int& home = homes_[value.serial()]; home >= 0) {
       Program& there = segments_[std::exchange(home, -1)].module->main();
       Value* original = there.FindValue(value.name());

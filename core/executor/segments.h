@@ -15,6 +15,8 @@ struct Segment {
   ModulePtr module;
   // The op whose types must be resolved before the segment can be planned. Null in the first segment.
   const Op* dynamic_op = nullptr;
+  // The names of its carried inputs.
+  std::vector<std::string> carried_in = {};
 };
 
 inline constexpr std::string_view kCarriedPrefix = "%%";
