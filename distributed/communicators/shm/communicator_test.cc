@@ -245,7 +245,9 @@ TEST_F(ShmTest, ReportsALongCycleWithNoTimeout) {
 TEST_F(ShmTest, ATimeoutSaysWhatEveryRankIsDoing) {
   Rank waiting(folder_, 0, 4, 0.05);
   const Rank busy(folder_, 1, 4);
-  Rank(folder_, 2, 4);
+  {
+    const Rank leaving(folder_, 2, 4);
+  }
   EXPECT_THAT([&] { waiting.RunIn({0, 1, 3}, TDM_BARRIER); },
               FailsWith(Code::kDeadlineExceeded, "rank 0 waits for ranks 1, 3 in barrier", "rank 1 is busy",
                         "rank 2 has left", "rank 3 has not begun"));
@@ -267,7 +269,9 @@ TEST_F(ShmTest, NoticesAKilledPeerWhileAnotherIsSlow) {
 }
 
 TEST_F(ShmTest, NeedsNoParticularRankToStayOrToCome) {
-  Rank(folder_, 1, 4);
+  {
+    const Rank leaving(folder_, 1, 4);
+  }
   Rank second(folder_, 2, 4);
   Rank third(folder_, 3, 4);
   {

@@ -1,6 +1,7 @@
 #include "distributed/communicators/shm/reduce.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <type_traits>
 
@@ -13,16 +14,16 @@ constexpr int64_t kBlock = 1024;
 template <class T, int kReduction>
 T Apply(T a, T b) {
   if constexpr (kReduction == TDM_MAX) {
-    return ((a > b) | (a != a)) ? a : b;
+    return (a > b || std::isnan(a)) ? a : b;
   } else if constexpr (kReduction == TDM_MIN) {
-    return ((a < b) | (a != a)) ? a : b;
+    return (a < b || std::isnan(a)) ? a : b;
   } else if constexpr (std::is_integral_v<T>) {
     using Wrapping = std::make_unsigned_t<T>;
     return static_cast<T>(kReduction == TDM_SUM ? Wrapping(a) + Wrapping(b) : Wrapping(a) * Wrapping(b));
   } else {
     // Which of two NaNs survives is the compiler's choice, and may differ between a vector loop and its tail.
     const T result = kReduction == TDM_SUM ? a + b : a * b;
-    return result == result ? result : std::numeric_limits<T>::quiet_NaN();
+    return std::isnan(result) ? std::numeric_limits<T>::quiet_NaN() : result;
   }
 }
 

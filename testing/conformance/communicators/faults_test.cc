@@ -142,7 +142,7 @@ TEST_P(FaultTest, APeerThatLeftIsNoticed) {
 }
 
 TEST_P(FaultTest, JobsSideBySideDoNotMeet) {
-  const Transport transport = GetParam();
+  const Transport& transport = GetParam();
   std::latch started(6);
   std::vector<std::jthread> jobs;
   for (const double job : {1, 10, 100}) {
