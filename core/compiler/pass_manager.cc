@@ -87,6 +87,13 @@ std::vector<Scheduled> SchedulePasses(const std::vector<std::string>& specs, con
   return passes;
 }
 
+int LastStage(const std::string& stop_after, const std::vector<std::string>& specs, const Stages& stages) {
+  if (stop_after != "last-pass") return stop_after.empty() ? stages.last() : stages.Index(stop_after);
+  int last = 0;
+  for (const std::string& spec : specs) last = std::max(last, Schedule(spec, 0, stages).stage);
+  return last;
+}
+
 int RanksInMeshes(const Module& module) {
   int count = 1;
   for (const auto& mesh : module.attrs().get<Attrs>("meshes", {})) {
@@ -140,10 +147,9 @@ Attr DescribeTarget(const Attrs& options) {
 std::vector<Attrs> CompileInPlace(Module& module, const Attrs& options) {
   const Stages stages;
   const int reached = stages.Reached(module);
-  const auto stop_after = options.get<std::string>("stop_after", "");
-  const int stop = std::max(reached, stop_after.empty() ? stages.last() : stages.Index(stop_after));
-  const std::vector<Scheduled> passes =
-      SchedulePasses(options.get<std::vector<std::string>>("passes", {}), stages, reached, stop);
+  const auto specs = options.get<std::vector<std::string>>("passes", {});
+  const int stop = std::max(reached, LastStage(options.get<std::string>("stop_after", ""), specs, stages));
+  const std::vector<Scheduled> passes = SchedulePasses(specs, stages, reached, stop);
   const Attr target = DescribeTarget(options);
 
   SetRank(module, options, reached >= stages.Index("partition") || module.attrs().get("per_rank", false));

@@ -19,6 +19,8 @@ namespace tandem::harness {
 
 class PassTest : public ::testing::Test {
  protected:
+  PassTest();
+
   // The model of the calls that are given none. By default it is the one that the options name.
   virtual Model GetModel() { return {}; }
 

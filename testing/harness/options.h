@@ -31,7 +31,7 @@ struct LaunchOptions {
   // Per rank; 0 shares out the cores.
   int threads = 0;
   std::vector<std::string> plugins;
-  // A positive SEED in the environment beats this. With neither, one is drawn and printed.
+  // A positive SEED in the environment beats this. With neither, it is 1 under Bazel, and otherwise drawn.
   std::optional<int64_t> seed;
   // Seconds that any one wait may take.
   double timeout = 300;
@@ -65,7 +65,12 @@ struct RunOptions : LaunchOptions {
   std::string save;
   std::string out;
   bool check_nan = false;
+  // A folder for the profile of steps `profile_start` to `profile_stop` - 1 (0: to the end). `profile_events` is "all",
+  // "host" or "device".
   std::string profile;
+  int64_t profile_start = 0;
+  int64_t profile_stop = 0;
+  std::string profile_events = "all";
 };
 
 enum class Verdict : uint8_t {

@@ -17,6 +17,10 @@ struct LaunchResult {
   std::string message;
   int failed_rank = -1;
   Code code = Code::kInternal;
+  // Whether the options or input files were at fault, not the run.
+  bool bad_input = false;
+  // The step that failed, if it was one.
+  int64_t failed_step = -1;
 };
 
 struct RunResult : LaunchResult {
@@ -24,7 +28,10 @@ struct RunResult : LaunchResult {
   // The slowest rank's time for each step, and the largest rank's memory.
   std::vector<double> step_seconds;
   int64_t peak_rss_bytes = 0;
-  // The fixture fills these. By step, the fetched values, whole; of a per-rank model, the lowest rank's that has them.
+  // By step, the fetched values of one element, as numbers.
+  std::vector<Attrs> scalars;
+  // By step, the fetched values, whole. Where ranks hold different copies, the first keeps the name, and the others are
+  // "NAME@rankR". The command line keeps only the last step's, and neither of the next two fields.
   std::vector<Attrs> outputs;
   // By rank and step, as each rank fetched them.
   std::vector<std::vector<Attrs>> rank_outputs;

@@ -1,0 +1,131 @@
+#include "testing/harness/fixture.h"
+
+#include <signal.h>
+
+#include "testing/harness/harness.h"
+#include "testing/harness/worker.h"
+
+namespace tandem::harness {
+namespace {
+
+// What each of the current test's calls has come to so far. Workers replay these on the way to their own call.
+std::vector<Attrs>& History() {
+  static auto* history = new std::vector<Attrs>;
+  return *history;
+}
+
+// Visits the fields of a result, in a fixed order.
+template <class Visit>
+void Fields(LaunchResult& r, const Visit& visit) {
+  visit(r.ok, r.message, r.failed_rank, r.code, r.bad_input, r.failed_step);
+}
+
+template <class Visit>
+void Fields(RunResult& r, const Visit& visit) {
+  Fields(static_cast<LaunchResult&>(r), visit);
+  visit(r.seed, r.step_seconds, r.peak_rss_bytes, r.scalars, r.outputs, r.rank_outputs, r.variables);
+}
+
+template <class Visit>
+void Fields(CheckResult& r, const Visit& visit) {
+  bool has_blame = r.blame.has_value();
+  Blame blame = r.blame.value_or(Blame());
+  visit(r.verdict, r.message, r.seed, r.bit_exact, has_blame, blame.pass, blame.op, blame.tensor, blame.rank,
+        blame.step);
+  if (has_blame) r.blame = blame;
+}
+
+template <class Result>
+Attrs Pack(Result result) {
+  std::vector<Attr> values;
+  const auto pack = [&]<class T>(const T& field) {
+    values.emplace_back(static_cast<std::conditional_t<std::is_enum_v<T>, int, T>>(field));
+  };
+  Fields(result, [&](auto&... fields) { (pack(fields), ...); });
+  return {{"values", values}};
+}
+
+template <class Result>
+Result Unpack(const Attrs& packed) {
+  if (packed.has("error")) Fail(static_cast<Code>(packed.get<int>("code")), packed.get<std::string>("error"));
+  const auto values = packed.get<std::vector<Attr>>("values");
+  size_t next = 0;
+  const auto unpack = [&]<class T>(T& field) {
+    field = static_cast<T>(values.at(next++).As<std::conditional_t<std::is_enum_v<T>, int, T>>());
+  };
+  Result result;
+  Fields(result, [&](auto&... fields) { (unpack(fields), ...); });
+  return result;
+}
+
+WorkerCommand ThisTest() {
+  const ::testing::TestInfo& test = *::testing::UnitTest::GetInstance()->current_test_info();
+  // Long enough for the other ranks to notice a lost peer and run their tear-downs.
+  constexpr double kGraceSeconds = 1.5;
+  return {{OwnExecutable(), Str("--gtest_filter=", test.test_suite_name(), ".", test.name())},
+          {{"history", History()}},
+          kGraceSeconds};
+}
+
+// GoogleTest takes this exception as the end of a test's body, and goes on to the tear-downs.
+[[noreturn]] void LeaveTestBody() {
+  throw ::testing::AssertionException({::testing::TestPartResult::kSuccess, __FILE__, __LINE__, "the worker is done"});
+}
+
+template <class Result>
+Result Dispatch(const std::function<Result()>& launch, const std::function<bool(Worker&)>& work) {
+  if (Worker* worker = Worker::Current()) {
+    const auto earlier = worker->job().extra.get<std::vector<Attrs>>("history");
+    const size_t call = History().size();
+    History().emplace_back();
+    if (call < earlier.size()) return Unpack<Result>(earlier[call]);
+    if (call == earlier.size() && !work(*worker)) ADD_FAILURE() << "This rank failed.";
+    LeaveTestBody();
+  }
+  try {
+    Result result = launch();
+    History().push_back(Pack(result));
+    return result;
+  } catch (const Error& error) {
+    History().push_back({{"error", error.what()}, {"code", static_cast<int>(error.code())}});
+    throw;
+  } catch (const Interrupted& interruption) {
+    raise(interruption.signal);
+    Fail(Code::kCancelled, "interrupted");
+  }
+}
+
+}  // namespace
+
+PassTest::PassTest() { History().clear(); }
+
+bool PassTest::InWorker() { return Worker::Current() != nullptr; }
+
+CheckResult PassTest::Check(const Model& model, const CheckOptions& options) {
+  return Dispatch<CheckResult>(
+      [&] {
+        CheckResult result = harness::Check(options, {ThisTest(), model.build != nullptr});
+        if (result.verdict != options.expect) {
+          ADD_FAILURE() << "Expected the verdict '" << ToString(options.expect) << "', but with SEED=" << result.seed
+                        << " it is '" << ToString(result.verdict) << "': " << result.message;
+        }
+        return result;
+      },
+      [&](Worker& worker) { return worker.RunModel(model); });
+}
+
+RunResult PassTest::RunModel(const Model& model, const RunOptions& options) {
+  return Dispatch<RunResult>([&] { return harness::Run(options, {ThisTest(), model.build != nullptr, true}); },
+                             [&](Worker& worker) { return worker.RunModel(model); });
+}
+
+LaunchResult PassTest::RunOnRanks(const LaunchOptions& options,
+                                  const std::function<void(const ExecutorOptions&)>& body) {
+  RunOptions run;
+  static_cast<LaunchOptions&>(run) = options;
+  return Dispatch<LaunchResult>(
+      [&] { return Launcher(ThisTest()).Launch(Job::Resolve(run, true), "run"); },
+      [&](Worker& worker) { return worker.RunBody([&] { body(worker.executor_options()); }); });
+}
+
+}  // namespace tandem::harness

@@ -1,0 +1,214 @@
+#include "testing/harness/model_source.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "core/base/suggest.h"
+#include "tandem/optimizers.h"
+#include "tandem/plugin.h"
+#include "testing/files/file.h"
+
+namespace tandem::harness {
+namespace {
+
+// "NAME:OPTIONS".
+std::pair<std::string, std::string> SplitSpec(const std::string& spec) {
+  return absl::StrSplit(spec, absl::MaxSplits(':', 1));
+}
+
+template <class Entry>
+Attrs ParseOptions(const char* kind, const std::string& name, const Entry& entry, const std::string& text) {
+  TdmAttr values{};
+  ThrowIfError(Api().options_parse(Str("the ", kind, " '", name, "'").c_str(), entry.options, entry.option_count,
+                                   text.c_str(), &values));
+  return Attr::Adopt(values).AsDict();
+}
+
+Module ReadModule(const std::string& path) {
+  Require(!path.ends_with(".onnx"), "cannot read ", path, ": this Tandem has no ONNX importer");
+  return Module::Parse(files::FileBytes(path).bytes(), path);
+}
+
+Module EmptyModule(const Job& job, int rank) {
+  Module module;
+  module.set("seed", job.seed);
+  module.set("rank", rank);
+  module.set("world_size", job.world_size);
+  if (const std::optional<Mesh> mesh = MeshOf(job.options)) AddMesh(module, *mesh);
+  return module;
+}
+
+LoadedModel FromFile(const Job& job, int rank) {
+  const Module module = ReadModule(ForRank(job.options.model, rank));
+  if (IsPerRank(job.options.model)) module.set("per_rank", true);
+  const std::optional<Mesh> mesh = MeshOf(job.options);
+  if (mesh && (!module.has("meshes") || (!job.options.mesh.empty() && !job.options.shards.empty()))) {
+    AddMesh(module, *mesh);
+  }
+  return {module, nullptr};
+}
+
+LoadedModel FromZoo(const Job& job, int rank) {
+  const auto [name, text] = SplitSpec(job.options.model);
+  const TdmModel* model = &GetEntry<TdmModel>(TDM_INTERFACE_MODEL, name);
+  Attrs options = ParseOptions("model", name, *model, text);
+  if (!job.options.optimizer.empty() && job.options.train.empty() && options.has("optimizer")) {
+    options.set("optimizer", job.options.optimizer);
+  }
+  const Module module = EmptyModule(job, rank);
+  ThrowIfError(model->build(model->data, Attr(options).c(), module.c()));
+  return {module, [model, options = Attr(options), seed = job.seed](int64_t step) {
+            TdmAttr feeds{};
+            ThrowIfError(model->batch(model->data, options.c(), seed, step, &feeds));
+            return Attr::Adopt(feeds).AsDict();
+          }};
+}
+
+LoadedModel FromCode(const Job& job, int rank, const Model& model) {
+  const Module module = EmptyModule(job, rank);
+  model.build(module, job.options.arguments);
+  if (!model.read_batch) return {module, nullptr};
+  return {module, [module, model, arguments = job.options.arguments](int64_t step) {
+            const std::vector<Tensor> batch = model.read_batch(module, arguments, step);
+            const std::vector<Op> inputs = InputsOf(module.main());
+            Require(batch.size() == inputs.size(), "batch ", step, " has ", batch.size(),
+                    " tensors, but the model has ", inputs.size(), " inputs");
+            Attrs feeds;
+            for (size_t i = 0; i < batch.size(); ++i) feeds.set(inputs[i].get<std::string>("name"), batch[i]);
+            return feeds;
+          }};
+}
+
+// The mesh of the command line, or else the model's first.
+std::optional<Mesh> MainMesh(const Module& module) {
+  const std::vector<Mesh> meshes = Meshes(module);
+  const auto named = std::find_if(meshes.begin(), meshes.end(), [](const Mesh& mesh) { return mesh.name == "mesh"; });
+  if (meshes.empty()) return std::nullopt;
+  return named == meshes.end() ? meshes.front() : *named;
+}
+
+void ApplyShard(const Module& module, const std::string& flag) {
+  const size_t equals = flag.rfind('=');
+  Require(equals != std::string::npos, "a sharding is NAME=AXIS,_,..., not '", flag, "'");
+  const std::string pattern = flag.substr(0, equals);
+  const std::optional<Mesh> mesh = MainMesh(module);
+  Require(mesh.has_value(), "cannot shard '", pattern, "' without a mesh; give --mesh or --ranks");
+  std::vector<std::string> dims = absl::StrSplit(flag.substr(equals + 1), ',', absl::SkipWhitespace());
+  for (std::string& dim : dims) absl::StripAsciiWhitespace(&dim);
+
+  std::vector<std::string> names;
+  bool matched = false;
+  const auto offer = [&](const std::string& name, Value value) {
+    names.push_back(name);
+    if (name != pattern && fnmatch(pattern.c_str(), name.c_str(), 0) != 0) return;
+    Require(std::ssize(dims) == value.rank(), "cannot shard '", name, "' of type ", value.type(), " as ", dims,
+            ": give an axis or _ for each of its ", value.rank(), " dimensions");
+    ShardTensor(value, *mesh, dims);
+    matched = true;
+  };
+  for (const Op input : InputsOf(module.main())) offer(input.get<std::string>("name"), input.result());
+  for (const Value variable : module.variables()) offer(variable.name(), variable);
+  if (const Value value = module.main().Find(pattern); value && !matched) offer(pattern, value);
+  if (!matched)
+    Fail(Code::kInvalidArgument, "cannot shard '", pattern, "': no tensor has that name",
+         core::Suggest(pattern, names));
+}
+
+bool IsLaidOut(const Module& module) {
+  const auto annotated = [](const Values& values) {
+    return std::any_of(values.begin(), values.end(), [](Value value) { return value.has("shard"); });
+  };
+  if (module.get("per_rank", false) || annotated(module.variables())) return true;
+  for (const Program program : module.programs()) {
+    for (Op op = program.first(); op; op = op.next()) {
+      if (op.communicates() || annotated(op.results())) return true;
+    }
+  }
+  return false;
+}
+
+void SplitInputsByDefault(const Module& module) {
+  const std::optional<Mesh> mesh = MainMesh(module);
+  if (!mesh || mesh->AxisIndex("dp") < 0 || IsLaidOut(module)) return;
+  for (const Op input : InputsOf(module.main())) {
+    std::vector<std::string> dims(input.result().rank(), "_");
+    if (dims.empty()) continue;
+    dims[0] = "dp";
+    ShardTensor(input.result(), *mesh, dims);
+  }
+}
+
+void ApplyPipeline(const Module& module, const RunOptions& options) {
+  if (options.cuts.empty() && options.micro_batches == 0 && options.schedule.empty()) return;
+  auto pipeline = module.get<Attrs>("pipeline", {{"axis", "pp"}, {"cuts", options.cuts}});
+  if (!options.cuts.empty()) pipeline.set("cuts", options.cuts);
+  if (options.micro_batches != 0) pipeline.set("micro_batches", options.micro_batches);
+  if (!options.schedule.empty()) pipeline.set("schedule", options.schedule);
+  module.set("pipeline", pipeline);
+}
+
+void ApplyTraining(const Module& module, const RunOptions& options) {
+  if (options.train.empty()) return;
+  Value loss = module.main().Find(options.train);
+  std::vector<std::string> outputs;
+  for (const Op op : module.main().ops()) {
+    if (op.is("output") && outputs.emplace_back(op.get<std::string>("name")) == options.train) loss = op.operand(0);
+  }
+  Require(static_cast<bool>(loss), "cannot train on '", options.train,
+          "': the model has no output or value of that name", core::Suggest(options.train, outputs));
+  Minimize(loss, options.optimizer);
+}
+
+}  // namespace
+
+bool IsModelFile(const std::string& model) {
+  const std::string name = SplitSpec(model).first;
+  if (FindEntry<TdmModel>(TDM_INTERFACE_MODEL, name) != nullptr) return false;
+  std::error_code ignored;
+  return name.find_first_of("./{") != std::string::npos || std::filesystem::exists(model, ignored);
+}
+
+ModelFileFacts InspectModelFile(const std::string& path) {
+  const Module module = ReadModule(ForRank(path, 0));
+  const auto seed = module.get<int64_t>("seed", -1);
+  if (module.has("world_size")) return {module.world_size(), seed};
+  int count = 1;
+  std::error_code ignored;
+  while (IsPerRank(path) && std::filesystem::exists(ForRank(path, count), ignored)) ++count;
+  auto groups = module.get<std::vector<std::vector<int>>>("groups", {});
+  for (const Mesh& mesh : Meshes(module)) groups.push_back(mesh.ranks);
+  for (const std::vector<int>& ranks : groups)
+    count = std::max(count, *std::max_element(ranks.begin(), ranks.end()) + 1);
+  return {count, seed};
+}
+
+std::vector<Op> InputsOf(Program program) {
+  std::vector<Op> inputs = program.ops();
+  std::erase_if(inputs, [](Op op) { return !op.is("input"); });
+  return inputs;
+}
+
+void CheckPassSpec(const std::string& spec) {
+  const auto [name, text] = SplitSpec(spec);
+  const TdmPass* pass = &GetEntry<TdmPass>(TDM_INTERFACE_PASS, name);
+  Require(pass->required == 0, "the pass '", name, "' is part of every compilation, and cannot be asked for");
+  ParseOptions("pass", name, *pass, text);
+}
+
+LoadedModel LoadModel(const Job& job, int rank, const Model& own) {
+  const RunOptions& options = job.options;
+  const bool from_zoo = !own.build && !IsModelFile(options.model);
+  Require(options.optimizer.empty() || !options.train.empty() || from_zoo, "--optimizer needs --train LOSS");
+  LoadedModel model = own.build ? FromCode(job, rank, own) : from_zoo ? FromZoo(job, rank) : FromFile(job, rank);
+  for (const std::string& flag : options.shards) ApplyShard(model.module, flag);
+  SplitInputsByDefault(model.module);
+  ApplyPipeline(model.module, options);
+  ApplyTraining(model.module, options);
+  return model;
+}
+
+}  // namespace tandem::harness

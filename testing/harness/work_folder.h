@@ -1,0 +1,47 @@
+// The files of a job.
+#ifndef TESTING_HARNESS_WORK_FOLDER_H_
+#define TESTING_HARNESS_WORK_FOLDER_H_
+
+#include <string>
+
+#include "tandem/error.h"
+
+namespace tandem::harness {
+
+// A fresh folder, in the undeclared outputs under Bazel. It is removed at the end, unless it is kept or DEBUG is set.
+class WorkFolder {
+ public:
+  WorkFolder();
+  WorkFolder(const WorkFolder&) = delete;
+  WorkFolder& operator=(const WorkFolder&) = delete;
+  ~WorkFolder();
+
+  const std::string& path() const { return path_; }
+  void Keep() { keep_ = true; }
+
+ private:
+  std::string path_;
+  bool keep_ = false;
+};
+
+// The files of one launch.
+struct LaunchFiles {
+  std::string folder;
+
+  std::string job() const { return folder + "/job"; }
+  std::string rendezvous() const { return folder + "/rendezvous"; }
+  std::string log(int rank) const { return Str(folder, "/rank-", rank, ".log"); }
+  // A record for each step.
+  std::string fetched(int rank) const { return Str(folder, "/rank-", rank, ".fetched"); }
+  // One record, written last: what else the rank has to tell, or its error.
+  std::string outcome(int rank) const { return Str(folder, "/rank-", rank, ".outcome"); }
+};
+
+// How a worker learns its launch folder, its rank, and the descriptor on which it reports its phases, a line each.
+inline constexpr const char* kWorkerFolderVariable = "TANDEM_WORKER_FOLDER";
+inline constexpr const char* kWorkerRankVariable = "TANDEM_WORKER_RANK";
+inline constexpr const char* kWorkerStatusVariable = "TANDEM_WORKER_STATUS";
+
+}  // namespace tandem::harness
+
+#endif  // TESTING_HARNESS_WORK_FOLDER_H_

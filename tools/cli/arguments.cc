@@ -1,0 +1,147 @@
+#include "tools/cli/arguments.h"
+
+#include <CLI/CLI.hpp>
+
+#include "core/base/suggest.h"
+
+namespace tandem::cli {
+namespace {
+
+// Flags whose values need another step before they are options.
+struct Loose {
+  std::optional<int64_t> seed;
+  std::string wrapper;
+  std::vector<int64_t> profile_steps;
+};
+
+CLI::Option* AddRepeated(CLI::App& app, const char* flag, std::vector<std::string>& values, const char* type,
+                         const char* help) {
+  return app.add_option(flag, values, help)->allow_extra_args(false)->type_name(type);
+}
+
+template <class Number>
+void AddCount(CLI::App& app, const char* flag, Number& value, const char* help, int least = 1) {
+  app.add_option(flag, value, help)->type_name("N")->check(CLI::Range(least, INT32_MAX).description(""));
+}
+
+void AddModelFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
+  harness::RunOptions& options = arguments.options;
+  app.add_option("MODEL", options.model, "A .tdm or .tdmb file, or a zoo model such as gpt:size=tiny")->required();
+  AddRepeated(app, "--pass", options.passes, "NAME[:KEY=VALUE,...]", "A pass to apply; repeatable, in order");
+  AddRepeated(app, "--plugin", options.plugins, "FILE", "A plugin to load; repeatable");
+  AddRepeated(app, "--feed", options.feeds, "FILE",
+              "Inputs: a .npz or .safetensors file, or NAME=FILE.npy; repeatable");
+  AddCount(app, "--batch", options.batch, "Step through the feed N rows at a time, wrapping round");
+  AddRepeated(app, "--fetch", options.fetches, "NAME", "A value to fetch in place of the outputs; repeatable");
+  app.add_option("--train", options.train, "Train the model on this scalar output")->type_name("LOSS");
+  app.add_option("--optimizer", options.optimizer, "sgd, momentum or adamw, as in sgd:lr=0.1")->type_name("SPEC");
+  app.add_option("--mesh", options.mesh, "The ranks' axes, such as dp=2,tp=2")->type_name("AXES");
+  AddCount(app, "--ranks", options.ranks, "Short for --mesh dp=N");
+  AddRepeated(app, "--shard", options.shards, "NAME=AXIS,_", "Split an input or variable; globs allowed; repeatable");
+  AddRepeated(app, "--cut", options.cuts, "NAME", "End a pipeline stage (mesh axis pp) at this value; repeatable");
+  AddCount(app, "--micro-batches", options.micro_batches, "Micro-batches in a pipeline's step");
+  app.add_option("--schedule", options.schedule, "A pipeline's order: gpipe or 1f1b")->type_name("ORDER");
+  app.add_option("--device", options.device, "cpu, sim, or a plugin's device")->type_name("NAME");
+  app.add_option("--seed", loose.seed, "By default SEED if that is positive, or else one that is drawn")
+      ->type_name("N");
+}
+
+void AddLaunchFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
+  harness::RunOptions& options = arguments.options;
+  AddCount(app, "--steps", options.steps, "By default 1 for run, and 3 for check");
+  app.add_option("--load", options.load, "Start from these variables")->type_name("FILE");
+  app.add_option("--save", options.save, "Save the variables, whole, as .safetensors")->type_name("FILE");
+  app.add_option("--out", options.out, "Save the last step's fetches, as .npz or .safetensors")->type_name("FILE");
+  app.add_option("--json", arguments.json, "Write the results for programs")->type_name("FILE");
+  app.add_option("--gpus", options.gpus, "The index of each rank's device, such as 0,1")->type_name("LIST");
+  AddCount(app, "--threads", options.threads, "Threads of each rank; by default the cores are shared out");
+  app.add_option("--timeout", options.timeout, "The limit on any one wait or step; 300 by default")
+      ->type_name("SECONDS");
+  app.add_flag("--check-nan", options.check_nan, "Fail at the first op that yields a NaN or an infinity");
+  CLI::Option* profile =
+      app.add_option("--profile", options.profile, "Write a trace, statistics and a table of ops")->type_name("DIR");
+  app.add_option("--profile-steps", loose.profile_steps, "Profile only the steps START to STOP - 1")
+      ->type_name("START:STOP")
+      ->delimiter(':')
+      ->expected(2)
+      ->needs(profile);
+  app.add_option("--profile-events", options.profile_events, "all, host or device")->type_name("KIND")->needs(profile);
+  CLI::Option* wrapper = app.add_option("--wrapper", loose.wrapper,
+                                        "Run one rank under a command, such as 'gdb --args', with no deadlines")
+                             ->type_name("COMMAND");
+  app.add_option("--wrapper-rank", options.wrapper_rank, "Which rank; 0 by default")->type_name("R")->needs(wrapper);
+}
+
+void AddCheckFlags(CLI::App& app, Arguments& arguments) {
+  harness::CheckOptions& options = arguments.options;
+  AddRepeated(app, "--base-pass", options.base_passes, "NAME[:...]", "A pass to apply on both sides; repeatable");
+  app.add_option("--rtol", options.tolerance.rtol, "Relative tolerance; 1e-5 by default")->type_name("X");
+  app.add_option("--atol", options.tolerance.atol, "Absolute tolerance; 1e-8 by default")->type_name("X");
+  app.add_flag("--equal-nan", options.tolerance.equal_nan, "Let NaN equal NaN");
+  app.add_option("--expect", arguments.expect, "Exit with 0 on this verdict, and with 1 on another")
+      ->check(CLI::IsMember({"same", "different", "failed", "untested"}));
+  // For the Bazel macro: a seed that the environment beats.
+  app.add_option("--target-seed", options.seed)->group("");
+}
+
+// CLI11 would only say that the word was not expected.
+void RefuseLeftovers(const CLI::App& app) {
+  const std::vector<std::string> leftovers = app.remaining();
+  if (leftovers.empty()) return;
+  const std::string word = leftovers[0].substr(0, leftovers[0].find('='));
+  std::vector<std::string> known;
+  for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
+  for (const CLI::Option* option : app.get_options()) {
+    if (word.starts_with('-') && option->nonpositional()) known.push_back(option->get_name());
+  }
+  throw CLI::ValidationError(Str("unexpected argument '", word, "'", core::Suggest(word, known)));
+}
+
+}  // namespace
+
+std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
+  Arguments arguments;
+  Loose loose;
+  CLI::App app("Runs tensor programs on one rank or many, and tells whether a compiler pass changed their results.",
+               "tandem");
+  app.allow_extras()->require_subcommand(0, 1);
+  app.footer("Exit status: 0 success or same; 1 different or failed; 2 bad usage or input; 3 untested.");
+
+  CLI::App& run = *app.add_subcommand("run", "Run a model");
+  CLI::App& check = *app.add_subcommand("check", "Run a model with passes off and on, and give a verdict");
+  CLI::App& opt = *app.add_subcommand("opt", "Print a model's program after passes");
+  CLI::App& plugins = *app.add_subcommand("plugins", "List what is registered, and by which file");
+  for (CLI::App* command : {&run, &check, &opt}) AddModelFlags(*command, arguments, loose);
+  for (CLI::App* command : {&run, &check}) AddLaunchFlags(*command, arguments, loose);
+  AddCheckFlags(check, arguments);
+  AddCount(opt, "--rank", arguments.rank, "Print this rank's own program", 0);
+  opt.add_option("--stage", arguments.stage, "Stop after this stage")->type_name("NAME");
+  opt.add_option("-o,--output", arguments.output, "Save it as .tdm or .tdmb; {rank} saves every rank's")
+      ->type_name("FILE");
+  AddRepeated(plugins, "--plugin", arguments.options.plugins, "FILE", "A plugin to load; repeatable");
+  plugins.add_option("--json", arguments.json, "Write the list, with options, for programs")->type_name("FILE");
+
+  try {
+    app.parse(argc, argv);
+    RefuseLeftovers(app);
+    if (app.get_subcommands().empty()) throw CLI::ValidationError("name a command: run, check, opt or plugins");
+    RefuseLeftovers(*app.get_subcommands()[0]);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    const std::string command = app.get_subcommands().empty() ? "" : " " + app.get_subcommands()[0]->get_name();
+    std::fprintf(stderr, "error: %s\nSee `tandem%s --help`.\n", error.what(), command.c_str());
+    return kExitBadInput;
+  }
+  arguments.command = app.get_subcommands()[0]->get_name();
+  arguments.seed_is_forced = loose.seed.has_value();
+  if (loose.seed) arguments.options.seed = loose.seed;
+  arguments.options.wrapper = CLI::detail::split_up(loose.wrapper);
+  CLI::detail::remove_quotes(arguments.options.wrapper);
+  if (!loose.profile_steps.empty()) {
+    arguments.options.profile_start = loose.profile_steps[0];
+    arguments.options.profile_stop = loose.profile_steps[1];
+  }
+  return arguments;
+}
+
+}  // namespace tandem::cli

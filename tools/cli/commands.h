@@ -1,0 +1,20 @@
+// Each command returns its exit status, and throws Error for bad input.
+#ifndef TOOLS_CLI_COMMANDS_H_
+#define TOOLS_CLI_COMMANDS_H_
+
+#include "tools/cli/arguments.h"
+
+namespace tandem::cli {
+
+int RunCommand(const Arguments& arguments);
+int CheckCommand(const Arguments& arguments);
+int OptCommand(const Arguments& arguments);
+int PluginsCommand(const Arguments& arguments);
+
+void Print(std::string_view text);
+// Does nothing without --json.
+void WriteJson(const Arguments& arguments, const Attrs& results);
+
+}  // namespace tandem::cli
+
+#endif  // TOOLS_CLI_COMMANDS_H_

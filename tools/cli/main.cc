@@ -1,0 +1,65 @@
+#include <signal.h>
+#include <unistd.h>
+
+#include "tandem/embed.h"
+#include "testing/files/json.h"
+#include "testing/harness/launcher.h"
+#include "testing/harness/worker.h"
+#include "tools/cli/commands.h"
+
+namespace tandem::cli {
+
+void Print(std::string_view text) { files::WriteFully(STDOUT_FILENO, text, "the standard output"); }
+
+void WriteJson(const Arguments& arguments, const Attrs& results) {
+  if (!arguments.json.empty()) files::WriteFile(arguments.json, {files::ToJson(results, 2), "\n"});
+}
+
+namespace {
+
+// `bazel run` starts in the runfiles, but relative paths are to mean the user's folder.
+void ReturnToUsersFolder() {
+  const char* folder = std::getenv("BUILD_WORKING_DIRECTORY");
+  Require(folder == nullptr || chdir(folder) == 0, "cannot enter the folder that bazel was run in");
+  unsetenv("BUILD_WORKING_DIRECTORY");
+}
+
+int Dispatch(const Arguments& arguments) {
+  if (arguments.seed_is_forced) unsetenv("SEED");
+  if (!arguments.json.empty()) files::RequireWritable(arguments.json);
+  try {
+    if (arguments.command == "run") return RunCommand(arguments);
+    if (arguments.command == "check") return CheckCommand(arguments);
+    if (arguments.command == "opt") return OptCommand(arguments);
+    return PluginsCommand(arguments);
+  } catch (const Error& error) {
+    // So that an earlier run's results are not taken for this one's.
+    WriteJson(arguments, {{"error", error.what()}});
+    throw;
+  }
+}
+
+int Main(int argc, char** argv) {
+  // Past a limit on file size, a write is to fail with a message.
+  signal(SIGXFSZ, SIG_IGN);
+  ReturnToUsersFolder();
+  Initialize();
+  if (harness::Worker* worker = harness::Worker::Current()) return worker->RunModel({}) ? kExitSuccess : kExitFault;
+  const std::variant<Arguments, int> parsed = ParseArguments(argc, argv);
+  return std::holds_alternative<int>(parsed) ? std::get<int>(parsed) : Dispatch(std::get<Arguments>(parsed));
+}
+
+}  // namespace
+}  // namespace tandem::cli
+
+int main(int argc, char** argv) {
+  try {
+    return tandem::cli::Main(argc, argv);
+  } catch (const tandem::harness::Interrupted& interruption) {
+    raise(interruption.signal);
+    return tandem::cli::kExitFault;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "error: %s\n", error.what());
+    return tandem::cli::kExitBadInput;
+  }
+}

@@ -1,0 +1,51 @@
+// `tandem opt`.
+#include "testing/harness/feeds.h"
+#include "testing/harness/worker.h"
+#include "tools/cli/commands.h"
+
+namespace tandem::cli {
+namespace {
+
+// With nothing asked for, the model stays as it is, unknown dimensions and all.
+Module Optimise(const harness::Job& job, int rank, const std::string& stage) {
+  const harness::LoadedModel model = harness::LoadModel(job, rank, {});
+  if (stage.empty() && job.options.passes.empty() && job.options.fetches.empty()) return model.module;
+  CompileOptions options = harness::CompileOptionsFor(job, rank, harness::Feeds(job, rank, model).ForStep(0));
+  options.stop_after = stage.empty() ? "last-pass" : stage;
+  const Compiled compiled = Compile(model.module, options);
+  for (const PassReport& pass : compiled.passes) {
+    if (pass.index < 0 || pass.changed) continue;
+    std::fprintf(stderr, "warning: the pass '%s' changed nothing\n", pass.name.c_str());
+  }
+  return compiled.module;
+}
+
+}  // namespace
+
+int OptCommand(const Arguments& arguments) {
+  harness::RunOptions options = arguments.options;
+  options.seed = options.seed.value_or(0);
+  const harness::Job job = harness::Job::Resolve(options, false);
+  const std::string& output = arguments.output;
+  Require(output.empty() || output.ends_with(".tdm") || output.ends_with(".tdmb"), "cannot write ", output,
+          ": the name must end in .tdm or .tdmb");
+  const int first = arguments.rank.value_or(0);
+  Require(first < job.world_size, "there is no rank ", first, " among ", job.world_size, "; give --mesh or --ranks");
+  const bool all_ranks = !arguments.rank && harness::IsPerRank(output);
+  const std::string stage = arguments.stage.empty() && (arguments.rank || all_ranks) ? "per-rank" : arguments.stage;
+
+  for (int rank = first; rank < (all_ranks ? job.world_size : first + 1); ++rank) {
+    try {
+      const Module module = Optimise(job, rank, stage);
+      const std::string bytes = output.ends_with(".tdmb") ? module.ToBinary() : module.ToText();
+      output.empty() ? Print(bytes) : files::WriteFile(harness::ForRank(output, rank), {bytes});
+    } catch (const Error& error) {
+      if (!harness::IsPassFault(job, error)) throw;
+      std::fprintf(stderr, "error: %s\n", error.what());
+      return kExitFault;
+    }
+  }
+  return kExitSuccess;
+}
+
+}  // namespace tandem::cli

@@ -1,0 +1,85 @@
+// `tandem run` and `tandem check`.
+#include <algorithm>
+
+#include "testing/harness/harness.h"
+#include "tools/cli/commands.h"
+
+namespace tandem::cli {
+namespace {
+
+harness::Caller ThisProgram() { return {{{harness::OwnExecutable(), "worker"}}}; }
+
+std::string Summarise(const Tensor& tensor) {
+  constexpr int64_t kMostShown = 8;
+  std::string text = Str(tensor.type(), " =");
+  for (int64_t i = 0; i < std::min(tensor.elements(), kMostShown); ++i) text += Str(" ", tensor.at(i));
+  return tensor.elements() > kMostShown ? text + " ..." : text;
+}
+
+void PrintRun(const harness::RunResult& result) {
+  constexpr size_t kMostLines = 20;
+  const size_t steps = result.step_seconds.size();
+  const size_t stride = (steps + kMostLines - 1) / kMostLines;
+  std::string text = Str("seed ", result.seed, "\n");
+  for (size_t step = 0; step < steps; ++step) {
+    if (step % stride != 0 && step + 1 != steps) continue;
+    text += Str("step ", step, ": ");
+    for (const auto& [name, value] : result.scalars[step]) text += Str(name, " = ", value.AsFloat(), ", ");
+    text += Str(static_cast<double>(static_cast<int64_t>(result.step_seconds[step] * 1e5)) / 100, " ms\n");
+  }
+  for (const auto& [name, tensor] : result.outputs.back()) {
+    if (tensor.AsTensor().elements() != 1) text += Str(name, ": ", Summarise(tensor.AsTensor()), "\n");
+  }
+  Print(text);
+}
+
+Attrs BlameFields(const harness::Blame& blame) {
+  const auto name = [](const std::string& text) { return text.empty() ? Attr() : Attr(text); };
+  const auto number = [](int64_t value) { return value < 0 ? Attr() : Attr(value); };
+  return {{"pass", name(blame.pass)},
+          {"op", name(blame.op)},
+          {"tensor", name(blame.tensor)},
+          {"rank", number(blame.rank)},
+          {"step", number(blame.step)}};
+}
+
+}  // namespace
+
+int RunCommand(const Arguments& arguments) {
+  const harness::RunResult result = harness::Run(arguments.options, ThisProgram());
+  if (!result.ok) {
+    std::fprintf(stderr, "error: %s\n", result.message.c_str());
+    WriteJson(arguments, {{"error", result.message}, {"seed", result.seed}});
+    if (result.bad_input) return result.code == Code::kUnavailable ? kExitUntested : kExitBadInput;
+    std::fprintf(stderr, "  Repeat it with --seed %s\n", Str(result.seed).c_str());
+    return kExitFault;
+  }
+  WriteJson(arguments, {{"seed", result.seed},
+                        {"step_seconds", result.step_seconds},
+                        {"peak_rss_bytes", result.peak_rss_bytes},
+                        {"scalars", result.scalars}});
+  PrintRun(result);
+  return kExitSuccess;
+}
+
+int CheckCommand(const Arguments& arguments) {
+  using harness::Verdict;
+  const harness::CheckResult result = harness::Check(arguments.options, ThisProgram());
+  const std::string verdict = harness::ToString(result.verdict);
+  WriteJson(arguments, {{"verdict", verdict},
+                        {"seed", result.seed},
+                        {"message", result.message},
+                        {"bit_exact", result.bit_exact},
+                        {"blame", result.blame ? Attr(BlameFields(*result.blame)) : Attr()}});
+  Print(Str(verdict, ": ", result.message, "\n  seed ", result.seed, "\n"));
+  if (!arguments.expect.empty()) {
+    if (verdict == arguments.expect) return kExitSuccess;
+    Print(Str("The expected verdict was '", arguments.expect, "'.\n"));
+    return kExitFault;
+  }
+  return result.verdict == Verdict::kSame       ? kExitSuccess
+         : result.verdict == Verdict::kUntested ? kExitUntested
+                                                : kExitFault;
+}
+
+}  // namespace tandem::cli
