@@ -70,6 +70,37 @@ TEST(FuseAllReduceTest, MovesEarlyUsersBehindTheBucketAndNothingElse) {
             "g a,b u v output w");
 }
 
+TEST(FuseAllReduceTest, LeavesADataParallelStepOneAllReduce) {
+  const Module module = Module::Parse(R"(tandem 1
+    mesh @m = [0, 1, 2, 3] as dp=4
+    variable "w" : f32[3]
+    variable "b" : f32[3]
+    main {
+      %x = input "x" {shard = @m[dp, _]} : f32[5,3]
+      %w = read "w"
+      %b = read "b"
+      %scaled = mul(%x, %w)
+      %shifted = add(%scaled, %b)
+      %y = tanh(%shifted)
+      %loss = reduce_sum(%y) {axes = [0, 1], keep_dims = false}
+      output "loss" %loss
+      %dw, %db = gradient(%loss, %w, %b)
+      %next_w = sub(%w, %dw)
+      assign "w" %next_w
+      %next_b = sub(%b, %db)
+      assign "b" %next_b
+    })");
+  // The last rank's shard is empty.
+  for (int rank = 0; rank < 4; ++rank) {
+    const Module fused = Compile(module, {.passes = {"fuse_all_reduce"}, .rank = rank}).module;
+    std::vector<int> bucket_sizes;
+    for (const Op op : fused.main().ops()) {
+      if (op.communicates()) bucket_sizes.push_back(op.operand_count());
+    }
+    EXPECT_EQ(bucket_sizes, std::vector<int>{3}) << fused.ToText();
+  }
+}
+
 TEST(FuseAllReduceTest, FusesTheStartupProgramToo) {
   const Module module = Parse("", R"(startup {
       %k = constant() {value = dense<f32[]>[1.0]}
