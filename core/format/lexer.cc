@@ -61,18 +61,17 @@ void Lexer::Unexpected(std::string_view wanted) {
        text_.substr(token_.offset, std::min(position_ - token_.offset, kMostShown)), "'");
 }
 
-std::string Lexer::Describe(size_t offset) const {
-  int64_t line = 1;
-  int64_t column = 1;
-  for (size_t i = 0; i < offset && i < text_.size(); ++i) {
+Lexer::Place Lexer::Locate(size_t offset) {
+  if (offset < located_.offset) located_ = {};
+  for (size_t& i = located_.offset; i < offset && i < text_.size(); ++i) {
     if (text_[i] == '\n' || (text_[i] == '\r' && At(i + 1) != '\n')) {
-      ++line;
-      column = 1;
+      ++located_.line;
+      located_.column = 1;
     } else if ((text_[i] & 0xC0) != 0x80) {
-      ++column;
+      ++located_.column;
     }
   }
-  return Str(line, ":", column);
+  return located_;
 }
 
 void Lexer::FailHere(std::string_view message) {

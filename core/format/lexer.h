@@ -40,8 +40,14 @@ class Lexer {
   // The last token that was taken or refused, unless Blame has moved it since.
   size_t error_offset() const { return error_offset_; }
   void Blame(size_t offset) { error_offset_ = offset; }
-  // "LINE:COLUMN", counting characters from 1.
-  std::string Describe(size_t offset) const;
+  struct Place {
+    size_t offset = 0;
+    int64_t line = 1;
+    // In characters.
+    int64_t column = 1;
+  };
+  // Quick when the offsets that are asked about only grow.
+  Place Locate(size_t offset);
 
  private:
   char At(size_t offset) const { return offset < text_.size() ? text_[offset] : '\0'; }
@@ -56,6 +62,7 @@ class Lexer {
   size_t position_ = 0;
   size_t error_offset_ = 0;
   Token token_;
+  Place located_;
 };
 
 }  // namespace tandem::core

@@ -29,7 +29,7 @@ class Parser {
   Parser(std::string_view text, std::string_view source_name) : lexer_(text), source_name_(source_name) {}
 
   ModulePtr ParseFile() {
-    return InContext([&] { return Str(source_name_, ":", lexer_.Describe(lexer_.error_offset())); },
+    return InContext([&] { return DescribeErrorPlace(); },
                      [&] {
                        lexer_.Start();
                        if (!lexer_.TakeIf("tandem")) lexer_.Unexpected("a first line of 'tandem 1'");
@@ -50,6 +50,11 @@ class Parser {
     ~Level() { --counter; }
     int& counter;
   };
+
+  std::string DescribeErrorPlace() {
+    const Lexer::Place place = lexer_.Locate(lexer_.error_offset());
+    return Str(source_name_, ":", place.line, ":", place.column);
+  }
 
   [[noreturn]] void UnexpectedDeclaration() {
     lexer_.Unexpected("'attributes', 'mesh', 'group', 'variable', 'startup' or 'main'");
@@ -218,6 +223,7 @@ class Parser {
 
   void ParseOp(Program& program) {
     const size_t start = lexer_.peek().offset;
+    const int64_t line = lexer_.Locate(start).line;
     std::vector<std::string> result_names;
     if (lexer_.peek().kind == Token::kValueName) {
       do {
@@ -250,7 +256,8 @@ class Parser {
       } while (lexer_.TakeIf(","));
     }
     lexer_.Blame(start);
-    const Op* op = program.Create(std::move(request));
+    Op* op = program.Create(std::move(request));
+    op->set_text_location(Str(source_name_, ":", line));
     Require(op->results().size() == result_names.size(), name, " has ", op->results().size(), " results, but ",
             result_names.size(), " are named");
     if (!shard.is_none()) op->results()[0]->attrs().set("shard", shard);

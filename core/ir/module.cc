@@ -83,6 +83,8 @@ uint32_t Op::flags() const {
   return kind_ == OpKind::kOutput || kind_ == OpKind::kAssign ? TDM_OP_HAS_EFFECT : 0;
 }
 
+Attr Op::location() const { return attrs_.has("loc") ? attrs_.attr("loc") : text_location_; }
+
 void Op::AddUse(int index) {
   std::vector<Value::Use>& uses = operands_[index]->uses_;
   use_positions_[index] = static_cast<int>(uses.size());
@@ -133,17 +135,16 @@ void Op::Erase() {
 
 std::string ToString(const Op& op) {
   std::string text = op.name();
-  const auto append = [&](const char* prefix, const char* attr, const char* suffix) {
-    const Attr value = op.attrs().attr(attr);
+  const auto append = [&](const char* prefix, const Attr& value, const char* suffix) {
     if (value.kind() == Attr::Kind::kString) text += prefix + value.AsString() + suffix;
   };
   if (op.kind() != OpKind::kPlugin && op.kind() != OpKind::kConstant) {
-    append(" '", "name", "'");
+    append(" '", op.attrs().attr("name"), "'");
   } else if (!op.results().empty()) {
     text += " %" + op.results()[0]->name();
   }
-  append(" in ", "scope", "");
-  append(" at ", "loc", "");
+  append(" in ", op.attrs().attr("scope"), "");
+  append(" at ", op.location(), "");
   return text;
 }
 
@@ -235,7 +236,8 @@ void Program::PushCursor(Op* before, const Op* origin) {
   if (before != nullptr) RequireOwn(before);
   Attrs attrs = origin == nullptr ? cursor().attrs.entries() : Attrs();
   if (origin != nullptr) {
-    for (const char* name : {"loc", "scope", "role", "forward", "device", "stream"}) {
+    attrs.set("loc", origin->location());
+    for (const char* name : {"scope", "role", "forward", "device", "stream"}) {
       attrs.set(name, origin->attrs().attr(name));
     }
   }

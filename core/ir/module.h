@@ -94,6 +94,10 @@ class Op {
   // The input, output or variable that a structural op names.
   std::string symbol() const { return attrs_.get<std::string>("name"); }
 
+  // Its `loc` or, failing that, the line of text that it was read from, which is not stored. May be none.
+  Attr location() const;
+  void set_text_location(Attr location) { text_location_ = std::move(location); }
+
   Program* program() const { return program_; }
   Op* next() const { return next_; }
   Op* previous() const { return previous_; }
@@ -127,6 +131,7 @@ class Op {
   // For each operand, where its Use is in the value's list, so that dropping it takes constant time.
   std::vector<int> use_positions_;
   std::vector<Value*> results_;
+  Attr text_location_;
   AttrTable attrs_;
 };
 

@@ -28,6 +28,7 @@ Op* CloneOp(const Op& op, std::span<Value* const> operands, Program& destination
     names.push_back(result->name());
   }
   Op* clone = destination.Create({op.name(), operands, op.attrs().entries(), std::move(types), names});
+  clone->set_text_location(op.location());
   for (size_t i = 0; i < names.size(); ++i) CopyAttrs(op.results()[i]->attrs(), clone->results()[i]->attrs());
   return clone;
 }

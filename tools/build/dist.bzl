@@ -10,7 +10,7 @@ def _dist(ctx):
     places.update({"lib/tandem/plugins/" + file.basename: file for file in ctx.files.plugins})
     for header in ctx.attr.sdk[CcInfo].compilation_context.headers.to_list():
         if header.is_source:
-            places["include/" + header.path.rpartition("/include/")[2]] = header
+            places["include/" + ("/" + header.path).rpartition("/include/")[2]] = header
 
     manifest = ctx.actions.declare_file(ctx.label.name + ".manifest")
     ctx.actions.write(manifest, "".join(["%s %s\n" % (place, file.path) for place, file in places.items()]))

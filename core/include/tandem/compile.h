@@ -25,7 +25,7 @@ struct CompileOptions {
   Attrs feed_shapes = {};
   // The names of outputs or other values, which become the main program's only outputs.
   std::optional<std::vector<std::string>> fetches = {};
-  // The last stage to run; by default, the last of all.
+  // The last stage to run: by default the last of all, and for "last-pass" the latest that one of `passes` is in.
   std::string stop_after = {};
 };
 

@@ -2,6 +2,7 @@
 #ifndef TANDEM_EAGER_H_
 #define TANDEM_EAGER_H_
 
+#include <algorithm>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -52,12 +53,22 @@ class Eager {
       Require(op.is("constant") || op.has("default"), "eager mode has no feeds; use Constant in place of Input");
       tensors_[op.result()] = op.get<Tensor>(op.is("input") ? "default" : "value");
     } else if (op.is("read")) {
-      tensors_[op.result()] = scope().Get(op.get<std::string>("name"));
+      const auto name = op.get<std::string>("name");
+      const bool changed = op.program() == program() && on_entry_.count(name) != 0;
+      tensors_[op.result()] = changed ? on_entry_.at(name) : scope().Get(name);
     } else if (op.is("assign")) {
-      scope().Set(op.get<std::string>("name"), Get(op.operand(0)));
+      Assign(op.program(), op.get<std::string>("name"), Get(op.operand(0)));
     } else if (!op.is("output")) {
       RunAlone(op);
     }
+  }
+
+  void Assign(Program assigner, const std::string& name, const Tensor& value) {
+    const std::vector<std::string> set = scope().names();
+    if (assigner == program() && std::binary_search(set.begin(), set.end(), name)) {
+      on_entry_.emplace(name, scope().Get(name));
+    }
+    scope().Set(name, value);
   }
 
   void RunAlone(Op op) {
@@ -78,6 +89,8 @@ class Eager {
   Module module_;
   Executor executor_;
   std::unordered_map<Value, Tensor> tensors_;
+  // What the variables that the main program has assigned held before, since that is what it reads.
+  std::unordered_map<std::string, Tensor> on_entry_;
 };
 
 }  // namespace tandem

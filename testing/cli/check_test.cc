@@ -1,0 +1,97 @@
+// `tandem check`: verdicts, seeds, work folders and the workers' lives.
+#include <unistd.h>
+
+#include "testing/cli/shell.h"
+
+namespace tandem::cli {
+namespace {
+
+using Check = ShellTest;
+
+TEST_F(Check, ASoundPassIsTheSameAndLeavesNothing) {
+  EXPECT_THAT(Shell("cp $ROOT/README.md .; here=$PWD; cd /; BUILD_WORKING_DIRECTORY=$here tandem check "
+                    "gpt:size=tiny,text=README.md --ranks 2 --pass fuse_all_reduce --json v.json"),
+              Exits(0, "same", "bit for bit", "seed "));
+  EXPECT_EQ(Json("v.json").AsDict().get<std::string>("verdict"), "same");
+  EXPECT_TRUE(WorkFoldersAreGone());
+}
+
+TEST_F(Check, AWrongPassIsBlamedAndItsLogsAreKept) {
+  EXPECT_THAT(Shell("tandem check gpt --ranks 2 $PLANTED --pass planted.average --json v.json"),
+              Exits(1, "different", "'loss' on rank 0 at step 0", "without the passes"));
+  EXPECT_TRUE(Json("v.json").AsDict().get<Attrs>("blame") ==
+              (Attrs{{"pass", "planted.average"}, {"tensor", "loss"}, {"rank", 0}, {"step", 0}}));
+  EXPECT_THAT(Shell("cat tmp/*/on/rank-0.log"), Exits(0, "Step 0", "Step 2", "loss = "));
+}
+
+TEST_F(Check, ACrashEndsTheJobWithoutWaitingForATimeout) {
+  EXPECT_THAT(Shell("tandem check mlp --ranks 3 $PLANTED --pass planted.misbehave:how=crash --timeout 100000"),
+              Exits(1, "failed", "side with the passes", "rank 1 died of signal 11", "while compiling", "logs are in"));
+  EXPECT_EQ(WorkerCount(), 0);
+}
+
+TEST_F(Check, APassThatThrowsBreaksOrHangsFails) {
+  const std::string command = "tandem check mlp $PLANTED --pass planted.misbehave:rank=0,how=";
+  EXPECT_THAT(Shell(command + "throw"), Exits(1, "failed", "'planted.misbehave'", "gives up"));
+  EXPECT_THAT(Shell(command + "invalid"), Exits(1, "failed", "left an invalid program"));
+  EXPECT_THAT(Shell(command + "hang --timeout 3"), Exits(1, "failed", "no rank made progress", "rank 0 was compiling"));
+  EXPECT_EQ(WorkerCount(), 0);
+}
+
+TEST_F(Check, APassWithNothingToDoIsUntested) {
+  EXPECT_THAT(Shell("tandem check mlp --pass fuse_all_reduce"), Exits(3, "untested", "changed nothing"));
+  EXPECT_THAT(Shell("tandem check mlp --pass fuse_all_reduce --expect same"), Exits(1, "expected verdict"));
+}
+
+TEST_F(Check, BadUsageAndABrokenBaselineAreNotThePassesFault) {
+  EXPECT_THAT(Shell("tandem chekc"), Exits(2, "did you mean 'check'"));
+  EXPECT_THAT(Shell("tandem check mlp --pass dce --rnaks 2"), Exits(2, "did you mean '--ranks'"));
+  EXPECT_THAT(Shell("tandem check mlp"), Exits(2, "--pass"));
+  EXPECT_THAT(Shell("tandem check gtp --pass dce"), Exits(2, "did you mean 'gpt'"));
+  EXPECT_THAT(Shell("tandem check mlp --pass fuse_allreduce"), Exits(2, "did you mean 'fuse_all_reduce'"));
+  EXPECT_THAT(Shell("tandem check mlp --pass fuse_all_reduce:max_bytes=big"), Exits(2, "takes an integer"));
+  EXPECT_THAT(Shell("tandem check mlp --pass dce --plugin absent.so"), Exits(2, "absent.so"));
+  EXPECT_THAT(Shell("tandem check mlp --pass dce --ranks 257"), Exits(2, "at most 256"));
+  EXPECT_TRUE(WorkFoldersAreGone());
+  EXPECT_THAT(Shell("tandem check mlp --ranks 2 $PLANTED --base-pass planted.misbehave:how=crash --pass dce"),
+              Exits(2, "side without the passes", "/off"));
+}
+
+TEST_F(Check, AFlagBeatsTheEnvironmentWhichBeatsTheTarget) {
+  const std::string command = "tandem check mlp --ranks 2 --pass fuse_all_reduce ";
+  EXPECT_THAT(Shell("SEED=5 " + command + "--seed 6 --target-seed 7"), Exits(0, "seed 6\n"));
+  EXPECT_THAT(Shell("SEED=5 " + command + "--target-seed 7"), Exits(0, "seed 5\n"));
+  EXPECT_THAT(Shell("SEED=0 " + command + "--target-seed 7"), Exits(0, "seed 7\n"));
+  EXPECT_NE(Shell(command).output, Shell(command).output);
+}
+
+TEST_F(Check, DebugKeepsTheFolderAndVerbosityReachesPluginsInWorkers) {
+  EXPECT_THAT(Shell("DEBUG=1 GLOG_v=1 tandem check mlp --ranks 2 $PLANTED --pass planted.misbehave"),
+              Exits(3, "[passes on: rank 1]", "The planted pass is at work", "work folder is kept"));
+  EXPECT_FALSE(WorkFoldersAreGone());
+}
+
+// Both ranks are inside collectives when the signal comes.
+std::string Signalled(const std::string& signal) {
+  return "set -m; tandem run mlp --ranks 2 --steps 100000000 & launcher=$!\n"
+         "until grep -qs 'Step 1' tmp/*/run/rank-0.log; do sleep 0.05; done\n"
+         "kill -" +
+         signal + " $launcher; wait $launcher";
+}
+
+TEST_F(Check, CtrlCLeavesNoWorkerAndNoFile) {
+  EXPECT_THAT(Shell(Signalled("INT")), Exits(128 + SIGINT));
+  EXPECT_EQ(WorkerCount(), 0);
+  EXPECT_TRUE(WorkFoldersAreGone());
+}
+
+TEST_F(Check, AKilledLauncherLeavesNoWorkerAndNoSegment) {
+  const std::string segments = Shell("ls /dev/shm").output;
+  EXPECT_THAT(Shell(Signalled("KILL")), Exits(128 + SIGKILL));
+  for (int tries = 0; tries < 600 && WorkerCount() > 0; ++tries) usleep(50000);
+  EXPECT_EQ(WorkerCount(), 0);
+  EXPECT_EQ(Shell("ls /dev/shm").output, segments);
+}
+
+}  // namespace
+}  // namespace tandem::cli
