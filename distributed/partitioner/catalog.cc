@@ -6,7 +6,7 @@
 
 namespace tandem::partitioner {
 
-Shards::Shards(const Graph& graph, const Node& node, const std::vector<const Layout*>& layouts,
+Shards::Shards(const Graph& graph, const Node& node, const Layouts& layouts,
                const Topology& topology, int position, int micro) {
   boxes.reserve(layouts.size());
   raw.reserve(layouts.size());
@@ -14,7 +14,7 @@ Shards::Shards(const Graph& graph, const Node& node, const std::vector<const Lay
     const Type& type = graph.data[node.data[i]].type;
     const Box& box = boxes.emplace_back(topology.ShardOf(*layouts[i], type.shape, position, micro));
     const TdmType local{static_cast<int32_t>(type.dtype), type.rank(), box.shape.data()};
-    raw.push_back({topology.ToAttr(*layouts[i]).c(), local, box.offsets.data(), nullptr});
+    raw.push_back({layouts[i]->attr.c(), local, box.offsets.data(), nullptr});
   }
 }
 
@@ -54,12 +54,9 @@ bool Catalog::SplitsWhole(std::string_view op_name) const {
 }
 
 std::optional<ImplementationId> Catalog::Choose(const Graph& graph, const Node& node,
-                                                const std::vector<Layout>& layouts, const Topology& topology,
+                                                const Layouts& layouts, const Topology& topology,
                                                 int offer) const {
-  std::vector<const Layout*> pointers;
-  pointers.reserve(layouts.size());
-  for (const Layout& layout : layouts) pointers.push_back(&layout);
-  const Shards shards(graph, node, pointers, topology, 0, 0);
+  const Shards shards(graph, node, layouts, topology, 0, 0);
   const TdmShardedOp call{TDM_END_OF(TdmShardedOp, emit_same),
                           node.op.c(),
                           shards.raw.data(),

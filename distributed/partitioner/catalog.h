@@ -14,6 +14,9 @@
 
 namespace tandem::partitioner {
 
+// One for each of Node::data.
+using Layouts = absl::InlinedVector<const SharedLayout*, 4>;
+
 // An op's `impl_type` and `impl_idx`.
 struct ImplementationId {
   std::string_view type;
@@ -22,8 +25,7 @@ struct ImplementationId {
 
 // What a TdmShardedOp points to: the shard of each of a node's tensors at one position, in one micro-batch.
 struct Shards {
-  // `layouts` has one entry for each of Node::data.
-  Shards(const Graph& graph, const Node& node, const std::vector<const Layout*>& layouts, const Topology& topology,
+  Shards(const Graph& graph, const Node& node, const Layouts& layouts, const Topology& topology,
          int position, int micro);
 
   std::vector<Box> boxes;
@@ -42,7 +44,7 @@ class Catalog {
 
   // Of the implementations that want this offer and fit, the cheapest and then the earliest: the op's own if there is
   // one, else an elementwise one, else a default one. Only the op's own see offers beyond its rule.
-  std::optional<ImplementationId> Choose(const Graph& graph, const Node& node, const std::vector<Layout>& layouts,
+  std::optional<ImplementationId> Choose(const Graph& graph, const Node& node, const Layouts& layouts,
                                          const Topology& topology, int offer) const;
   const TdmDistributedImplementation& Get(const ImplementationId& id) const;
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <optional>
+#include <string>
+#include <unordered_map>
 #include <utility>
 
 #include "distributed/partitioner/factors.h"
@@ -39,7 +41,7 @@ class Chooser {
       choices[id] = Choose(node, rule, carries_[id]);
       for (size_t i = node.operand_count; i < node.data.size(); ++i) {
         const Datum& result = graph_.data[node.data[i]];
-        const Layout& layout = result.value.has("annotated") ? result.layout : choices[id].layouts[i];
+        const Layout& layout = result.annotated ? *result.layout : *choices[id].layouts[i];
         if (layout.reduction == Reduction::kSum) partial_sums_[node.data[i]] = layout.partial & ~Bit(kMicroAxis);
       }
     }
@@ -65,7 +67,7 @@ class Chooser {
     for (int i = 0; axes != 0 && i < node.operand_count; ++i) {
       if (std::ranges::count(linear, i) > 0) continue;
       const bool also_linear = std::ranges::any_of(linear, [&](int j) { return node.data[j] == node.data[i]; });
-      axes &= also_linear ? 0 : ~tensor(node, i).layout.split_axes();
+      axes &= also_linear ? 0 : ~tensor(node, i).layout->split_axes();
     }
     return axes;
   }
@@ -96,7 +98,7 @@ class Chooser {
   // The axes over which a value is annotated as partial, or its only user carries it.
   AxisSet WantedPartial(int result) const {
     const Datum& datum = graph_.data[result];
-    if (datum.value.has("annotated")) return datum.layout.partial;
+    if (datum.annotated) return datum.layout->partial;
     if (datum.users.size() != 1) return 0;
     const Carry& next = carries_[datum.users[0]];
     const Node& user = graph_.nodes[datum.users[0]];
@@ -104,12 +106,11 @@ class Chooser {
     return next.axes != 0 && std::ranges::any_of(*next.operands, is_result) ? next.axes : 0;
   }
 
-  std::vector<Layout> LayoutsFor(const Node& node, const Rule& rule, const Assignment& assignment, const Carry& carry,
+  Layouts LayoutsFor(const Node& node, const Rule& rule, const Assignment& assignment, const Carry& carry,
                                  bool reduce_whole) const {
-    std::vector<Layout> layouts;
-    layouts.reserve(node.data.size());
+    Layouts layouts;
     for (int i = 0; i < std::ssize(node.data); ++i) {
-      Layout& layout = layouts.emplace_back(Project(rule, assignment, i, node.mesh));
+      Layout layout = Project(rule, assignment, i, node.mesh);
       const bool is_result = i >= node.operand_count;
       if (carry.axes != 0 && (is_result || std::ranges::count(*carry.operands, i) > 0)) layout.partial = carry.axes;
       for (int factor = 0; is_result && factor < std::ssize(assignment.axes); ++factor) {
@@ -119,11 +120,12 @@ class Chooser {
         layout.partial |= SetOf(assignment.axes[factor]) | (factor == assignment.micro_factor ? Bit(kMicroAxis) : 0);
         layout.reduction = rule.reduction;
       }
+      layouts.push_back(topology_.Share(layout));
     }
     return layouts;
   }
 
-  std::optional<Choice> Try(const Node& node, std::vector<Layout> layouts, int offer) const {
+  std::optional<Choice> Try(const Node& node, Layouts layouts, int offer) const {
     const std::optional<ImplementationId> id = catalog_.Choose(graph_, node, layouts, topology_, offer);
     if (!id) return std::nullopt;
     return Choice{std::move(layouts), *id};
@@ -138,15 +140,14 @@ class Chooser {
       for (const int user : graph_.data[result].users) {
         if (graph_.nodes[user].kind != Node::Kind::kAssign) continue;
         ++variables;
-        axes |= tensor(graph_.nodes[user], 1).layout.split_axes();
+        axes |= tensor(graph_.nodes[user], 1).layout->split_axes();
       }
     }
     return topology_.axes(node.mesh) & (variables > 1 && !rule.reduces ? axes : ~AxisSet{0});
   }
 
   // `carry` is cleared if no implementation takes it.
-  std::optional<Choice> ChooseByRule(const Node& node, const Rule& rule, Carry& carry) const {
-    const AxisSet axes = UsableAxes(node, rule);
+  std::optional<Choice> ChooseByRule(const Node& node, const Rule& rule, AxisSet axes, Carry& carry) const {
     if (catalog_.SplitsWhole(node.op.name()) && !(carry.beyond_rule && carry.axes != 0)) {
       const Assignment bold = Assign(rule, graph_, node, topology_, axes & ~carry.axes, /*split_whole=*/true);
       for (const int offer : {TDM_OFFER_SPLIT_WHOLE, TDM_OFFER_REDUCE_WHOLE}) {
@@ -167,15 +168,30 @@ class Chooser {
     return Try(node, LayoutsFor(node, rule, assignment, carry, false), TDM_OFFER_RULE);
   }
 
+  // Ops that are alike are decided once.
+  std::optional<Choice> Recall(const Node& node, const Rule& rule, Carry& carry) {
+    const AxisSet axes = UsableAxes(node, rule);
+    MakeKey(key_, rule, graph_, node);
+    AppendBytes(key_, axes, carry.axes, carry.operands);
+    const auto [entry, is_new] = decided_.try_emplace(key_);
+    auto& [choice, carried] = entry->second;
+    if (is_new) {
+      choice = ChooseByRule(node, rule, axes, carry);
+      carried = carry.axes;
+    }
+    carry.axes = carried;
+    return choice;
+  }
+
   std::optional<Choice> ChooseWithoutRule(const Node& node) const {
-    std::vector<Layout> replicated;
-    std::vector<Layout> completed;
+    Layouts replicated;
+    Layouts completed;
     bool is_split = false;
     for (const int id : node.data) {
-      const Layout& layout = graph_.data[id].layout;
-      replicated.push_back(Layout::Replicated(node.mesh, layout.dims.size()));
-      completed.push_back(layout.mesh == node.mesh ? Layout{node.mesh, layout.dims} : replicated.back());
-      is_split |= completed.back().is_split();
+      const Layout& layout = *graph_.data[id].layout;
+      replicated.push_back(topology_.Share(Layout::Replicated(node.mesh, layout.dims.size())));
+      completed.push_back(layout.mesh == node.mesh ? topology_.Share({node.mesh, layout.dims}) : replicated.back());
+      is_split |= completed.back()->is_split();
     }
     if (is_split && catalog_.SplitsWhole(node.op.name())) {
       if (auto choice = Try(node, std::move(completed), TDM_OFFER_SPLIT_WHOLE)) return choice;
@@ -183,13 +199,13 @@ class Chooser {
     return Try(node, std::move(replicated), TDM_OFFER_RULE);
   }
 
-  Choice Choose(const Node& node, const Rule* rule, Carry& carry) const {
+  Choice Choose(const Node& node, const Rule* rule, Carry& carry) {
     switch (node.kind) {
       case Node::Kind::kInput: {
         // The feed is one tensor, from which micro-batches are cut.
-        Layout layout = tensor(node, 0).layout;
+        Layout layout = *tensor(node, 0).layout;
         layout.micro_dim = -1;
-        return {{std::move(layout)}};
+        return {{topology_.Share(layout)}};
       }
       case Node::Kind::kOutput:
         return {};
@@ -202,7 +218,7 @@ class Chooser {
       case Node::Kind::kCompute:
         break;
     }
-    std::optional<Choice> choice = rule == nullptr ? ChooseWithoutRule(node) : ChooseByRule(node, *rule, carry);
+    std::optional<Choice> choice = rule == nullptr ? ChooseWithoutRule(node) : Recall(node, *rule, carry);
     if (!choice) Fail(Code::kInternal, "no distributed implementation fits ", node.op);
     return std::move(*choice);
   }
@@ -212,6 +228,8 @@ class Chooser {
   const Catalog& catalog_;
   const std::vector<int> first_operand_ = {0};
   RuleBook book_;
+  std::string key_;
+  std::unordered_map<std::string, std::pair<std::optional<Choice>, AxisSet>> decided_;
   // By datum: the axes over which it could reach its users as a partial sum.
   std::vector<AxisSet> partial_sums_;
   std::vector<Carry> carries_;

@@ -12,7 +12,7 @@ namespace tandem::partitioner {
 struct Choice {
   // In the order of Node::data: what the op needs of its operands, and what it makes of its results. Empty for an
   // `output`, which takes its operand as it comes.
-  std::vector<Layout> layouts;
+  Layouts layouts;
   ImplementationId implementation = {"default", 0};
 };
 

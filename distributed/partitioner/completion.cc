@@ -3,6 +3,8 @@
 #include <array>
 #include <functional>
 #include <queue>
+#include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "distributed/partitioner/catalog.h"
@@ -49,21 +51,39 @@ class Propagation {
     queues_[rules_[id]->reduces ? kReducing : kPlain].push(id);
   }
 
-  void Visit(int id, bool settle_contest) {
-    const Node& node = graph_.nodes[id];
-    const Rule& rule = *rules_[id];
+  // What an op would have of its tensors.
+  struct Proposal {
+    bool contested = false;
+    Layouts layouts;
+  };
+
+  const Proposal& Propose(const Node& node, const Rule& rule) {
+    MakeKey(key_, rule, graph_, node);
+    const auto [entry, is_new] = proposals_.try_emplace(key_);
+    Proposal& proposal = entry->second;
+    if (!is_new) return proposal;
     const AxisSet allowed = node.kind == Node::Kind::kReshard ? 0 : topology_.axes(node.mesh);
     Assignment assignment = Assign(rule, graph_, node, topology_, allowed, catalog_.SplitsWhole(node.op.name()));
-    if (assignment.contested && !settle_contest) {
-      queues_[kContested].push(id);
-      return;
-    }
+    proposal.contested = assignment.contested;
     // A whole factor that an implementation may split keeps its axes from the others, but does not pass them on.
     for (size_t i = 0; i < assignment.axes.size(); ++i) {
       if (rule.factors[i].kind == FactorKind::kWhole) assignment.axes[i].clear();
     }
-    for (int i = 0; !assignment.axes.empty() && i < std::ssize(node.data); ++i) {
-      if (!Grow(node.data[i], Project(rule, assignment, i, node.mesh))) continue;
+    for (int i = 0; i < std::ssize(node.data); ++i) {
+      proposal.layouts.push_back(topology_.Share(Project(rule, assignment, i, node.mesh)));
+    }
+    return proposal;
+  }
+
+  void Visit(int id, bool settle_contest) {
+    const Node& node = graph_.nodes[id];
+    const Proposal& proposal = Propose(node, *rules_[id]);
+    if (proposal.contested && !settle_contest) {
+      queues_[kContested].push(id);
+      return;
+    }
+    for (int i = 0; i < std::ssize(node.data); ++i) {
+      if (!Grow(node.data[i], *proposal.layouts[i])) continue;
       const Datum& datum = graph_.data[node.data[i]];
       Enqueue(datum.producer);
       for (const int user : datum.users) Enqueue(user);
@@ -71,15 +91,15 @@ class Propagation {
     queued_[id] = false;
   }
 
-  bool Grow(int id, const Layout& proposal) {
+  bool Grow(int id, const SharedLayout& proposal) {
     Datum& datum = graph_.data[id];
-    Layout& layout = datum.layout;
+    if (datum.layout == &proposal) return false;
+    Layout layout = *datum.layout;
     const bool is_state = datum.is_variable() || graph_.nodes[datum.producer].kind == Node::Kind::kRead;
     bool changed = !is_state && layout.micro_dim < 0 && proposal.micro_dim >= 0;
     if (changed) layout.micro_dim = proposal.micro_dim;
-    if (closed_[id]) return changed;
     AxisSet free = topology_.axes(layout.mesh) & ~layout.split_axes() & ~(is_state ? batch_axes_ : 0);
-    for (size_t dim = 0; dim < layout.dims.size(); ++dim) {
+    for (size_t dim = 0; !closed_[id] && dim < layout.dims.size(); ++dim) {
       AxisList& axes = layout.dims[dim];
       const AxisList& wanted = proposal.dims[dim];
       while (axes.size() < wanted.size() && wanted.starts_with(axes) && (free & Bit(wanted[axes.size()])) != 0) {
@@ -88,6 +108,7 @@ class Propagation {
         changed = true;
       }
     }
+    if (changed) datum.layout = topology_.Share(layout);
     return changed;
   }
 
@@ -97,6 +118,8 @@ class Propagation {
   const std::vector<bool>& closed_;
   const AxisSet batch_axes_;
   RuleBook book_;
+  std::string key_;
+  std::unordered_map<std::string, Proposal> proposals_;
   std::vector<const Rule*> rules_;
   std::vector<bool> queued_;
   std::array<std::priority_queue<int, std::vector<int>, std::greater<>>, kContested + 1> queues_;
@@ -160,11 +183,11 @@ class Completer {
     std::vector<bool> annotated;
     annotated.reserve(graph.data.size());
     for (const Datum& datum : graph.data) {
-      annotated.push_back(datum.layout.mesh != kUnplaced);
+      annotated.push_back(datum.layout->mesh != kUnplaced);
       if (!annotated.back()) continue;
-      Require((datum.layout.partial & Bit(kMicroAxis)) == 0, "the sharding of '", datum.value.name(),
+      Require((datum.layout->partial & Bit(kMicroAxis)) == 0, "the sharding of '", datum.value.name(),
               "': an annotation cannot be partial over micro-batches");
-      Require(!datum.is_variable() || (datum.layout.partial == 0 && datum.layout.micro_dim < 0), "the sharding of '",
+      Require(!datum.is_variable() || (datum.layout->partial == 0 && datum.layout->micro_dim < 0), "the sharding of '",
               datum.value.name(), "': a variable can be neither partial nor split into micro-batches");
     }
     return annotated;
@@ -176,18 +199,18 @@ class Completer {
       default_mesh_ = topology_.FindMesh(topology_.pipeline().stages.front());
       return;
     }
-    const Graph startup(module_.startup(), topology_);
     std::vector<bool> used(topology_.mesh_count());
     Value first;
-    for (const Graph* graph : {&main, &startup}) {
-      for (const Datum& datum : graph->data) {
-        if (datum.layout.mesh == kUnplaced) continue;
-        if (!first) {
-          first = datum.value;
-          default_mesh_ = datum.layout.mesh;
-        }
-        used[datum.layout.mesh] = true;
-      }
+    const auto note = [&](Value value, int mesh) {
+      if (mesh == kUnplaced) return;
+      used[mesh] = true;
+      if (first) return;
+      first = value;
+      default_mesh_ = mesh;
+    };
+    for (const Datum& datum : main.data) note(datum.value, datum.layout->mesh);
+    for (Op op = module_.startup().first(); op; op = op.next()) {
+      for (int i = 0; i < op.result_count(); ++i) note(op.result(i), topology_.LayoutOf(op.result(i))->mesh);
     }
     for (int rank = 0; first && rank < module_.world_size(); ++rank) {
       bool found = false;
@@ -208,10 +231,12 @@ class Completer {
       if (node.kind != Node::Kind::kInput) continue;
       Datum& input = graph.data[node.data[0]];
       if (input.type.rank() == 0) continue;
-      batch_axes |= SetOf(input.layout.dims[0]);
+      batch_axes |= SetOf(input.layout->dims[0]);
       if (rows < 0) rows = input.type.shape[0];
-      if (topology_.pipeline().micro_batches > 1 && input.type.shape[0] == rows && input.layout.micro_dim < 0) {
-        input.layout.micro_dim = 0;
+      if (topology_.pipeline().micro_batches > 1 && input.type.shape[0] == rows && input.layout->micro_dim < 0) {
+        Layout layout = *input.layout;
+        layout.micro_dim = 0;
+        input.layout = topology_.Share(layout);
       }
     }
     return batch_axes;
@@ -222,7 +247,7 @@ class Completer {
     for (size_t id = 0; id < graph.data.size(); ++id) {
       const Datum& datum = graph.data[id];
       if (!annotated[id]) continue;
-      Require(((datum.layout.split_axes() | datum.layout.partial) & ~topology_.axes(datum.layout.mesh)) == 0,
+      Require(((datum.layout->split_axes() | datum.layout->partial) & ~topology_.axes(datum.layout->mesh)) == 0,
               "the sharding of '", datum.value.name(), "': it uses an axis that the pipeline's stages lack, such as '",
               topology_.pipeline().axis, "'");
       if (!datum.is_variable()) continue;
@@ -236,7 +261,7 @@ class Completer {
     Propagation(graph, topology_, catalog_, closed, batch_axes).Run();
     for (size_t id = 0; id < graph.data.size(); ++id) {
       const Datum& datum = graph.data[id];
-      datum.value.set("shard", topology_.ToAttr(datum.layout));
+      datum.value.set("shard", datum.layout->attr);
       if (annotated[id] && !(datum.is_variable() && graph.program == module_.startup())) datum.value.set("annotated", true);
     }
   }

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "distributed/partitioner/factors.h"
 #include "tandem/guards.h"
 
 namespace tandem::partitioner {
@@ -42,31 +43,35 @@ struct Emitter::Call : TdmShardedOp {
   int position;
 };
 
-const TdmDistributedImplementation& Emitter::ImplementationOf(const Node& node) const {
-  return catalog_.Get({node.op.get<std::string>("impl_type", "default"), node.op.get<int>("impl_idx", 0)});
+Emitter::Emitter(const Graph& graph, const Topology& topology, const Catalog& catalog, Groups& groups)
+    : graph_(graph), topology_(topology), groups_(groups) {
+  RuleBook book;
+  facts_.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    Facts& facts = facts_.emplace_back();
+    if (node.kind != Node::Kind::kCompute) continue;
+    const TdmDistributedImplementation& implementation =
+        catalog.Get({node.op.get<std::string>("impl_type", "default"), node.op.get<int>("impl_idx", 0)});
+    if (implementation.emit != nullptr) facts.implementation = &implementation;
+    if (node.results().empty() || !graph.data[node.results()[0]].layout->is_split()) continue;
+    const Rule* rule = book.Find(graph, node);
+    facts.positional = rule != nullptr && rule->positional;
+  }
 }
 
 Values Emitter::EmitSame(const Call& call, const Attrs& overrides) {
   const Node& node = call.node;
   Attrs attrs = node.op.attrs();
   if (!node.results().empty()) {
-    const Datum& whole = graph_.data[node.results()[0]];
-    const Box& box = call.shards.boxes[node.operand_count];
-    const Rule* rule = box.shape == whole.type.shape ? nullptr : book_.Find(graph_, node);
-    if (box.shape != whole.type.shape && attrs.has("shape")) attrs.set("shape", box.shape);
-    if (rule != nullptr && rule->positional) {
-      attrs.set("global_shape", whole.type.shape);
-      attrs.set("offsets", box.offsets);
-    }
+    Adapt(node, call.shards.boxes[node.operand_count], [&](const char* name, Attr value) { attrs.set(name, std::move(value)); });
   }
   for (const auto& [name, value] : overrides) attrs.set(name, value);
   return Program(call.program).Create(node.op.name(), call.values, std::move(attrs), {}).results();
 }
 
 Values Emitter::Emit(const Node& node, Program program, const Values& operands, int position, int micro) {
-  std::vector<const Layout*> layouts;
-  layouts.reserve(node.data.size());
-  for (const int id : node.data) layouts.push_back(&graph_.data[id].layout);
+  Layouts layouts;
+  for (const int id : node.data) layouts.push_back(graph_.data[id].layout);
   Shards shards(graph_, node, layouts, topology_, position, micro);
   for (int i = 0; i < node.operand_count; ++i) shards.raw[i].value = operands[i].c();
   const TdmShardedOp raw{TDM_END_OF(TdmShardedOp, emit_same),
@@ -78,23 +83,23 @@ Values Emitter::Emit(const Node& node, Program program, const Values& operands, 
                          Call::EmitSame};
   const Call call{raw, *this, node, operands, shards, position};
   try {
-    const TdmDistributedImplementation& implementation = ImplementationOf(node);
+    const TdmDistributedImplementation* implementation = facts(node).implementation;
     Values results;
-    if (implementation.emit == nullptr) {
+    if (implementation == nullptr) {
       results = EmitSame(call, {});
     } else {
       const CursorGuard cursor(program, Op(), program == graph_.program ? node.op : Op());
       program.set("impl_type", node.op.attr("impl_type"));
       program.set("impl_idx", node.op.attr("impl_idx"));
       std::vector<TdmValue*> built(node.results().size());
-      ThrowIfError(implementation.emit(implementation.data, &call, built.data()));
+      ThrowIfError(implementation->emit(implementation->data, &call, built.data()));
       results = Values(built.begin(), built.end());
     }
     for (int i = 0; i < std::ssize(results); ++i) {
       const Type wanted = Type::FromC(raw.results[i].type);
       if (results[i].type() == wanted) continue;
       Fail(Code::kInvalidArgument, "result ", i, " is ", results[i].type(), ", but its shard of ",
-           topology_.Describe(*layouts[node.operand_count + i]), " is ", wanted,
+           layouts[node.operand_count + i]->text, " is ", wanted,
            "; correct the op's sharding rule or its implementation");
     }
     return results;
@@ -108,13 +113,13 @@ Values Emitter::Emit(const Node& node, const Values& operands, int position, int
 }
 
 void Emitter::Rehearse(const Node& node) {
-  if (ImplementationOf(node).emit == nullptr) return;
+  if (!IsCustom(node)) return;
   const Module scratch;
   for (const char* name : {"world_size", "meshes"}) scratch.set(name, graph_.program.module().attr(name));
   Values operands;
   for (const int id : node.operands()) {
     const Datum& datum = graph_.data[id];
-    const Type type{datum.type.dtype, topology_.ShardOf(datum.layout, datum.type.shape, 0, 0).shape};
+    const Type type{datum.type.dtype, topology_.ShardOf(*datum.layout, datum.type.shape, 0, 0).shape};
     operands.push_back(scratch.main().Input(Str("operand", operands.size()), type));
   }
   Emit(node, scratch.main(), operands, 0, 0);

@@ -72,6 +72,28 @@ Rule Check(const ShardingRule& given, const Graph& graph, const Node& node) {
   return rule;
 }
 
+// Appends bytes that are equal only for equal attributes. Tensors and programs count by their address.
+void AppendKey(std::string& key, const TdmAttr& attr) {
+  key += static_cast<char>(attr.kind);
+  switch (attr.kind) {
+    case TDM_ATTR_STRING:
+      AppendBytes(key, attr.count);
+      key.append(attr.as.string, attr.count);
+      break;
+    case TDM_ATTR_LIST:
+    case TDM_ATTR_SHARDING:
+      AppendBytes(key, attr.count);
+      for (int64_t i = 0; i < attr.count; ++i) AppendKey(key, attr.as.items[i]);
+      break;
+    case TDM_ATTR_DICT:
+      AppendBytes(key, attr.count);
+      for (int64_t i = 0; i < attr.count; ++i) AppendKey((key += attr.as.entries[i].name) += '\0', attr.as.entries[i].value);
+      break;
+    default:
+      AppendBytes(key, attr.as);
+  }
+}
+
 bool IsBookkeeping(std::string_view attribute) {
   constexpr std::string_view kNames[] = {"loc", "scope", "role", "forward", "name", "impl_type", "impl_idx", "reason"};
   return std::ranges::find(kNames, attribute) != std::end(kNames);
@@ -141,9 +163,9 @@ class Assigner {
     std::vector<Claim> claims = NoClaims();
     for (size_t index = 0; index < rule_.tensors.size(); ++index) {
       const Datum& datum = tensor(index);
-      for (size_t dim = 0; dim < datum.layout.dims.size(); ++dim) {
+      for (size_t dim = 0; dim < datum.layout->dims.size(); ++dim) {
         const std::vector<int>& factors = rule_.tensors[index][dim];
-        std::string_view rest = datum.layout.dims[dim];
+        std::string_view rest = datum.layout->dims[dim];
         for (size_t i = 0; i < factors.size() && !rest.empty(); ++i) {
           // In a compound dimension a factor takes the axes that divide it, and the next follows once it is used up.
           size_t count = factors.size() == 1 ? rest.size() : 0;
@@ -201,7 +223,7 @@ class Assigner {
   void AssignMicro() {
     std::vector<Claim> claims = NoClaims();
     for (size_t index = 0; index < rule_.tensors.size(); ++index) {
-      const int dim = tensor(index).layout.micro_dim;
+      const int dim = tensor(index).layout->micro_dim;
       if (dim < 0 || rule_.tensors[index][dim].empty()) continue;
       claims[NextToSplit(rule_.tensors[index][dim])].Vote(tensor(index).type.elements());
     }
@@ -221,15 +243,13 @@ class Assigner {
 const Rule* RuleBook::Find(const Graph& graph, const Node& node) {
   if (node.kind == Node::Kind::kInput || node.kind == Node::Kind::kOutput) return nullptr;
   key_ = node.op.name();
-  for (const int id : node.data) {
-    const Type& type = graph.data[id].type;
-    key_ += {'\0', static_cast<char>(type.dtype), static_cast<char>(type.rank())};
-    for (const int64_t dim : type.shape) AppendKey(key_, dim);
-  }
+  key_ += '\0';
+  AppendBytes(key_, node.operand_count, node.data.size());
+  for (const int id : node.data) AppendBytes(key_, &graph.data[id].type);
   const TdmAttrs* attrs = Api().op_attrs(node.op.c());
   for (int32_t i = 0, count = Api().attrs_count(attrs); i < count; ++i) {
     const TdmNamedAttr attr = Api().attrs_at(attrs, i);
-    if (!IsBookkeeping(attr.name)) AppendKey(((key_ += '\1') += attr.name) += '\0', attr.value);
+    if (!IsBookkeeping(attr.name)) AppendKey((key_ += attr.name) += '\0', attr.value);
   }
   const auto [entry, is_new] = rules_.try_emplace(key_);
   if (is_new) {
@@ -245,9 +265,15 @@ const Rule* RuleBook::Find(const Graph& graph, const Node& node) {
   return entry->second ? &*entry->second : nullptr;
 }
 
+void MakeKey(std::string& key, const Rule& rule, const Graph& graph, const Node& node) {
+  key.clear();
+  AppendBytes(key, &rule, node.mesh);
+  for (const int id : node.data) AppendBytes(key, graph.data[id].layout);
+}
+
 Assignment Assign(const Rule& rule, const Graph& graph, const Node& node, const Topology& topology, AxisSet allowed,
                   bool split_whole) {
-  if (std::ranges::none_of(node.data, [&](int id) { return graph.data[id].layout.is_split(); })) return {};
+  if (std::ranges::none_of(node.data, [&](int id) { return graph.data[id].layout->is_split(); })) return {};
   return Assigner(rule, graph, node, topology).Run(allowed, split_whole);
 }
 

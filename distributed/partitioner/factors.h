@@ -30,7 +30,7 @@ struct Rule {
   bool positional = false;
 };
 
-// Asks once for the rule of each kind of op: its name, types and attributes.
+// Asks once for the rule of each kind of op in one graph: its name, types and attributes.
 class RuleBook {
  public:
   // Null if there is none. `read`, `assign` and `reshard` have the rule of the identity.
@@ -40,6 +40,9 @@ class RuleBook {
   std::unordered_map<std::string, std::optional<Rule>> rules_;
   std::string key_;
 };
+
+// Equal for nodes of which Assign makes the same, given the same flags.
+void MakeKey(std::string& key, const Rule& rule, const Graph& graph, const Node& node);
 
 // The axes that split each factor while an op runs.
 struct Assignment {

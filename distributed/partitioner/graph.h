@@ -3,25 +3,28 @@
 #define DISTRIBUTED_PARTITIONER_GRAPH_H_
 
 #include <span>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
 #include "distributed/partitioner/layout.h"
 
 namespace tandem::partitioner {
 
-inline constexpr int kUnplaced = -1;
-
 // A value or a variable.
 struct Datum {
   Value value;
-  Type type;
-  // Its `shard` attribute. Without one it is replicated, on the mesh kUnplaced.
-  Layout layout;
+  // Within a graph, equal types have equal addresses.
+  const Type& type;
+  const SharedLayout* layout;
+  // Whether completion found the sharding given.
+  bool annotated;
   // -1 for a variable.
   int producer = -1;
   // Each op once, in program order.
-  std::vector<int> users = {};
+  absl::InlinedVector<int, 4> users = {};
 
   bool is_variable() const { return producer < 0; }
 };
@@ -33,7 +36,7 @@ struct Node {
   Op op;
   Kind kind;
   // The operands, then the results.
-  std::vector<int> data = {};
+  absl::InlinedVector<int, 4> data = {};
   int operand_count = 0;
   int mesh = kUnplaced;
 
@@ -42,17 +45,23 @@ struct Node {
 };
 
 struct Graph {
-  Graph(Program source, const Topology& topology);
+  Graph(Program source, const Topology& meshes);
+  Graph(const Graph&) = delete;
+  Graph& operator=(const Graph&) = delete;
+
+  void MoveToMesh(Datum& datum, int mesh) const;
 
   // For a program that has been completed: puts each op on the mesh of its results. What a later pass has added with no
-  // sharding is replicated beside its first operand.
-  void AdoptMeshes(int default_mesh);
+  // sharding is replicated beside its first operand, or on the first mesh.
+  void AdoptMeshes();
 
   Program program;
+  const Topology& topology;
   std::vector<Node> nodes;
   // The module's variables come first.
   std::vector<Datum> data;
-  std::unordered_map<Value, int> index;
+  absl::flat_hash_map<const TdmValue*, int> index;
+  std::unordered_map<std::string, Type> types;
 };
 
 Node::Kind KindOf(Op op);

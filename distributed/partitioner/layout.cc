@@ -202,17 +202,22 @@ Layout Topology::Parse(const Sharding& sharding) const {
   return layout;
 }
 
-Layout Topology::LayoutOf(Value value) const {
+const SharedLayout* Topology::LayoutOf(Value value) const {
+  const Attr attr = value.attr("shard");
+  const int rank = value.rank();
+  if (attr.is_none()) {
+    if (unplaced_[rank] == nullptr) unplaced_[rank] = Share(Layout::Replicated(kUnplaced, rank));
+    return unplaced_[rank];
+  }
   try {
-    const Attr attr = value.attr("shard");
-    std::string key;
-    AppendKey(key, attr.c());
-    auto found = parsed_.find(key);
-    if (found == parsed_.end()) found = parsed_.emplace(key, Parse(Sharding::FromAttr(attr))).first;
-    const Layout& layout = found->second;
-    if (std::ssize(layout.dims) != value.rank()) {
-      Fail(Code::kInvalidArgument, "it has ", layout.dims.size(), " dimensions, but the type ", value.type(), " has ",
-           value.rank(), "; give an axis or _ for each");
+    auto found = parsed_.find(attr.c().as.items);
+    if (found == parsed_.end()) {
+      found = parsed_.try_emplace(attr.c().as.items, attr, Share(Parse(Sharding::FromAttr(attr)))).first;
+    }
+    const SharedLayout* layout = found->second.second;
+    if (std::ssize(layout->dims) != rank) {
+      Fail(Code::kInvalidArgument, "it has ", layout->dims.size(), " dimensions, but the type ", value.type(), " has ",
+           rank, "; give an axis or _ for each");
     }
     return layout;
   } catch (const Error& error) {
@@ -226,53 +231,31 @@ Sharding Topology::ToSharding(const Layout& layout) const {
     for (const Axis axis : axes) list.push_back(axis == kMicroAxis ? kMicroAxisName : axes_[axis].first);
     return list;
   };
-  Sharding sharding{mesh(layout.mesh).name, {}, names(ListOf(layout.partial))};
-  if (layout.partial != 0) sharding.reduction = ToString(layout.reduction);
+  Sharding sharding{mesh(layout.mesh).name, {}, names(ListOf(layout.partial)), ToString(layout.reduction)};
   for (const AxisList& axes : layout.dims) sharding.dims.push_back(names(axes));
   if (layout.micro_dim >= 0) sharding.dims[layout.micro_dim].emplace_back(kMicroAxisName);
   return sharding;
 }
 
-const Attr& Topology::ToAttr(const Layout& layout) const {
-  std::string key{static_cast<char>(layout.micro_dim), static_cast<char>(layout.reduction)};
+const SharedLayout* Topology::Share(const Layout& layout) const {
+  const Reduction reduction = layout.partial == 0 ? Reduction::kSum : layout.reduction;
+  std::string key;
+  AppendBytes(key, layout.mesh, static_cast<int8_t>(layout.micro_dim), reduction);
   for (const AxisList& axes : layout.dims) (key += axes) += kNoAxis;
-  (key += ListOf(layout.partial)) += static_cast<char>(kNoAxis + 1);
-  key += std::to_string(layout.mesh);
-  Attr& attr = printed_[key];
-  if (attr.is_none()) attr = ToSharding(layout).ToAttr();
-  return attr;
-}
-
-std::string Topology::Describe(const Layout& layout) const {
-  const Sharding sharding = ToSharding(layout);
+  key += ListOf(layout.partial);
+  const auto [entry, is_new] = shared_.try_emplace(key);
+  SharedLayout& shared = entry->second;
+  if (!is_new) return &shared;
+  shared = {layout};
+  shared.reduction = reduction;
+  if (layout.mesh == kUnplaced) return &shared;
+  const Sharding sharding = ToSharding(shared);
+  shared.attr = sharding.ToAttr();
   std::vector<std::string> dims;
   for (const AxisNames& axes : sharding.dims) dims.push_back(axes.empty() ? "_" : Join(axes, "+"));
-  std::string text = Str("@", sharding.mesh, "[", Join(dims, ", "), "]");
-  if (layout.partial != 0) text += Str(" partial ", sharding.reduction, "(", Join(sharding.partial, ", "), ")");
-  return text;
-}
-
-void AppendKey(std::string& key, int64_t number) { key.append(reinterpret_cast<const char*>(&number), sizeof number); }
-
-void AppendKey(std::string& key, const TdmAttr& attr) {
-  key += static_cast<char>(attr.kind);
-  switch (attr.kind) {
-    case TDM_ATTR_STRING:
-      AppendKey(key, attr.count);
-      key.append(attr.as.string, attr.count);
-      break;
-    case TDM_ATTR_LIST:
-    case TDM_ATTR_SHARDING:
-      AppendKey(key, attr.count);
-      for (int64_t i = 0; i < attr.count; ++i) AppendKey(key, attr.as.items[i]);
-      break;
-    case TDM_ATTR_DICT:
-      AppendKey(key, attr.count);
-      for (int64_t i = 0; i < attr.count; ++i) AppendKey((key += attr.as.entries[i].name) += '\0', attr.as.entries[i].value);
-      break;
-    default:
-      AppendKey(key, std::bit_cast<int64_t>(attr.as));
-  }
+  shared.text = Str("@", sharding.mesh, "[", Join(dims, ", "), "]");
+  if (layout.partial != 0) shared.text += Str(" partial ", sharding.reduction, "(", Join(sharding.partial, ", "), ")");
+  return &shared;
 }
 
 }  // namespace tandem::partitioner

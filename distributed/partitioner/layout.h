@@ -19,6 +19,8 @@ using Axis = char;
 using AxisList = std::string;
 using AxisSet = uint64_t;
 
+inline constexpr int kUnplaced = -1;
+
 // Micro-batches are an axis in time. It comes last on its dimension, and splits what the other axes leave to a rank.
 inline constexpr Axis kMicroAxis = 63;
 inline constexpr const char* kMicroAxisName = "micro";
@@ -51,6 +53,13 @@ struct Layout {
     return a.mesh == b.mesh && a.dims == b.dims && a.micro_dim == b.micro_dim && a.partial == b.partial &&
            (a.partial == 0 || a.reduction == b.reduction);
   }
+};
+
+// A program has many values and few layouts, so each exists once, and equal layouts have equal addresses.
+struct SharedLayout : Layout {
+  // As a `shard` attribute, and as the text form spells that.
+  Attr attr = {};
+  std::string text = {};
 };
 
 // A block of a tensor.
@@ -98,11 +107,9 @@ class Topology {
   // The part of a tensor that one position holds in one micro-batch.
   Box ShardOf(const Layout& layout, const Shape& shape, int position, int micro) const;
 
-  // The `shard` attribute of a value or variable. Errors name it.
-  Layout LayoutOf(Value value) const;
-  const Attr& ToAttr(const Layout& layout) const;
-  // As the text form spells it.
-  std::string Describe(const Layout& layout) const;
+  const SharedLayout* Share(const Layout& layout) const;
+  // The `shard` attribute of a value or variable; errors name it. Without one it is replicated, on the mesh kUnplaced.
+  const SharedLayout* LayoutOf(Value value) const;
 
  private:
   struct Grid {
@@ -123,14 +130,17 @@ class Topology {
   Pipeline pipeline_;
   std::vector<Grid> grids_;
   std::vector<std::pair<std::string, int64_t>> axes_;
-  // A program has many values and few shardings.
-  mutable std::unordered_map<std::string, Layout> parsed_;
-  mutable std::unordered_map<std::string, Attr> printed_;
+  mutable std::unordered_map<std::string, SharedLayout> shared_;
+  // By the address of an attribute's parts, which the copy keeps in use.
+  mutable std::unordered_map<const TdmAttr*, std::pair<Attr, const SharedLayout*>> parsed_;
+  mutable std::array<const SharedLayout*, TDM_MAX_RANK + 1> unplaced_ = {};
 };
 
-// Appends bytes that are equal only for equal attributes. Tensors and programs count by their address.
-void AppendKey(std::string& key, const TdmAttr& attr);
-void AppendKey(std::string& key, int64_t number);
+// Adds numbers and pointers to the key of a hash table.
+template <class... Plain>
+void AppendBytes(std::string& key, Plain... values) {
+  (key.append(reinterpret_cast<const char*>(&values), sizeof(Plain)), ...);
+}
 
 }  // namespace tandem::partitioner
 

@@ -1,6 +1,8 @@
-// Builds one rank's ops behind those of the global program, and then removes those.
+// Moves or builds one rank's ops behind those of the global program, and then removes what is left of that.
 #include <algorithm>
+#include <map>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -14,16 +16,51 @@
 namespace tandem::partitioner {
 namespace {
 
-// Says where a shard lies. What every rank holds whole needs no words.
-void DescribeShard(Value value, const Datum& whole, const Box& box, const Topology& topology, int world_size) {
-  const Layout& layout = whole.layout;
-  const bool is_everywhere = std::ssize(topology.mesh(layout.mesh).ranks) == world_size;
-  const bool is_plain = is_everywhere && !layout.is_split() && layout.partial == 0;
-  value.set("shard", is_plain ? Attr() : topology.ToAttr(layout));
-  if (!layout.is_split()) return;
-  value.set("global_shape", whole.type.shape);
-  value.set("offsets", box.offsets);
-}
+// Where one rank's shards lie. Few of them differ.
+class Places {
+ public:
+  struct Place {
+    Box box;
+    // The attributes that say so. What every rank holds whole needs none.
+    Attr shard = {};
+    Attr global_shape = {};
+    Attr offsets = {};
+  };
+
+  Places(const Topology& topology, const Module& module)
+      : topology_(topology), rank_(module.rank()), world_size_(module.world_size()) {}
+
+  const Place& Of(const Datum& datum, int micro) {
+    const SharedLayout& layout = *datum.layout;
+    const auto [entry, is_new] = places_.try_emplace({&layout, &datum.type, layout.micro_dim < 0 ? 0 : micro});
+    Place& place = entry->second;
+    if (!is_new) return place;
+    place.box = topology_.ShardOf(layout, datum.type.shape, topology_.Position(layout.mesh, rank_), micro);
+    const bool is_everywhere = std::ssize(topology_.mesh(layout.mesh).ranks) == world_size_;
+    if (!is_everywhere || layout.is_split() || layout.partial != 0) place.shard = layout.attr;
+    if (layout.is_split()) {
+      place.global_shape = datum.type.shape;
+      place.offsets = place.box.offsets;
+    }
+    return place;
+  }
+
+  // Gives a value the type and the attributes of this rank's shard of `datum`.
+  void Mark(Value value, const Datum& datum, int micro) {
+    const Place& place = Of(datum, micro);
+    value.set("shard", place.shard);
+    if (place.offsets.is_none()) return;
+    value.set_type({datum.type.dtype, place.box.shape});
+    value.set("global_shape", place.global_shape);
+    value.set("offsets", place.offsets);
+  }
+
+ private:
+  const Topology& topology_;
+  const int rank_;
+  const int world_size_;
+  std::map<std::tuple<const SharedLayout*, const Type*, int>, Place> places_;
+};
 
 class Localizer {
  public:
@@ -33,17 +70,18 @@ class Localizer {
         groups_(groups),
         program_(graph.program),
         rank_(program_.module().rank()),
-        world_size_(program_.module().world_size()),
+        places_(topology, program_.module()),
         emitter_(graph, topology, catalog, groups),
         transfers_(program_, topology, rank_),
-        shards_(graph.data.size()) {}
+        shards_(graph.data.size()),
+        reused_(graph.nodes.size()) {}
 
   void Run() {
     const std::vector<Task> tasks = Schedule(graph_, topology_);
     for (size_t i = 0; i < tasks.size(); ++i) {
       const Task& task = tasks[i];
       if (!task.is_transfer) {
-        Do(graph_.nodes[task.node], task.micro);
+        Do(task.node, task.micro);
         continue;
       }
       const bool more = topology_.pipeline().present && i + 1 < tasks.size() && tasks[i + 1].is_transfer &&
@@ -54,67 +92,95 @@ class Localizer {
     ReplaceGlobalOps();
   }
 
+  // Once both programs are done.
+  void LocalizeVariables() {
+    for (const Datum& datum : graph_.data) {
+      if (!datum.is_variable()) break;
+      if (Position(datum.layout->mesh) < 0) {
+        program_.module().EraseVariable(datum.value.name());
+      } else {
+        places_.Mark(datum.value, datum, 0);
+      }
+    }
+  }
+
  private:
   int Position(int mesh) const { return topology_.Position(mesh, rank_); }
 
   // Null if this rank holds none.
   Value ShardOf(int id, int micro) const {
-    const Values& shards = shards_[id];
-    return shards.empty() ? Value() : shards[graph_.data[id].layout.is_per_micro() ? micro : 0];
-  }
-
-  Box BoxOf(const Datum& datum, int micro) const {
-    return topology_.ShardOf(datum.layout, datum.type.shape, Position(datum.layout.mesh), micro);
+    const auto& shards = shards_[id];
+    return shards.empty() ? Value() : shards[graph_.data[id].layout->is_per_micro() ? micro : 0];
   }
 
   // Micro-batches come in their order. Each datum gets values of its own, which can then bear its name and sharding.
   void Define(int id, Value shard, const Values& operands) {
     const Datum& datum = graph_.data[id];
-    if (!shards_[id].empty() && !datum.layout.is_per_micro()) return;
+    if (!shards_[id].empty() && !datum.layout->is_per_micro()) return;
     shards_[id].push_back(std::ranges::count(operands, shard) > 0 ? Opaque(shard) : shard);
   }
 
-  void Do(const Node& node, int micro) {
+  void Do(int id, int micro) {
+    const Node& node = graph_.nodes[id];
     if (node.kind == Node::Kind::kReshard) return Reshard(node, micro);
     if (Position(node.mesh) < 0) {
-      if (node.kind == Node::Kind::kCompute && micro == 0) emitter_.Rehearse(node);
+      if (micro == 0) emitter_.Rehearse(node);
       return;
     }
-    Values operands;
-    operands.reserve(node.operand_count);
+    operands_.clear();
     for (int i = 0; i < node.op.operand_count(); ++i) {
-      operands.push_back(ShardOf(node.data[i], micro));
-      Require(static_cast<bool>(operands.back()), "an operand of ", node.op, " is on another mesh; add a reshard");
+      operands_.push_back(ShardOf(node.data[i], micro));
+      Require(static_cast<bool>(operands_.back()), "an operand of ", node.op, " is on another mesh; add a reshard");
     }
+    reused_[id] = CanReuse(node);
+    if (reused_[id]) return Reuse(node);
     const Values results =
-        node.kind == Node::Kind::kCompute ? emitter_.Emit(node, operands, Position(node.mesh), micro) : Copy(node, operands);
-    for (size_t i = 0; i < results.size(); ++i) Define(node.results()[i], results[i], operands);
+        node.kind == Node::Kind::kCompute ? emitter_.Emit(node, operands_, Position(node.mesh), micro) : Copy(node);
+    for (size_t i = 0; i < results.size(); ++i) Define(node.results()[i], results[i], operands_);
   }
 
-  // For the ops of the core.
-  Values Copy(const Node& node, const Values& operands) const {
-    Attrs attrs = node.op.attrs();
-    std::vector<Type> types;
-    if (node.op.result_count() > 0) {
-      const Datum& datum = graph_.data[node.results()[0]];
-      const Box box = BoxOf(datum, 0);
-      types.push_back({datum.type.dtype, box.shape});
-      if (attrs.has("default")) {
-        Tensor shard = attrs.get<Tensor>("default").Block(box.offsets, box.shape);
-        attrs.set("default", std::move(shard));
-      }
+  // An op that runs once need not be built again, unless an implementation has yet to see its whole results.
+  bool CanReuse(const Node& node) const {
+    const auto is_custom = [&](int user) { return emitter_.IsCustom(graph_.nodes[user]); };
+    for (const int id : node.results()) {
+      const Datum& datum = graph_.data[id];
+      if (datum.layout->is_split() && std::ranges::any_of(datum.users, is_custom)) return false;
     }
-    return program_.CreateTyped(node.op.name(), operands, std::move(attrs), types, {}).results();
+    const auto is_per_micro = [&](int id) { return graph_.data[id].layout->is_per_micro(); };
+    return !emitter_.IsCustom(node) && std::ranges::none_of(node.data, is_per_micro);
+  }
+
+  void Reuse(const Node& node) {
+    node.op.MoveBefore(Op());
+    for (int i = 0; i < std::ssize(operands_); ++i) {
+      if (operands_[i] != graph_.data[node.data[i]].value) node.op.set_operand(i, operands_[i]);
+    }
+    for (int i = 0; i < node.op.result_count(); ++i) {
+      const Datum& datum = graph_.data[node.results()[i]];
+      places_.Mark(datum.value, datum, 0);
+      shards_[node.results()[i]] = {datum.value};
+      if (i > 0) continue;
+      emitter_.Adapt(node, places_.Of(datum, 0).box, [&](const char* name, const Attr& value) { node.op.set(name, value); });
+    }
+  }
+
+  // For an `input` or a `read`.
+  Values Copy(const Node& node) {
+    const Datum& datum = graph_.data[node.results()[0]];
+    const Box& box = places_.Of(datum, 0).box;
+    Attrs attrs = node.op.attrs();
+    emitter_.Adapt(node, box, [&](const char* name, Attr value) { attrs.set(name, std::move(value)); });
+    return program_.CreateTyped(node.op.name(), {}, std::move(attrs), {{datum.type.dtype, box.shape}}, {}).results();
   }
 
   Movement MovementOf(const Node& node, int micro) const {
     const Datum& from = graph_.data[node.data[0]];
-    return {ParseHow(node.op.get<std::string>("how")), from.type, from.layout, graph_.data[node.data[1]].layout, micro};
+    return {ParseHow(node.op.get<std::string>("how")), from.type, *from.layout, *graph_.data[node.data[1]].layout, micro};
   }
 
   // For a cursor that was just pushed.
   void MarkAsReshard() const {
-    program_.set("impl_type", "reshard");
+    program_.set("impl_type", reshard_type_);
     program_.set("impl_idx", 0);
   }
 
@@ -135,7 +201,7 @@ class Localizer {
     if (movement.how == How::kAccumulate) {
       shards_[result] = {micro == 0 ? shard : Accumulate(shards_[result][0], shard, movement.from.reduction)};
     } else if (movement.how == How::kJoin) {
-      Define(result, Concat(shards_[source], movement.from.micro_dim), {});
+      Define(result, Concat({shards_[source].begin(), shards_[source].end()}, movement.from.micro_dim), {});
     } else {
       Define(result, LowerWithinMesh(movement, shard, topology_, position, ring_id), {shard});
     }
@@ -163,36 +229,38 @@ class Localizer {
     under_way_.clear();
   }
 
-  void ReplaceGlobalOps() const {
-    ExplainCollectives();
-    std::vector<std::string> names(graph_.data.size());
+  // The new values take over the names and the attributes of those that they stand for.
+  void ReplaceGlobalOps() {
+    std::vector<std::pair<Value, std::string>> names;
+    std::vector<std::pair<Value, std::string>> micro_names;
     for (size_t id = 0; id < graph_.data.size(); ++id) {
       const Datum& datum = graph_.data[id];
-      if (shards_[id].empty()) continue;
-      names[id] = datum.value.name();
+      if (shards_[id].empty() || reused_[datum.producer]) continue;
       const Attrs attrs = datum.value.attrs();
       for (int micro = 0; micro < std::ssize(shards_[id]); ++micro) {
-        for (const auto& [name, value] : attrs) {
-          if (name != "shard") shards_[id][micro].set(name.c_str(), value);
+        const Value shard = shards_[id][micro];
+        for (const auto& [name, value] : attrs) shard.set(name.c_str(), value);
+        places_.Mark(shard, datum, micro);
+        if (datum.layout->is_per_micro()) {
+          micro_names.emplace_back(shard, Str(datum.value.name(), ".", kMicroAxisName, micro));
+        } else {
+          names.emplace_back(shard, datum.value.name());
         }
-        DescribeShard(shards_[id][micro], datum, BoxOf(datum, micro), topology_, world_size_);
       }
     }
-    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) node->op.Erase();
-    for (size_t id = 0; id < graph_.data.size(); ++id) {
-      if (shards_[id].size() == 1) shards_[id][0].Named(names[id]);
+    for (size_t id = graph_.nodes.size(); id-- > 0;) {
+      if (!reused_[id]) graph_.nodes[id].op.Erase();
     }
-    for (size_t id = 0; id < graph_.data.size(); ++id) {
-      for (size_t micro = 0; shards_[id].size() > 1 && micro < shards_[id].size(); ++micro) {
-        const std::string name = Str(names[id], ".", kMicroAxisName, micro);
-        if (!program_.Find(name)) shards_[id][micro].Named(name);
-      }
+    for (const auto& [value, name] : names) value.Named(name);
+    for (const auto& [value, name] : micro_names) {
+      if (!program_.Find(name)) value.Named(name);
     }
+    ExplainCollectives();
   }
 
   // Those that come of reshards have their reasons already.
   void ExplainCollectives() const {
-    for (Op op = graph_.nodes.empty() ? Op() : graph_.nodes.back().op.next(); op; op = op.next()) {
+    for (Op op = program_.first(); op; op = op.next()) {
       if (!op.communicates() || op.has("reason")) continue;
       op.set("reason", Str(op.get<std::string>("impl_type", "an op"), " needs a whole dimension, but its operand stays split"));
     }
@@ -203,41 +271,30 @@ class Localizer {
   Groups& groups_;
   const Program program_;
   const int rank_;
-  const int world_size_;
+  Places places_;
   Emitter emitter_;
   Transfers transfers_;
+  const Attr reshard_type_ = "reshard";
+  Values operands_;
   std::vector<Task> under_way_;
   // By datum: this rank's shard, or one for each micro-batch, or none.
-  std::vector<Values> shards_;
+  std::vector<absl::InlinedVector<Value, 1>> shards_;
+  // By node: whether the global op has become the local one.
+  std::vector<bool> reused_;
 };
-
-void LocalizeVariables(const Module& module, const Graph& graph, const Topology& topology) {
-  for (const Datum& datum : graph.data) {
-    if (!datum.is_variable()) break;
-    const int position = topology.Position(datum.layout.mesh, module.rank());
-    if (position < 0) {
-      module.EraseVariable(datum.value.name());
-      continue;
-    }
-    const Box box = topology.ShardOf(datum.layout, datum.type.shape, position, 0);
-    datum.value.set_type({datum.type.dtype, box.shape});
-    DescribeShard(datum.value, datum, box, topology, module.world_size());
-  }
-}
 
 }  // namespace
 
 void Localize(const Module& module) {
-  Require(module.rank() >= 0 && module.rank() < module.world_size(), "there is no rank ", module.rank(), " among ",
-          module.world_size());
   const Topology topology(module);
   const Catalog catalog;
   Groups groups(module, topology);
   for (const Program program : module.programs()) {
     Graph graph(program, topology);
-    graph.AdoptMeshes(0);
-    Localizer(graph, topology, catalog, groups).Run();
-    if (program == module.main()) LocalizeVariables(module, graph, topology);
+    graph.AdoptMeshes();
+    Localizer localizer(graph, topology, catalog, groups);
+    localizer.Run();
+    if (program == module.main()) localizer.LocalizeVariables();
   }
 }
 

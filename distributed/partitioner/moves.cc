@@ -33,7 +33,7 @@ class Planner {
 
  private:
   bool Record(How how) {
-    moves_.push_back({how, now_});
+    moves_.push_back({how, topology_.Share(now_)});
     return true;
   }
 

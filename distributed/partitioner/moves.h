@@ -32,7 +32,7 @@ How ParseHow(const std::string& name);
 
 struct Move {
   How how;
-  Layout to;
+  const SharedLayout* to;
 };
 
 // Shrinks first and grows last. Where nothing better applies, such as between uneven splits that do not nest, it

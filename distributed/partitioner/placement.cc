@@ -22,7 +22,13 @@ Mesh WholeMesh(const Module& module, const Pipeline& pipeline) {
 
 class Placer {
  public:
-  explicit Placer(Graph& graph) : graph_(graph) {}
+  // The flags say which data keep the meshes that they have.
+  Placer(Graph& graph, bool keeps_variables, bool keeps_values) : graph_(graph) {
+    meshes_.reserve(graph.data.size());
+    for (const Datum& datum : graph.data) {
+      meshes_.push_back((datum.is_variable() ? keeps_variables : keeps_values) ? datum.layout->mesh : kUnplaced);
+    }
+  }
 
   // The stages' meshes are numbered in their order, from `first_stage` on.
   void Cut(const std::vector<std::string>& cuts, int first_stage) {
@@ -31,7 +37,7 @@ class Placer {
       const Value value = graph_.program.Find(name);
       Require(static_cast<bool>(value), "the pipeline: unknown cut '", name, "'; name a value of the main program");
       const int stage = first_stage + static_cast<int>(stage_ends.size());
-      Require(stage_ends.emplace(graph_.index.at(value), stage).second, "the pipeline: the cut '", name,
+      Require(stage_ends.emplace(graph_.index.at(value.c()), stage).second, "the pipeline: the cut '", name,
               "' is given twice");
     }
     for (Node& node : graph_.nodes) {
@@ -54,6 +60,9 @@ class Placer {
   }
 
   void Finish(int default_mesh) {
+    if (graph_.topology.mesh_count() == 1) {
+      for (Node& node : graph_.nodes) Put(node, default_mesh);
+    }
     // The forward program settles where the weights are, before their gradients and updates ask.
     for (const bool forward_only : {true, false}) {
       FollowOperands(forward_only);
@@ -64,13 +73,13 @@ class Placer {
       const int wish = Wish(node);
       Put(node, wish == kUnplaced ? default_mesh : wish);
     }
-    for (Datum& datum : graph_.data) {
-      if (datum.layout.mesh == kUnplaced) datum.layout.mesh = default_mesh;
+    for (int id = 0; id < std::ssize(meshes_); ++id) {
+      graph_.MoveToMesh(graph_.data[id], mesh(id) == kUnplaced ? default_mesh : mesh(id));
     }
   }
 
  private:
-  int& mesh(int datum) { return graph_.data[datum].layout.mesh; }
+  int& mesh(int datum) { return meshes_[datum]; }
   const Node& producer(int datum) const { return graph_.nodes[graph_.data[datum].producer]; }
 
   void Put(Node& node, int where) {
@@ -92,7 +101,7 @@ class Placer {
       return std::min(mesh(node.data[0]), mesh(node.data[1]));
     }
     const Value forward = graph_.program.Find(node.op.get<std::string>("forward"));
-    return forward ? producer(graph_.index.at(forward)).mesh : kUnplaced;
+    return forward ? producer(graph_.index.at(forward.c())).mesh : kUnplaced;
   }
 
   int Wish(const Node& node) {
@@ -138,6 +147,8 @@ class Placer {
   }
 
   Graph& graph_;
+  // By datum.
+  std::vector<int> meshes_;
 };
 
 }  // namespace
@@ -181,18 +192,13 @@ void DeclareStages(const Module& module) {
 }
 
 void Place(Graph& graph, const Topology& topology, int default_mesh) {
-  const std::vector<std::string>& stages = topology.pipeline().stages;
   // In the startup program of a pipeline only the variables are in their stages yet.
-  for (Datum& datum : graph.data) {
-    if (stages.size() > 1 && !datum.is_variable()) datum.layout.mesh = kUnplaced;
-  }
-  Placer(graph).Finish(default_mesh);
+  Placer(graph, /*keeps_variables=*/true, /*keeps_values=*/topology.pipeline().stages.size() <= 1).Finish(default_mesh);
 }
 
 void PlaceInStages(Graph& graph, const Topology& topology) {
   const int first_stage = topology.FindMesh(topology.pipeline().stages.front());
-  for (Datum& datum : graph.data) datum.layout.mesh = kUnplaced;
-  Placer placer(graph);
+  Placer placer(graph, /*keeps_variables=*/false, /*keeps_values=*/false);
   placer.Cut(topology.pipeline().cuts, first_stage);
   placer.Finish(first_stage);
 }

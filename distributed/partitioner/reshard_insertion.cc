@@ -1,6 +1,8 @@
 // Puts `reshard` ops between producers and consumers that disagree.
 #include <algorithm>
+#include <map>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -14,7 +16,7 @@ namespace {
 
 // One of the layouts in which a value is at hand.
 struct Version {
-  Layout layout;
+  const SharedLayout* layout;
   Value value;
 };
 
@@ -22,7 +24,7 @@ class Inserter {
  public:
   Inserter(Program program, const Topology& topology, const Catalog& catalog)
       : graph_(program, topology), topology_(topology), versions_(graph_.data.size()) {
-    graph_.AdoptMeshes(0);
+    graph_.AdoptMeshes();
     choices_ = ChooseImplementations(graph_, topology, catalog);
   }
 
@@ -31,9 +33,8 @@ class Inserter {
       const Node& node = graph_.nodes[id];
       const Choice& choice = choices_[id];
       for (int i = 0; i < node.op.operand_count(); ++i) {
-        const Layout& first = versions_[node.data[i]].front().layout;
-        const Value value = choice.layouts.empty() ? Provide(node.data[i], Layout{first.mesh, first.dims}, node)
-                                                   : Provide(node.data[i], choice.layouts[i], node);
+        const int operand = node.data[i];
+        const Value value = Provide(operand, choice.layouts.empty() ? Settled(operand) : choice.layouts[i], node);
         if (value != node.op.operand(i)) node.op.set_operand(i, value);
       }
       if (node.kind == Node::Kind::kCompute || node.kind == Node::Kind::kReshard) {
@@ -50,29 +51,38 @@ class Inserter {
  private:
   // Most ops share a few names.
   const Attr& Name(std::string_view type) {
-    const auto found = std::ranges::find(names_, type, &std::pair<std::string_view, Attr>::first);
-    return found == names_.end() ? names_.emplace_back(type, type).second : found->second;
+    const auto found = names_.find(type);
+    return found == names_.end() ? names_.emplace(type, type).first->second : found->second;
   }
 
-  // Adds the moves at the cursor. What is at hand is not made again.
-  Value Apply(int id, Version from, const std::vector<Move>& moves, const std::string& reason) {
-    std::vector<Version>& versions = versions_[id];
-    for (const auto& [how, to] : moves) {
+  // As it was produced, but reduced and with its micro-batches joined.
+  const SharedLayout* Settled(int id) const {
+    const Layout& layout = *versions_[id].front().layout;
+    return topology_.Share({layout.mesh, layout.dims});
+  }
+
+  const std::vector<Move>& Plan(int id, const SharedLayout* from, const SharedLayout* to) {
+    const Type& type = graph_.data[id].type;
+    const auto [entry, is_new] = plans_.try_emplace({from, to, &type});
+    if (is_new) entry->second = PlanMoves(*from, *to, type.shape, topology_);
+    return entry->second;
+  }
+
+  // Adds the moves at the cursor, for `who`. What is at hand is not made again.
+  Value Reshard(int id, Version from, const SharedLayout* goal, const std::string& who) {
+    auto& versions = versions_[id];
+    const Attr reason = Str("%", versions.front().value.name(), " is ", from.layout->text, ", but ", who, " needs ", goal->text);
+    for (const auto& [how, to] : Plan(id, from.layout, goal)) {
       if (const auto known = std::ranges::find(versions, to, &Version::layout); known != versions.end()) {
         from = *known;
         continue;
       }
-      const Attrs attrs{{"how", ToString(how)}, {"reason", reason}, {"impl_type", Name("reshard")}, {"impl_idx", 0}};
-      from = {to, graph_.program.CreateTyped("reshard", {from.value}, attrs, {graph_.data[id].type}).result()};
-      from.value.set("shard", topology_.ToAttr(to));
+      Attrs attrs{{"how", Name(ToString(how))}, {"reason", reason}, {"impl_type", Name("reshard")}, {"impl_idx", 0}};
+      from = {to, graph_.program.CreateTyped("reshard", {from.value}, std::move(attrs), {graph_.data[id].type}, {}).result()};
+      from.value.set("shard", to->attr);
       versions.push_back(from);
     }
     return from.value;
-  }
-
-  std::string Reason(int id, const Layout& from, const std::string& who, const Layout& to) const {
-    return Str("%", versions_[id].front().value.name(), " is ", topology_.Describe(from), ", but ", who, " needs ",
-               topology_.Describe(to));
   }
 
   static std::string Describe(Op op) {
@@ -81,61 +91,52 @@ class Inserter {
   }
 
   // The value in the layout that `user` needs, made right before it from the version that takes least communication.
-  Value Provide(int id, const Layout& wanted, const Node& user) {
-    const std::vector<Version>& versions = versions_[id];
+  Value Provide(int id, const SharedLayout* wanted, const Node& user) {
+    const auto& versions = versions_[id];
     if (const auto known = std::ranges::find(versions, wanted, &Version::layout); known != versions.end()) {
       return known->value;
     }
-    const Version* best = nullptr;
-    std::vector<Move> best_moves;
-    int best_cost = 0;
-    for (const Version& version : versions) {
-      std::vector<Move> moves = PlanMoves(version.layout, wanted, graph_.data[id].type.shape, topology_);
-      const int cost = static_cast<int>(std::ranges::count_if(moves, [](auto& move) { return move.how >= How::kJoin; }));
-      if (best != nullptr && cost >= best_cost) continue;
-      best = &version;
-      best_moves = std::move(moves);
-      best_cost = cost;
-    }
+    const Version best = std::ranges::min(versions, {}, [&](const Version& version) {
+      return std::ranges::count_if(Plan(id, version.layout, wanted), [](const Move& move) { return move.how >= How::kJoin; });
+    });
     const InsertBefore cursor(user.op);
-    return Apply(id, *best, best_moves, Reason(id, best->layout, Describe(user.op), wanted));
+    return Reshard(id, best, wanted, Describe(user.op));
   }
 
   // The layout in which a partial result reaches its users: the one that its only user needs, else the completed one.
   Layout Destination(const Datum& datum, int id, const Layout& produced) const {
-    if (datum.users.size() != 1 || choices_[datum.users[0]].layouts.empty()) return datum.layout;
+    if (datum.users.size() != 1 || choices_[datum.users[0]].layouts.empty()) return *datum.layout;
     const Node& user = graph_.nodes[datum.users[0]];
     const Layout* wanted = nullptr;
     for (int i = 0; i < user.operand_count; ++i) {
-      const Layout& layout = choices_[datum.users[0]].layouts[i];
+      const Layout* layout = choices_[datum.users[0]].layouts[i];
       if (user.data[i] != id) continue;
-      if (wanted != nullptr && *wanted != layout) return datum.layout;
-      wanted = &layout;
+      if (wanted != nullptr && wanted != layout) return *datum.layout;
+      wanted = layout;
     }
     if (wanted->mesh == produced.mesh) return *wanted;
-    Layout destination = wanted->partial == 0 ? datum.layout : produced;
+    Layout destination = wanted->partial == 0 ? *datum.layout : produced;
     destination.partial = wanted->reduction == produced.reduction ? produced.partial & wanted->partial : 0;
     return destination;
   }
 
   // Reduces a partial result right after its producer, and gives an annotated one the layout that was asked for.
-  void Produce(const Node& node, int id, const Layout& produced) {
+  void Produce(const Node& node, int id, const SharedLayout* produced) {
     const Datum& datum = graph_.data[id];
     versions_[id].push_back({produced, datum.value});
-    if (produced != datum.layout) datum.value.set("shard", topology_.ToAttr(produced));
-    const bool annotated = datum.value.has("annotated");
-    if (annotated) datum.value.set("annotated", {});
-    if (!annotated && (produced.partial == 0 || datum.users.empty())) return;
-    Layout goal = annotated ? datum.layout : Destination(datum, id, produced);
+    if (produced != datum.layout) datum.value.set("shard", produced->attr);
+    if (datum.annotated) datum.value.set("annotated", {});
+    if (!datum.annotated && (produced->partial == 0 || datum.users.empty())) return;
+    Layout layout = datum.annotated ? Layout(*datum.layout) : Destination(datum, id, *produced);
     // Whoever needs micro-batches of a whole value cuts them later, each in its own turn.
-    if (produced.micro_dim < 0 || goal.micro_dim < 0) goal.micro_dim = produced.micro_dim;
+    if (produced->micro_dim < 0 || layout.micro_dim < 0) layout.micro_dim = produced->micro_dim;
+    const SharedLayout* goal = topology_.Share(layout);
     if (goal == produced) return;
 
-    const std::string who = annotated ? "its annotation" : Describe(graph_.nodes[datum.users[0]].op);
     const InsertAfter cursor(node.op);
-    const Value result = Apply(id, {produced, datum.value}, PlanMoves(produced, goal, datum.type.shape, topology_),
-                              Reason(id, produced, who, goal));
-    versions_[id] = {{std::move(goal), result}};
+    const Value result = Reshard(id, {produced, datum.value}, goal,
+                                 datum.annotated ? "its annotation" : Describe(graph_.nodes[datum.users[0]].op));
+    versions_[id] = {{goal, result}};
     if (node.kind == Node::Kind::kCompute) {
       const std::string name = datum.value.name();
       datum.value.Named("");
@@ -147,8 +148,9 @@ class Inserter {
   const Topology& topology_;
   std::vector<Choice> choices_;
   // By datum. The first bears its name.
-  std::vector<std::vector<Version>> versions_;
-  std::vector<std::pair<std::string_view, Attr>> names_;
+  std::vector<absl::InlinedVector<Version, 1>> versions_;
+  std::map<std::tuple<const SharedLayout*, const SharedLayout*, const Type*>, std::vector<Move>> plans_;
+  std::map<std::string, Attr, std::less<>> names_;
 };
 
 }  // namespace

@@ -54,7 +54,7 @@ class Scheduler {
       const Node& node = graph_.nodes[id];
       const How how = node.kind == Node::Kind::kReshard ? ParseHow(node.op.get<std::string>("how")) : How::kIdentity;
       const bool per_micro = how != How::kJoin && std::ranges::any_of(node.data, [&](int datum) {
-                               return graph_.data[datum].layout.is_per_micro();
+                               return graph_.data[datum].layout->is_per_micro();
                              });
       const int count = per_micro ? pipeline_.micro_batches : 1;
       Require(std::ssize(tasks_) + count <= kMaxTasks, "the pipeline: ", pipeline_.micro_batches,
@@ -80,7 +80,7 @@ class Scheduler {
     if (operand.is_variable()) return {};
     const Runs& runs = runs_[operand.producer];
     const std::span<Task> all(&tasks_[runs.first], runs.count);
-    if (operand.layout.is_per_micro()) return runs_[task.node].count > 1 ? all.subspan(task.micro, 1) : all;
+    if (operand.layout->is_per_micro()) return runs_[task.node].count > 1 ? all.subspan(task.micro, 1) : all;
     return runs.how == How::kAccumulate ? all : all.first(1);
   }
 

@@ -53,7 +53,8 @@ typedef struct TdmDistributedImplementation {
   /* A bit for each TDM_OFFER_... that it wants: 1 << TDM_OFFER_RULE, and so on. */
   uint32_t offers;
   /* Negative if it does not fit. Otherwise its time, where 1 is that of the op itself on the shards. All ranks must
-   * agree, so all see the shards of the mesh's first rank. */
+   * agree, so all see the shards of the mesh's first rank. Ops of equal types, attributes and shardings share one
+   * answer. */
   TdmError* (*cost)(void* data, const TdmShardedOp* op, double* cost);
   /* Builds one rank's ops, and gives its shard of each result. NULL stands for `emit_same`. */
   TdmError* (*emit)(void* data, const TdmShardedOp* op, TdmValue** results);
