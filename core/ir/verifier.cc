@@ -1,6 +1,7 @@
 #include "core/ir/verifier.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "absl/container/flat_hash_set.h"
 #include "core/base/context.h"
@@ -20,11 +21,25 @@ void VerifyAxisNames(const AxisNames& names) {
   }
 }
 
-void VerifySharding(const Sharding& sharding) {
-  Require(!sharding.mesh.empty(), "a sharding needs a mesh");
-  for (const AxisNames& axes : sharding.dims) VerifyAxisNames(axes);
-  VerifyAxisNames(sharding.partial);
-  VerifyAxisNames({sharding.mesh, sharding.reduction});
+bool IsName(const TdmAttr& attr) {
+  return attr.kind == TDM_ATTR_STRING && std::memchr(attr.as.string, '\0', attr.count) == nullptr;
+}
+
+bool IsListOf(const TdmAttr& attr, bool (*is_item)(const TdmAttr&)) {
+  return attr.kind == TDM_ATTR_LIST && std::all_of(attr.as.items, attr.as.items + attr.count, is_item);
+}
+
+bool IsNames(const TdmAttr& attr) { return IsListOf(attr, IsName); }
+
+// Every value of a partitioned program has a sharding, so this allocates nothing unless it has to say what is wrong.
+void VerifySharding(const TdmAttr& attr) {
+  const TdmAttr* parts = attr.as.items;
+  if (attr.count == 4 && IsName(parts[0]) && parts[0].count > 0 && IsListOf(parts[1], IsNames) && IsNames(parts[2]) &&
+      IsName(parts[3])) {
+    return;
+  }
+  Require(!Sharding::FromAttr(Attr::FromC(attr)).mesh.empty(), "a sharding needs a mesh");
+  Fail(Code::kInvalidArgument, "a name cannot hold a NUL character");
 }
 
 void VerifyNesting(const TdmAttr& attr, int depth) {
@@ -34,7 +49,7 @@ void VerifyNesting(const TdmAttr& attr, int depth) {
   } else if (attr.kind == TDM_ATTR_DICT) {
     for (int64_t i = 0; i < attr.count; ++i) VerifyNesting(attr.as.entries[i].value, depth + 1);
   } else if (attr.kind == TDM_ATTR_SHARDING) {
-    VerifySharding(Sharding::FromAttr(Attr::FromC(attr)));
+    VerifySharding(attr);
   } else if (attr.kind == TDM_ATTR_PROGRAM) {
     VerifyModule(*Module::From(attr.as.module), depth + 1, nullptr);
   }
@@ -90,7 +105,8 @@ void VerifyValue(const Value& value, int depth) {
   const AttrTable& attrs = value.attrs();
   if (attrs.entries().empty()) return;
   VerifyNesting(attrs, depth);
-  if (attrs.has("shard")) attrs.get<Sharding>("shard");
+  const Attr shard = attrs.attr("shard");
+  if (!shard.is_none() && shard.kind() != Attr::Kind::kSharding) attrs.get<Sharding>("shard");
   if (!attrs.has("global_shape") && !attrs.has("offsets")) return;
   const Type whole{value.type().dtype, attrs.get<Shape>("global_shape")};
   whole.Validate();

@@ -261,7 +261,7 @@ class Completer {
     Propagation(graph, topology_, catalog_, closed, batch_axes).Run();
     for (size_t id = 0; id < graph.data.size(); ++id) {
       const Datum& datum = graph.data[id];
-      datum.value.set("shard", datum.layout->attr);
+      SetSharding(datum.value, datum.layout->attr);
       if (annotated[id] && !(datum.is_variable() && graph.program == module_.startup())) datum.value.set("annotated", true);
     }
   }

@@ -6,6 +6,11 @@
 
 namespace tandem::partitioner {
 
+void SetSharding(Value value, const Attr& sharding) {
+  value.set("shard", {});
+  value.set("shard", sharding);
+}
+
 Node::Kind KindOf(Op op) {
   const std::string_view name = op.name();
   if (name == "input") return Node::Kind::kInput;

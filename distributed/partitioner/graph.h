@@ -64,6 +64,9 @@ struct Graph {
   std::unordered_map<std::string, Type> types;
 };
 
+// Unlike Value::set, it does not compare the new attribute with the old one, which would take longer than the rest.
+void SetSharding(Value value, const Attr& sharding);
+
 Node::Kind KindOf(Op op);
 bool IsForward(Op op);
 

@@ -48,7 +48,7 @@ class Places {
   // Gives a value the type and the attributes of this rank's shard of `datum`.
   void Mark(Value value, const Datum& datum, int micro) {
     const Place& place = Of(datum, micro);
-    value.set("shard", place.shard);
+    SetSharding(value, place.shard);
     if (place.offsets.is_none()) return;
     value.set_type({datum.type.dtype, place.box.shape});
     value.set("global_shape", place.global_shape);

@@ -124,7 +124,7 @@ class Inserter {
   void Produce(const Node& node, int id, const SharedLayout* produced) {
     const Datum& datum = graph_.data[id];
     versions_[id].push_back({produced, datum.value});
-    if (produced != datum.layout) datum.value.set("shard", produced->attr);
+    if (produced != datum.layout) SetSharding(datum.value, produced->attr);
     if (datum.annotated) datum.value.set("annotated", {});
     if (!datum.annotated && (produced->partial == 0 || datum.users.empty())) return;
     Layout layout = datum.annotated ? Layout(*datum.layout) : Destination(datum, id, *produced);

@@ -51,6 +51,17 @@ class Assembly {
   std::map<std::string, Whole> wholes_;
 };
 
+// A rank of a pipeline lacks the inputs of the other stages.
+Attrs OwnFeeds(const Module& module, const Attrs& feeds) {
+  std::vector<Attrs::Entry> own;
+  for (const Op op : module.main().ops()) {
+    if (!op.is("input")) continue;
+    const auto name = op.get<std::string>("name");
+    if (feeds.has(name.c_str())) own.emplace_back(name, feeds.attr(name));
+  }
+  return Attrs(std::move(own));
+}
+
 }  // namespace
 
 ThreadRanks::ThreadRanks(int count) : executors_(count) {
@@ -87,14 +98,14 @@ void ThreadRanks::OnEveryRank(const std::function<void(int rank)>& body) {
   throw Error(*failure);
 }
 
-void ThreadRanks::Load(const Module& global, CompileOptions options) {
+void ThreadRanks::Load(const Module& global) {
   const int count = static_cast<int>(executors_.size());
-  options.world_size = count;
   modules_.clear();
   scopes_.clear();
+  // Up to here, all ranks' modules are alike.
+  const Module resharded = Compile(global, {.world_size = count, .stop_after = "reshard"}).module;
   for (int rank = 0; rank < count; ++rank) {
-    options.rank = rank;
-    modules_.push_back(Compile(global, options).module);
+    modules_.push_back(Compile(resharded, {.rank = rank}).module);
     scopes_.emplace_back();
     if (executors_[rank]) continue;
     executors_[rank].emplace(ExecutorOptions{
@@ -108,7 +119,7 @@ void ThreadRanks::Load(const Module& global, CompileOptions options) {
 Attrs ThreadRanks::StepEach(const std::vector<Attrs>& feeds) {
   Require(!modules_.empty() && executors_[0].has_value(), "load a module first");
   std::vector<Attrs> outputs(modules_.size());
-  OnEveryRank([&](int rank) { outputs[rank] = executors_[rank]->Run(scopes_[rank], modules_[rank].main(), feeds.at(rank)); });
+  OnEveryRank([&](int rank) { outputs[rank] = executors_[rank]->Run(scopes_[rank], modules_[rank].main(), OwnFeeds(modules_[rank], feeds.at(rank))); });
   Assembly assembly;
   for (int rank = 0; rank < std::ssize(modules_); ++rank) {
     for (const Op op : modules_[rank].main().ops()) {

@@ -21,7 +21,7 @@ class ThreadRanks {
   ~ThreadRanks();
 
   // Compiles the module for each rank, and runs its startup program on fresh variables.
-  void Load(const Module& global, CompileOptions options = {});
+  void Load(const Module& global);
   const Module& module(int rank) const { return modules_.at(rank); }
 
   // Runs the main program, and gives its outputs whole. Throws if two ranks' copies of a part differ in any bit, or if
