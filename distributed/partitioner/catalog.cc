@@ -6,8 +6,8 @@
 
 namespace tandem::partitioner {
 
-Shards::Shards(const Graph& graph, const Node& node, const Layouts& layouts,
-               const Topology& topology, int position, int micro) {
+Shards::Shards(const Graph& graph, const Node& node, const Layouts& layouts, const Topology& topology, int position,
+               int micro) {
   boxes.reserve(layouts.size());
   raw.reserve(layouts.size());
   for (size_t i = 0; i < layouts.size(); ++i) {
@@ -53,9 +53,8 @@ bool Catalog::SplitsWhole(std::string_view op_name) const {
   return (Offers(op_name) & (1U << TDM_OFFER_SPLIT_WHOLE | 1U << TDM_OFFER_REDUCE_WHOLE)) != 0;
 }
 
-std::optional<ImplementationId> Catalog::Choose(const Graph& graph, const Node& node,
-                                                const Layouts& layouts, const Topology& topology,
-                                                int offer) const {
+std::optional<ImplementationId> Catalog::Choose(const Graph& graph, const Node& node, const Layouts& layouts,
+                                                const Topology& topology, int offer) const {
   const Shards shards(graph, node, layouts, topology, 0, 0);
   const TdmShardedOp call{TDM_END_OF(TdmShardedOp, emit_same),
                           node.op.c(),

@@ -25,8 +25,8 @@ struct ImplementationId {
 
 // What a TdmShardedOp points to: the shard of each of a node's tensors at one position, in one micro-batch.
 struct Shards {
-  Shards(const Graph& graph, const Node& node, const Layouts& layouts, const Topology& topology,
-         int position, int micro);
+  Shards(const Graph& graph, const Node& node, const Layouts& layouts, const Topology& topology, int position,
+         int micro);
 
   std::vector<Box> boxes;
   std::vector<TdmShard> raw;

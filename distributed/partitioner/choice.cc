@@ -21,7 +21,8 @@ struct Carry {
 };
 
 bool HasFactor(const ShardingRule::TensorFactors& dims, int factor) {
-  return std::ranges::any_of(dims, [&](const std::vector<int>& factors) { return std::ranges::count(factors, factor); });
+  return std::ranges::any_of(dims,
+                             [&](const std::vector<int>& factors) { return std::ranges::count(factors, factor); });
 }
 
 class Chooser {
@@ -107,7 +108,7 @@ class Chooser {
   }
 
   Layouts LayoutsFor(const Node& node, const Rule& rule, const Assignment& assignment, const Carry& carry,
-                                 bool reduce_whole) const {
+                     bool reduce_whole) const {
     Layouts layouts;
     for (int i = 0; i < std::ssize(node.data); ++i) {
       Layout layout = Project(rule, assignment, i, node.mesh);

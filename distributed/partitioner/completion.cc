@@ -214,7 +214,8 @@ class Completer {
     }
     for (int rank = 0; first && rank < module_.world_size(); ++rank) {
       bool found = false;
-      for (int mesh = 0; mesh < topology_.mesh_count(); ++mesh) found |= used[mesh] && topology_.Position(mesh, rank) >= 0;
+      for (int mesh = 0; mesh < topology_.mesh_count(); ++mesh)
+        found |= used[mesh] && topology_.Position(mesh, rank) >= 0;
       if (found) continue;
       Fail(Code::kInvalidArgument, "the sharding of '", first.name(), "': the mesh '",
            topology_.mesh(default_mesh_).name, "' has ", topology_.mesh(default_mesh_).ranks.size(),
@@ -262,7 +263,8 @@ class Completer {
     for (size_t id = 0; id < graph.data.size(); ++id) {
       const Datum& datum = graph.data[id];
       SetSharding(datum.value, datum.layout->attr);
-      if (annotated[id] && !(datum.is_variable() && graph.program == module_.startup())) datum.value.set("annotated", true);
+      if (annotated[id] && !(datum.is_variable() && graph.program == module_.startup()))
+        datum.value.set("annotated", true);
     }
   }
 

@@ -43,7 +43,8 @@ TEST(Completion, NeverChangesAnAnnotation) {
 TEST(Completion, GivesAContestedAxisToTheLargerTensor) {
   for (const auto& [rows, expected] : {std::pair(64, "m[x,_]"), std::pair(2, "m[_,x]")}) {
     const Module module = Completed(Str(R"(main {
-      %a = input "a" {shard = @m[x, _]} : f32[)", rows, R"(,8]
+      %a = input "a" {shard = @m[x, _]} : f32[)",
+                                        rows, R"(,8]
       %b = input "b" {shard = @m[_, x]} : f32[8,8]
       %c = matmul(%a, %b)
       output "c" %c
@@ -105,9 +106,10 @@ TEST(Completion, StopsAtAReshardOp) {
 
 TEST(Completion, LeavesAloneWhatIsNotAskedOrIsWrittenPerRank) {
   const char* annotated = R"(%a = input "a" {shard = @m[x]} : f32[4])";
-  for (const std::string& text : {Str(kGrid, "main {\n%a = input \"a\" : f32[4]\noutput \"a\" %a\n}"),
-                                  Str("attributes {per_rank = true}\n", kGrid, "main {\n", annotated, "\noutput \"a\" %a\n}"),
-                                  Str(kGrid, "main {\n", annotated, "\n%b = all_reduce(%a)\noutput \"b\" %b\n}")}) {
+  for (const std::string& text :
+       {Str(kGrid, "main {\n%a = input \"a\" : f32[4]\noutput \"a\" %a\n}"),
+        Str("attributes {per_rank = true}\n", kGrid, "main {\n", annotated, "\noutput \"a\" %a\n}"),
+        Str(kGrid, "main {\n", annotated, "\n%b = all_reduce(%a)\noutput \"b\" %b\n}")}) {
     std::vector<std::string> unchanged;
     for (const PassReport& pass : Compile(ParseBody(text), {.stop_after = "partition"}).passes) {
       if (!pass.changed && pass.name == pass.stage) unchanged.push_back(pass.name);

@@ -63,7 +63,8 @@ Values Emitter::EmitSame(const Call& call, const Attrs& overrides) {
   const Node& node = call.node;
   Attrs attrs = node.op.attrs();
   if (!node.results().empty()) {
-    Adapt(node, call.shards.boxes[node.operand_count], [&](const char* name, Attr value) { attrs.set(name, std::move(value)); });
+    Adapt(node, call.shards.boxes[node.operand_count],
+          [&](const char* name, Attr value) { attrs.set(name, std::move(value)); });
   }
   for (const auto& [name, value] : overrides) attrs.set(name, value);
   return Program(call.program).Create(node.op.name(), call.values, std::move(attrs), {}).results();

@@ -14,7 +14,8 @@ class Emitter {
   // The program must still have its whole types.
   Emitter(const Graph& graph, const Topology& topology, const Catalog& catalog, Groups& groups);
 
-  // Whether the node's implementation builds ops of its own, and looks at the whole types of the op's operands for that.
+  // Whether the node's implementation builds ops of its own, and looks at the whole types of the op's operands for
+  // that.
   bool IsCustom(const Node& node) const { return facts(node).implementation != nullptr; }
 
   // Calls `set(name, value)` for each attribute in which the op on a shard of result 0 differs from the whole op.
@@ -31,7 +32,8 @@ class Emitter {
     set("offsets", shard.offsets);
   }
 
-  // Builds a computing node's ops at the end of the program, for one position of its mesh, and gives the shards of its results.
+  // Builds a computing node's ops at the end of the program, for one position of its mesh, and gives the shards of its
+  // results.
   Values Emit(const Node& node, const Values& operands, int position, int micro);
 
   // For a rank outside the node's mesh: adds the groups that the ranks inside will add, and builds nothing.

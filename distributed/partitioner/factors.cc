@@ -87,7 +87,8 @@ void AppendKey(std::string& key, const TdmAttr& attr) {
       break;
     case TDM_ATTR_DICT:
       AppendBytes(key, attr.count);
-      for (int64_t i = 0; i < attr.count; ++i) AppendKey((key += attr.as.entries[i].name) += '\0', attr.as.entries[i].value);
+      for (int64_t i = 0; i < attr.count; ++i)
+        AppendKey((key += attr.as.entries[i].name) += '\0', attr.as.entries[i].value);
       break;
     default:
       AppendBytes(key, attr.as);
@@ -254,9 +255,8 @@ const Rule* RuleBook::Find(const Graph& graph, const Node& node) {
   const auto [entry, is_new] = rules_.try_emplace(key_);
   if (is_new) {
     try {
-      const std::optional<ShardingRule> given = node.kind == Node::Kind::kCompute
-                                                    ? FindShardingRule(node.op)
-                                                    : Identity(graph.data[node.data[0]].type.shape);
+      const std::optional<ShardingRule> given =
+          node.kind == Node::Kind::kCompute ? FindShardingRule(node.op) : Identity(graph.data[node.data[0]].type.shape);
       if (given) entry->second = Check(*given, graph, node);
     } catch (const Error& error) {
       Fail(error.code(), "the sharding rule of ", node.op, ": ", error.what());

@@ -157,7 +157,8 @@ int64_t Topology::Size(const AxisList& axes) const {
 
 int64_t Topology::Coordinate(int mesh, int position, const AxisList& axes) const {
   int64_t coordinate = 0;
-  for (const Axis axis : axes) coordinate = coordinate * Size(axis) + position / grids_[mesh].strides[axis] % Size(axis);
+  for (const Axis axis : axes)
+    coordinate = coordinate * Size(axis) + position / grids_[mesh].strides[axis] % Size(axis);
   return coordinate;
 }
 

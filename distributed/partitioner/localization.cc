@@ -160,7 +160,8 @@ class Localizer {
       places_.Mark(datum.value, datum, 0);
       shards_[node.results()[i]] = {datum.value};
       if (i > 0) continue;
-      emitter_.Adapt(node, places_.Of(datum, 0).box, [&](const char* name, const Attr& value) { node.op.set(name, value); });
+      emitter_.Adapt(node, places_.Of(datum, 0).box,
+                     [&](const char* name, const Attr& value) { node.op.set(name, value); });
     }
   }
 
@@ -175,7 +176,8 @@ class Localizer {
 
   Movement MovementOf(const Node& node, int micro) const {
     const Datum& from = graph_.data[node.data[0]];
-    return {ParseHow(node.op.get<std::string>("how")), from.type, *from.layout, *graph_.data[node.data[1]].layout, micro};
+    return {ParseHow(node.op.get<std::string>("how")), from.type, *from.layout, *graph_.data[node.data[1]].layout,
+            micro};
   }
 
   // For a cursor that was just pushed.
@@ -262,7 +264,8 @@ class Localizer {
   void ExplainCollectives() const {
     for (Op op = program_.first(); op; op = op.next()) {
       if (!op.communicates() || op.has("reason")) continue;
-      op.set("reason", Str(op.get<std::string>("impl_type", "an op"), " needs a whole dimension, but its operand stays split"));
+      op.set("reason",
+             Str(op.get<std::string>("impl_type", "an op"), " needs a whole dimension, but its operand stays split"));
     }
   }
 

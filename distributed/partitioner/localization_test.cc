@@ -20,7 +20,8 @@ std::string ImplementationOf(Op op) {
 
 TEST(ReferenceCase, ScaleRunsOnItsShardWithNoCommunication) {
   const Module module;
-  const Value x = ShardTensor(module.main().Input("x", {DType::kF32, {4, 4, 8}}), Mesh::Of("mesh", {{"x", 2}}), {"_", "x", "_"});
+  const Value x =
+      ShardTensor(module.main().Input("x", {DType::kF32, {4, 4, 8}}), Mesh::Of("mesh", {{"x", 2}}), {"_", "x", "_"});
   const Value y = Scale(x, 2, 1);
   module.main().Output("y", y);
   module.main().Output("dx", Gradients(Sum(y), {x})[0]);
@@ -78,7 +79,8 @@ TEST(Implementations, AreTheOpsOwnThenElementwiseThenDefault) {
     %logits = matmul(%e, %table) {transpose_b = true}
     %loss, %lse = cross_entropy(%logits, %ids)
     output "loss" %loss
-  })")), 1);
+  })")),
+                                 1);
   std::vector<std::string> chosen;
   for (const char* op : {"embedding", "matmul", "tanh", "log_sum_exp"}) {
     for (const Op found : OpsCalled(local.main(), op)) chosen.push_back(ImplementationOf(found));
@@ -97,7 +99,8 @@ TEST(Implementations, OfOutsidersComeAfterOursAndWinOnlyIfCheaper) {
     %tie = scale(%x) {scale = 2.0}
     %cheaper = scale(%tie) {scale = -1.0}
     output "y" %cheaper
-  })")), 0);
+  })")),
+                                 0);
   EXPECT_EQ(ImplementationOf(local.main().Find("tie").producer()), "scale 0");
   EXPECT_EQ(ImplementationOf(local.main().Find("cheaper").producer()), "scale 2");
   EXPECT_TRUE(local.main().Find("cheaper").producer().is("neg"));
@@ -134,7 +137,8 @@ TEST(Localization, KeepsNamesAndTagsAndSaysWhereEachShardLies) {
       %w = read "w"
       %y = exp(%w) {loc = "model.cc:7", scope = "block0", role = "update", note = 1} : f32[5,2] {mark = 2}
       assign "w" %y
-    })"), 3);
+    })"),
+                                 3);
   const Value y = local.main().Find("y");
   for (const Value value : {y, local.FindVariable("w")}) {
     EXPECT_THAT(value.shape(), ElementsAre(0, 2));
@@ -155,7 +159,9 @@ std::vector<std::string> OpsOfRankZero(const std::string& ops) {
     %p = input "p" {shard = @m[_] partial sum(x)} : f32[4]
     %q = input "q" {shard = @m[_] partial sum(x)} : f32[4]
     %r = input "r" {shard = @m[_]} : f32[4]
-    )", ops, "\noutput \"y\" %y\n}")), 0);
+    )",
+                                               ops, "\noutput \"y\" %y\n}")),
+                                 0);
   std::vector<std::string> names = Names(local.main().ops());
   std::erase_if(names, [](const std::string& name) { return name == "input" || name == "output"; });
   return names;

@@ -51,7 +51,8 @@ Value Accumulate(Value total, Value next, Reduction reduction);
 // Collects one rank's side of several transfers between meshes, which then happen in one op.
 class Transfers {
  public:
-  Transfers(Program program, const Topology& topology, int rank) : program_(program), topology_(topology), rank_(rank) {}
+  Transfers(Program program, const Topology& topology, int rank)
+      : program_(program), topology_(topology), rank_(rank) {}
 
   // `shard` is null if this rank is not in the source's mesh.
   void Add(const Movement& movement, Value shard, const std::string& reason);

@@ -54,7 +54,8 @@ class Planner {
   AxisList Extend(int dim, const AxisList& axes, AxisSet available) const {
     const AxisList& goal = to_.dims[dim];
     for (AxisList longer = goal; longer.size() > axes.size(); longer.pop_back()) {
-      if ((SetOf(longer.substr(axes.size())) & ~available) == 0 && Nests(dim, axes, longer) && Nests(dim, longer, goal)) {
+      if ((SetOf(longer.substr(axes.size())) & ~available) == 0 && Nests(dim, axes, longer) &&
+          Nests(dim, longer, goal)) {
         return longer;
       }
     }

@@ -12,30 +12,30 @@ namespace {
 
 void AddOutsideImplementations(Registrar& registrar) {
   AddDistributedImplementation(registrar, {"scale", "acme.as_good", [](const ShardedOp&) { return 1.0; }});
-  AddDistributedImplementation(
-      registrar, {"scale", "acme.negation",
-                  [](const ShardedOp& scale) -> std::optional<double> {
-                    const Op op = scale.op();
-                    if (op.get<double>("scale") != -1 || op.get<double>("bias", 0) != 0) return std::nullopt;
-                    return 0.5;
-                  },
-                  [](const ShardedOp& scale) -> Values { return {-scale.operand(0).value}; }});
+  AddDistributedImplementation(registrar, {"scale", "acme.negation",
+                                           [](const ShardedOp& scale) -> std::optional<double> {
+                                             const Op op = scale.op();
+                                             if (op.get<double>("scale") != -1 || op.get<double>("bias", 0) != 0)
+                                               return std::nullopt;
+                                             return 0.5;
+                                           },
+                                           [](const ShardedOp& scale) -> Values { return {-scale.operand(0).value}; }});
 
   // Divides a vector by its sum.
   AddOp(registrar, "acme.share", "For tests.", [](Op op) -> Types { return {op.operand(0).type()}; });
   AddDecomposition(registrar, "acme.share", [](Op op) -> Values { return {op.operand(0) / Sum(op.operand(0))}; });
-  AddDistributedImplementation(
-      registrar, {"acme.share",
-                  "split",
-                  [](const ShardedOp& op) -> std::optional<double> {
-                    if (op.operand(0).sharding != op.result().sharding) return std::nullopt;
-                    return 1;
-                  },
-                  [](const ShardedOp& op) -> Values {
-                    const Shard x = op.operand(0);
-                    return {x.value / AllReduce(Sum(x.value), "sum", op.RingId(x.sharding.dims[0]))};
-                  },
-                  {Offer::kSplitWhole}});
+  AddDistributedImplementation(registrar,
+                               {"acme.share",
+                                "split",
+                                [](const ShardedOp& op) -> std::optional<double> {
+                                  if (op.operand(0).sharding != op.result().sharding) return std::nullopt;
+                                  return 1;
+                                },
+                                [](const ShardedOp& op) -> Values {
+                                  const Shard x = op.operand(0);
+                                  return {x.value / AllReduce(Sum(x.value), "sum", op.RingId(x.sharding.dims[0]))};
+                                },
+                                {Offer::kSplitWhole}});
 }
 
 }  // namespace

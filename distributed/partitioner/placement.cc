@@ -96,7 +96,9 @@ class Placer {
 
   // A sum of gradients goes where the earliest of them is: towards the owner of a tied weight.
   int WishOfBackward(const Node& node) {
-    const auto is_gradient = [&](int operand) { return !IsForward(producer(operand).op) && mesh(operand) != kUnplaced; };
+    const auto is_gradient = [&](int operand) {
+      return !IsForward(producer(operand).op) && mesh(operand) != kUnplaced;
+    };
     if (node.op.is("add") && std::ranges::all_of(node.operands(), is_gradient)) {
       return std::min(mesh(node.data[0]), mesh(node.data[1]));
     }
@@ -177,8 +179,8 @@ void DeclareStages(const Module& module) {
       for (Mesh& stage : stages) {
         stage.name = Str(whole.name, "_", pipeline.axis, names.size());
         stage.sizes[whole.AxisIndex(pipeline.axis)] = 1;
-        Require(!module.get<Attrs>("meshes").has(stage.name.c_str()), "a stage needs the name of the mesh '", stage.name,
-                "'; rename that mesh");
+        Require(!module.get<Attrs>("meshes").has(stage.name.c_str()), "a stage needs the name of the mesh '",
+                stage.name, "'; rename that mesh");
         AddMesh(module, stage);
         names.push_back(stage.name);
       }

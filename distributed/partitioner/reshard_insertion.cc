@@ -71,14 +71,17 @@ class Inserter {
   // Adds the moves at the cursor, for `who`. What is at hand is not made again.
   Value Reshard(int id, Version from, const SharedLayout* goal, const std::string& who) {
     auto& versions = versions_[id];
-    const Attr reason = Str("%", versions.front().value.name(), " is ", from.layout->text, ", but ", who, " needs ", goal->text);
+    const Attr reason =
+        Str("%", versions.front().value.name(), " is ", from.layout->text, ", but ", who, " needs ", goal->text);
     for (const auto& [how, to] : Plan(id, from.layout, goal)) {
       if (const auto known = std::ranges::find(versions, to, &Version::layout); known != versions.end()) {
         from = *known;
         continue;
       }
       Attrs attrs{{"how", Name(ToString(how))}, {"reason", reason}, {"impl_type", Name("reshard")}, {"impl_idx", 0}};
-      from = {to, graph_.program.CreateTyped("reshard", {from.value}, std::move(attrs), {graph_.data[id].type}, {}).result()};
+      from = {
+          to,
+          graph_.program.CreateTyped("reshard", {from.value}, std::move(attrs), {graph_.data[id].type}, {}).result()};
       from.value.set("shard", to->attr);
       versions.push_back(from);
     }
@@ -97,7 +100,8 @@ class Inserter {
       return known->value;
     }
     const Version best = std::ranges::min(versions, {}, [&](const Version& version) {
-      return std::ranges::count_if(Plan(id, version.layout, wanted), [](const Move& move) { return move.how >= How::kJoin; });
+      return std::ranges::count_if(Plan(id, version.layout, wanted),
+                                   [](const Move& move) { return move.how >= How::kJoin; });
     });
     const InsertBefore cursor(user.op);
     return Reshard(id, best, wanted, Describe(user.op));

@@ -45,7 +45,8 @@ void ExpectEveryReshardKeepsTheValue(const Mesh& source, const Mesh& target, con
       const Value x = module.main().Input("for " + ToString(to), whole.type());
       x.set("shard", from.ToAttr());
       module.main().Output(ToString(to), AddReshard(x, to));
-      for (int i = 0; i < std::ssize(source.ranks); ++i) feeds[source.ranks[i]].set(x.name(), FeedFor(whole, from, source, i));
+      for (int i = 0; i < std::ssize(source.ranks); ++i)
+        feeds[source.ranks[i]].set(x.name(), FeedFor(whole, from, source, i));
     }
     ranks.Load(module);
     const Attrs outputs = ranks.StepEach(feeds);
@@ -91,12 +92,13 @@ TEST(Reshard, BetweenMeshesThatAreApartOverlapOrCoincide) {
 
 Module Lowered(const std::string& from, const std::string& to, const std::string& shape = "[8,8]", int rank = 0) {
   return Partition(ParseBody(Str("mesh @m = [0, 1, 2, 3] as x=2, y=2\nmesh @n = [3, 2, 1, 0] as z=4\nmain {\n",
-                                 "%a = input \"a\" {shard = ", from, "} : f32", shape, "\n%b = reshard(%a) {shard = ", to,
-                                 "}\noutput \"b\" %b\n}")),
+                                 "%a = input \"a\" {shard = ", from, "} : f32", shape,
+                                 "\n%b = reshard(%a) {shard = ", to, "}\noutput \"b\" %b\n}")),
                    rank);
 }
 
-std::vector<std::string> CollectivesFor(const std::string& from, const std::string& to, const std::string& shape = "[8,8]") {
+std::vector<std::string> CollectivesFor(const std::string& from, const std::string& to,
+                                        const std::string& shape = "[8,8]") {
   return Names(Collectives(Lowered(from, to, shape).main()));
 }
 

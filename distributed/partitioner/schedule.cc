@@ -92,7 +92,8 @@ class Scheduler {
     for (auto task = tasks_.rbegin(); task != tasks_.rend(); ++task) {
       if (task->tick == kNoDeadline) continue;
       for (const int operand : graph_.nodes[task->node].operands()) {
-        for (Task& source : Sources(*task, operand)) source.tick = std::min(source.tick, task->tick - Delay(source.node));
+        for (Task& source : Sources(*task, operand))
+          source.tick = std::min(source.tick, task->tick - Delay(source.node));
       }
     }
   }
@@ -102,7 +103,8 @@ class Scheduler {
       task.tick = FollowsPlan(task.node) ? std::max(task.tick, 0) : 0;
       if (task.micro > 0) task.tick = std::max(task.tick, tasks_[runs_[task.node].first + task.micro - 1].tick);
       for (const int operand : graph_.nodes[task.node].operands()) {
-        for (const Task& source : Sources(task, operand)) task.tick = std::max(task.tick, source.tick + Delay(source.node));
+        for (const Task& source : Sources(task, operand))
+          task.tick = std::max(task.tick, source.tick + Delay(source.node));
       }
     }
   }

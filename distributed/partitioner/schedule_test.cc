@@ -29,7 +29,9 @@ Module Layers(const Attrs& pipeline, int stages, Loss kind = Loss::kMean) {
     x = Tanh(MatMul(x, parameters.back())).Named(Str("h", layer));
   }
   const Value squares = x * x * weights;
-  const Value loss = kind == Loss::kMean ? Mean(squares) : kind == Loss::kRoot ? Sqrt(Sum(squares)) : Sum(squares) / Sum(weights);
+  const Value loss = kind == Loss::kMean   ? Mean(squares)
+                     : kind == Loss::kRoot ? Sqrt(Sum(squares))
+                                           : Sum(squares) / Sum(weights);
   module.main().Output("loss", loss);
   module.main().Output("h1", module.main().Find("h1"));
   const Values gradients = Gradients(loss, parameters);

@@ -30,7 +30,8 @@ Module Partitioned(const char* name, const std::string& options, const Mesh& mes
 Counts CountInScope(const Module& module, const std::string& scope) {
   Counts counts;
   for (const Op op : Collectives(module.main())) {
-    if (op.get<std::string>("scope", "").starts_with(scope)) ++counts[Str(op.get<std::string>("role", "forward"), " ", op.name())];
+    if (op.get<std::string>("scope", "").starts_with(scope))
+      ++counts[Str(op.get<std::string>("role", "forward"), " ", op.name())];
   }
   return counts;
 }
@@ -45,7 +46,8 @@ class Collective : public ::testing::TestWithParam<const char*> {};
 TEST_P(Collective, TensorParallelismHasMegatronsFourAllReducesABlockAndNoGather) {
   const Module module = Partitioned(GetParam(), "dropout=0.1", Mesh::Of("mesh", {{"tp", 2}}));
   for (const char* block : {"block0", "block1"}) {
-    EXPECT_THAT(CountInScope(module, block), ElementsAre(Pair("backward all_reduce", 2), Pair("forward all_reduce", 2)));
+    EXPECT_THAT(CountInScope(module, block),
+                ElementsAre(Pair("backward all_reduce", 2), Pair("forward all_reduce", 2)));
   }
   ExpectOnlyAllReduces(module);
 }
@@ -58,7 +60,8 @@ TEST_P(Collective, DataParallelismReducesEachGradientOnceRightAfterItsProducer) 
     EXPECT_FALSE(variable.has("global_shape")) << variable.name();
     parameters += variable.has("trainable") ? 1 : 0;
   }
-  EXPECT_THAT(CountInScope(module, ""), ElementsAre(Pair("backward all_reduce", parameters), Pair("forward all_reduce", 1)));
+  EXPECT_THAT(CountInScope(module, ""),
+              ElementsAre(Pair("backward all_reduce", parameters), Pair("forward all_reduce", 1)));
   for (const Op op : Collectives(module.main())) {
     Op between = op.operand(0).producer().next();
     while (between != op && between.is("all_reduce")) between = between.next();
@@ -69,13 +72,15 @@ TEST_P(Collective, DataParallelismReducesEachGradientOnceRightAfterItsProducer) 
 TEST_P(Collective, SequenceParallelismScattersAndGathersActivationsAndNoWeight) {
   const Module module = Partitioned(GetParam(), "sequence_parallel=true", Mesh::Of("mesh", {{"tp", 2}}));
   Counts counts = CountInScope(module, "block1");
-  for (const char* kind : {"forward all_gather", "forward reduce_scatter", "backward all_gather", "backward reduce_scatter"}) {
+  for (const char* kind :
+       {"forward all_gather", "forward reduce_scatter", "backward all_gather", "backward reduce_scatter"}) {
     EXPECT_EQ(counts[kind], 2) << kind;
   }
   EXPECT_EQ(counts["forward all_reduce"], 0);
   for (const Op op : Collectives(module.main())) {
     // The gradient of GPT's table of positions comes split along the sequence.
-    if (op.is("all_reduce") || op.get<std::string>("reason").find("but adamw %transformer.wpe") != std::string::npos) continue;
+    if (op.is("all_reduce") || op.get<std::string>("reason").find("but adamw %transformer.wpe") != std::string::npos)
+      continue;
     EXPECT_TRUE(!op.is("all_to_all") && op.operand(0).dim(0) == 8) << op.get<std::string>("reason");
   }
 }

@@ -52,14 +52,19 @@ TEST(Faults, EachMicroBatchHasItsOwnSize) {
 }
 
 TEST(Faults, AConstantIsAddedToAPartialSumOnce) {
-  for (const char* op : {"scale(%x) {scale = 1.0, bias = 10.0", "add(%x, %ten) {note = 0", "sub(%x, %minus) {note = 0"}) {
+  for (const char* op :
+       {"scale(%x) {scale = 1.0, bias = 10.0", "add(%x, %ten) {note = 0", "sub(%x, %minus) {note = 0"}) {
     for (const char* wish : {"}", ", shard = @m[] partial sum(x)}"}) {
       EXPECT_THAT(Y(Str(R"(mesh @m = [0, 1] as x=2
         main {
           %x = input "x" {shard = @m[] partial sum(x)} : f64[]
           %ten = fill_constant() {shape = [], dtype = "f64", value = 10.0}
           %minus = neg(%ten)
-          %y = )", op, wish, "\noutput \"y\" %y\n}"), {One(3), One(4)}), ElementsAre(17)) << op << wish;
+          %y = )",
+                        op, wish, "\noutput \"y\" %y\n}"),
+                    {One(3), One(4)}),
+                  ElementsAre(17))
+          << op << wish;
     }
   }
 }
@@ -71,7 +76,11 @@ TEST(Faults, EveryPartialAxisIsReduced) {
     EXPECT_THAT(Y(Str(R"(mesh @m = [0, 1, 2, 3] as x=2, y=2
       main {
         %x = input "x" {shard = @m[_] partial sum(x, y)} : f64[2]
-        %y = reshard(%x) {shard = )", goal, "}\noutput \"y\" %y\n}"), addends), ElementsAre(10, 10)) << goal;
+        %y = reshard(%x) {shard = )",
+                      goal, "}\noutput \"y\" %y\n}"),
+                  addends),
+                ElementsAre(10, 10))
+        << goal;
   }
 }
 
@@ -83,7 +92,9 @@ TEST(Faults, TheGradientOfAReductionIsNotReducedAgain) {
       %loss = scale(%sum) {scale = 3.0}
       %y = gradient(%loss, %p)
       output "y" %y
-    })", {One(1), One(2)}), ElementsAre(3));
+    })",
+                {One(1), One(2)}),
+              ElementsAre(3));
 }
 
 // The first stage's gradients are 1 and 3, and the last stage's 10 and 30.

@@ -50,8 +50,11 @@ TEST_P(LayoutTest, MatchesOneRankInLossAndWeights) {
   ExpectClose(parallel.variables, single.variables, 1e-9);
 }
 
-INSTANTIATE_TEST_SUITE_P(Zoo, LayoutTest, ::testing::Combine(::testing::Values("gpt", "llama"), ::testing::ValuesIn(kLayouts)),
-                         [](const auto& info) { return Str(std::get<0>(info.param), "_", std::get<1>(info.param).name); });
+INSTANTIATE_TEST_SUITE_P(Zoo, LayoutTest,
+                         ::testing::Combine(::testing::Values("gpt", "llama"), ::testing::ValuesIn(kLayouts)),
+                         [](const auto& info) {
+                           return Str(std::get<0>(info.param), "_", std::get<1>(info.param).name);
+                         });
 
 }  // namespace
 }  // namespace tandem::harness

@@ -92,7 +92,9 @@ std::vector<Trial> ListTrials(const Subject& subject, const Mesh& mesh, int max_
   for (Trial& trial : trials) {
     AxisNames axes;
     for (const std::string& axis : mesh.axes) {
-      const auto is_partial = [&](const auto& sharding) { return sharding && std::ranges::count(sharding->partial, axis); };
+      const auto is_partial = [&](const auto& sharding) {
+        return sharding && std::ranges::count(sharding->partial, axis);
+      };
       if (std::ranges::any_of(trial, is_partial)) axes.push_back(axis);
     }
     for (size_t i = operands; !axes.empty() && i < tensors; ++i) {
@@ -123,7 +125,8 @@ std::vector<Attrs> Build(const Subject& subject, std::span<const Trial> trials, 
     for (const Tensor& operand : subject.operands) {
       const std::string name = Str("x", n, "_", values.size());
       const std::optional<Sharding>& sharding = trial[values.size()];
-      for (const int rank : mesh.ranks) feeds[rank].emplace_back(name, sharding ? FeedFor(operand, *sharding, mesh, rank) : operand);
+      for (const int rank : mesh.ranks)
+        feeds[rank].emplace_back(name, sharding ? FeedFor(operand, *sharding, mesh, rank) : operand);
       values.push_back(program.Input(name, operand.type()));
     }
     attrs.set("loc", Describe(trial, values.size()));
@@ -176,7 +179,8 @@ std::string KindOf(Op op) {
   const ShardingRule rule = FindShardingRule(op).value_or(ShardingRule());
   std::string kind = Str(op.name(), rule.operands, rule.results, rule.linear);
   for (const FactorKind factor : rule.factor_kinds) kind += Str(static_cast<int>(factor));
-  for (const Value operand : op.operands()) kind += Str(operand.rank(), IsFloat(operand.dtype()), operand.type().elements() == 0);
+  for (const Value operand : op.operands())
+    kind += Str(operand.rank(), IsFloat(operand.dtype()), operand.type().elements() == 0);
   for (const auto& [name, value] : op.attrs()) {
     if (value.kind() == Attr::Kind::kBool) kind += Str(name, value.AsBool());
   }
@@ -247,7 +251,8 @@ std::vector<std::string> RuleChecker::Check(const OpCase& op_case) {
       continue;
     }
     std::vector<Tensor> operands;
-    for (const Value value : values) operands.push_back(Coarsened(executor.Run(module.main(), built.feeds, {value})[0]));
+    for (const Value value : values)
+      operands.push_back(Coarsened(executor.Run(module.main(), built.feeds, {value})[0]));
     CheckOp(op, operands, problems);
     checked_ops_.emplace(op.name());
   }
@@ -257,7 +262,8 @@ std::vector<std::string> RuleChecker::Check(const OpCase& op_case) {
 std::vector<std::string> RuleChecker::UncheckedOps() const {
   std::vector<std::string> names;
   for (const EntryInfo& entry : ListEntries()) {
-    if (entry.interface == TDM_INTERFACE_SHARDING_RULE && !checked_ops_.contains(entry.name)) names.push_back(entry.name);
+    if (entry.interface == TDM_INTERFACE_SHARDING_RULE && !checked_ops_.contains(entry.name))
+      names.push_back(entry.name);
   }
   return names;
 }

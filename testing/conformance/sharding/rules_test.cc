@@ -29,7 +29,8 @@ TEST(ShardingRules, ExistForEveryOpThatHasAKernelAndNoDecomposition) {
   for (const EntryInfo& entry : ListEntries()) {
     if (entry.interface != TDM_INTERFACE_OP) continue;
     const auto has = [](const char* interface, const std::string& name) { return FindEntry<void>(interface, name); };
-    const bool communicates = (GetEntry<TdmOpDefinition>(TDM_INTERFACE_OP, entry.name).flags & TDM_OP_COMMUNICATES) != 0;
+    const bool communicates =
+        (GetEntry<TdmOpDefinition>(TDM_INTERFACE_OP, entry.name).flags & TDM_OP_COMMUNICATES) != 0;
     if (!communicates && has(TDM_INTERFACE_KERNEL, "cpu:" + entry.name) &&
         !has(TDM_INTERFACE_SHARDING_RULE, entry.name) && !has(TDM_INTERFACE_DECOMPOSITION, entry.name)) {
       lacking.push_back(entry.name);

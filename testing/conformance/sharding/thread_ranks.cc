@@ -86,7 +86,8 @@ void ThreadRanks::OnEveryRank(const std::function<void(int rank)>& body) {
       try {
         body(rank);
       } catch (const Error& error) {
-        if (const std::lock_guard lock(mutex); !failure) failure.emplace(error.code(), Str("rank ", rank, ": ", error.what()));
+        if (const std::lock_guard lock(mutex); !failure)
+          failure.emplace(error.code(), Str("rank ", rank, ": ", error.what()));
         // The ranks that wait for this one now give up.
         executors_[rank].reset();
       }
@@ -108,8 +109,11 @@ void ThreadRanks::Load(const Module& global) {
     modules_.push_back(Compile(resharded, {.rank = rank}).module);
     scopes_.emplace_back();
     if (executors_[rank]) continue;
-    executors_[rank].emplace(ExecutorOptions{
-        .rank = rank, .world_size = count, .rendezvous = rendezvous_, .timeout = kTimeoutSeconds, .max_cached_plans = 2});
+    executors_[rank].emplace(ExecutorOptions{.rank = rank,
+                                             .world_size = count,
+                                             .rendezvous = rendezvous_,
+                                             .timeout = kTimeoutSeconds,
+                                             .max_cached_plans = 2});
   }
   if (global.startup().first()) {
     OnEveryRank([&](int rank) { executors_[rank]->Run(scopes_[rank], modules_[rank].startup()); });
@@ -119,7 +123,10 @@ void ThreadRanks::Load(const Module& global) {
 Attrs ThreadRanks::StepEach(const std::vector<Attrs>& feeds) {
   Require(!modules_.empty() && executors_[0].has_value(), "load a module first");
   std::vector<Attrs> outputs(modules_.size());
-  OnEveryRank([&](int rank) { outputs[rank] = executors_[rank]->Run(scopes_[rank], modules_[rank].main(), OwnFeeds(modules_[rank], feeds.at(rank))); });
+  OnEveryRank([&](int rank) {
+    outputs[rank] =
+        executors_[rank]->Run(scopes_[rank], modules_[rank].main(), OwnFeeds(modules_[rank], feeds.at(rank)));
+  });
   Assembly assembly;
   for (int rank = 0; rank < std::ssize(modules_); ++rank) {
     for (const Op op : modules_[rank].main().ops()) {

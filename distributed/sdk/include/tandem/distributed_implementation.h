@@ -93,7 +93,8 @@ inline void AddDistributedImplementation(Registrar& registrar, DistributedImplem
   TdmDistributedImplementation entry{TDM_END_OF(TdmDistributedImplementation, emit), kept, 0, nullptr, nullptr};
   for (const Offer offer : kept->offers) entry.offers |= 1U << static_cast<int>(offer);
   entry.cost = [](void* data, const TdmShardedOp* op, double* cost) {
-    return CatchErrors([&] { *cost = static_cast<DistributedImplementation*>(data)->cost(ShardedOp(op)).value_or(-1); });
+    return CatchErrors(
+        [&] { *cost = static_cast<DistributedImplementation*>(data)->cost(ShardedOp(op)).value_or(-1); });
   };
   if (kept->emit) {
     entry.emit = [](void* data, const TdmShardedOp* op, TdmValue** results) {
