@@ -29,11 +29,13 @@ def write_feed(path: Path) -> None:
 def train_with_transformers(feed: Path) -> list[float]:
     # Evaluation mode turns dropout off.
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
-    optimizer = torch.optim.AdamW(model.parameters())
+    optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     tokens, labels = (torch.from_numpy(np.load(feed)[name]) for name in ("tokens", "labels"))
     losses = []
     for _ in range(STEPS):
-        loss = F.cross_entropy(model(tokens).logits.flatten(0, 1), labels.flatten())
+        # PyTorch's float32 cross-entropy is slightly low on so large a vocabulary, and by the third step its training
+        # is 7e-4 away from its own in float64. With only the loss in float64, it is 3e-6 away.
+        loss = F.cross_entropy(model(tokens).logits.flatten(0, 1).double(), labels.flatten())
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
