@@ -113,12 +113,39 @@ void SetRank(Module& module, const Attrs& options, bool bound_to_rank) {
   }
 }
 
+// Where each output's shard lies in the whole. A pass that only routes an output through a new op need not know of it.
+class OutputLayouts {
+ public:
+  explicit OutputLayouts(Module& module) : main_(module.main()) {
+    for (const Op* op = main_.first(); op != nullptr; op = op->next()) {
+      if (op->kind() != OpKind::kOutput || !op->operands()[0]->attrs().has("offsets")) continue;
+      layouts_[op->symbol()] = {op->operands()[0]->type().shape, op->operands()[0]->attrs().entries()};
+    }
+  }
+
+  void RestoreLost() const {
+    for (const Op* op = main_.first(); op != nullptr && !layouts_.empty(); op = op->next()) {
+      const auto found = op->kind() == OpKind::kOutput ? layouts_.find(op->symbol()) : layouts_.end();
+      if (found == layouts_.end()) continue;
+      Value& value = *op->operands()[0];
+      if (value.attrs().has("offsets") || value.type().shape != found->second.first) continue;
+      for (const char* name : {"shard", "global_shape", "offsets"})
+        value.attrs().set(name, found->second.second.attr(name));
+    }
+  }
+
+ private:
+  Program& main_;
+  absl::flat_hash_map<std::string, std::pair<Shape, Attrs>> layouts_;
+};
+
 Attrs RunPass(const Scheduled& scheduled, Module& module, const Attr& target) {
   const auto start = std::chrono::steady_clock::now();
   TANDEM_LOG(1, "Running the pass ", scheduled.name);
   // Edits can cancel out, and for a user's pass that decides between `same` and `untested`.
   const std::string before = scheduled.index < 0 ? "" : PrintText(module);
   const uint64_t edits = module.edits();
+  const OutputLayouts layouts(module);
   const Attr options = scheduled.options;
   TdmPassRun run{TDM_END_OF(TdmPassRun, numerics), module.handle(), options.c(), target.c(), scheduled.pass->numerics};
   InContext([&] { return Str("the pass '", scheduled.name, "'"); },
@@ -126,6 +153,7 @@ Attrs RunPass(const Scheduled& scheduled, Module& module, const Attr& target) {
   bool changed = module.edits() != edits;
   if (changed) {
     InContext([&] { return Str("the pass '", scheduled.name, "' left an invalid program"); }, [&] { Verify(module); });
+    layouts.RestoreLost();
     changed = scheduled.index < 0 || PrintText(module) != before;
     TANDEM_LOG(3, "After the pass ", scheduled.name, ":\n", PrintText(module));
   }

@@ -101,6 +101,11 @@ Executor::Executor(const Attrs& options)
   if (options.get<std::string>("communicator", "").empty()) {
     options_.set("communicator", device.api().default_communicator);
   }
+  // So that peers notice this rank's end even if it never communicates.
+  const auto communicator = options_.get<std::string>("communicator");
+  if (options.get("connect_at_once", false) && FindRegistered(TDM_INTERFACE_COMMUNICATOR, 1, communicator) != nullptr) {
+    Connect();
+  }
 }
 
 Executor::~Executor() {

@@ -1,5 +1,6 @@
 #include "core/executor/runner.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace tandem::core {
@@ -200,10 +201,11 @@ void Runner::Issue(Step& step) {
   }
   if (step.event) ThrowIfError(api.event_record(step.event.get(), stream));
   if (stream != nullptr && (machine_.sequential || machine_.check_nan)) ThrowIfError(api.stream_synchronize(stream));
-  if (machine_.check_nan && step.function != nullptr) CheckFinite(step);
+  if (machine_.check_nan) CheckFinite(step);
 }
 
 void Runner::IssueAll() {
+  if (machine_.check_nan) holds_excused_infinity_.assign(plan_.storages.size(), false);
   if (!plain_ || machine_.check_nan || machine_.profiler.active()) {
     for (Step& step : steps_) Issue(step);
     return;
@@ -213,8 +215,16 @@ void Runner::IssueAll() {
   }
 }
 
+// The maximum of an empty shard is rightly -Inf, so infinities that come of an empty operand pass, as do those that
+// come of them in turn.
 void Runner::CheckFinite(const Step& step) {
-  const Op& op = *step.instruction->op;
+  const Instruction& instruction = *step.instruction;
+  const Op& op = *instruction.op;
+  const bool excused = std::any_of(instruction.operands.begin(), instruction.operands.end(), [&](StorageRef operand) {
+    return plan_.storages[operand.storage].bytes == 0 || holds_excused_infinity_[operand.storage];
+  });
+  for (const int result : instruction.results) holds_excused_infinity_[result] = excused && !instruction.kernel;
+  if (!instruction.kernel) return;
   Device& device = *machine_.devices.at[plan_.streams[step.instruction->stream].device];
   for (int i = 0; i < step.launch.result_count; ++i) {
     const Value& result = *op.results()[i];
@@ -224,6 +234,10 @@ void Runner::CheckFinite(const Step& step) {
                    tensor.bytes());
     for (int64_t element = 0, count = tensor.elements(); element < count; ++element) {
       if (std::isfinite(tensor.at(element))) continue;
+      if (excused && std::isinf(tensor.at(element))) {
+        holds_excused_infinity_[instruction.results[i]] = true;
+        continue;
+      }
       Fail(Code::kFailedPrecondition, op, ": element ", element, " of %", result.name(), " is ",
            std::isnan(tensor.at(element)) ? "NaN"
            : tensor.at(element) > 0       ? "Inf"

@@ -91,6 +91,8 @@ class Runner {
   uint64_t bound_scope_ = 0;
   std::vector<Scope::Variable*> variables_;
   std::vector<Buffer> next_values_;
+  // By storage, under check_nan.
+  std::vector<bool> holds_excused_infinity_;
 };
 
 }  // namespace tandem::core

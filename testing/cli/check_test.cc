@@ -38,6 +38,26 @@ TEST_F(Check, APassThatThrowsBreaksOrHangsFails) {
   EXPECT_EQ(WorkerCount(), 0);
 }
 
+TEST_F(Check, ARankThatStopsCommunicatingIsNoticedWithoutATimeout) {
+  for (const char* rank : {"0", "1"}) {
+    EXPECT_THAT(Shell(Str("tandem check mlp --ranks 2 $PLANTED --timeout 100000 --pass planted.go_quiet:rank=", rank)),
+                Exits(1, "failed", Str("rank ", rank)));
+  }
+}
+
+TEST_F(Check, WhereAShardLiesIsComparedAndSurvivesARewrite) {
+  const std::string command = "tandem check mlp:train=false --fetch logits --ranks 2 $PLANTED --pass planted.";
+  EXPECT_THAT(Shell(command + "misplace"), Exits(1, "different", "rank 1", "at [0,0]"));
+  EXPECT_THAT(Shell(command + "reroute"), Exits(0, "same"));
+}
+
+TEST_F(Check, AStartupPassThatACheckpointOverridesIsUntested) {
+  EXPECT_THAT(Shell("tandem run mlp --save w.safetensors && tandem check mlp --load w.safetensors $PLANTED --pass "
+                    "planted.startup"),
+              Exits(3, "untested", "checkpoint"));
+  EXPECT_THAT(Shell("tandem check mlp --load w.safetensors --ranks 2 --pass fuse_all_reduce"), Exits(0, "same"));
+}
+
 TEST_F(Check, APassWithNothingToDoIsUntested) {
   EXPECT_THAT(Shell("tandem check mlp --pass fuse_all_reduce"), Exits(3, "untested", "changed nothing"));
   EXPECT_THAT(Shell("tandem check mlp --pass fuse_all_reduce --expect same"), Exits(1, "expected verdict"));

@@ -80,6 +80,38 @@ TEST_F(Command, SavedPerRankProgramsRunAsTheGlobalOneDoes) {
   EXPECT_THAT(Shell("tandem run r1.tdm --feed x.npz"), Exits(2, "per-rank program with rank 1"));
 }
 
+TEST_F(Command, EmptyShardsAreNeitherCopiesNorNumericalFaults) {
+  ASSERT_THAT(Shell("tandem run m.tdm --feed x.npz --batch 1 --ranks 2 --fetch h --out h.npz"), Exits(0));
+  EXPECT_EQ(files::ReadTensorFile(Path("h.npz")).tensors.size(), 1);
+  EXPECT_THAT(Shell("tandem run gpt:sequence=7,batch=3,width=12,heads=3,vocabulary=5 --mesh tp=4 --check-nan"),
+              Exits(0));
+}
+
+TEST_F(Command, PerRankFilesLoseNothing) {
+  files::WriteTensorFile(Path("x0.npz"), {{"x", Tensor::Of<float>({1, 2}, {1, 2})}});
+  files::WriteTensorFile(Path("x1.npz"), {{"x", Tensor::Of<float>({1, 2}, {3, 4})}});
+  const std::string command = "tandem run m.tdm --ranks 2 --feed 'x{rank}.npz' ";
+  EXPECT_THAT(Shell(command), Exits(0, "loss = 3", "loss@rank1 = 7"));
+  EXPECT_THAT(Shell(command + "--train loss"), Exits(2, "whole batch"));
+
+  const std::string train = "tandem run m.tdm --feed x.npz --mesh tp=2 --shard w=tp --train loss --optimizer sgd:lr=1 ";
+  ASSERT_THAT(
+      Shell(train + "--save 'w{rank}.safetensors' && " + train + "--load 'w{rank}.safetensors' --save w.safetensors"),
+      Exits(0));
+  EXPECT_EQ(Saved("w.safetensors", "w"), (std::vector<double>{1 - 2 * 9, 1 - 2 * 6}));
+
+  const Tensor twos = Tensor::Of<float>({2}, {2, 2});
+  files::WriteTensorFile(Path("own.safetensors"), {{"w", Tensor::Zeros(twos.type())}, {"w@rank1", twos}});
+  EXPECT_THAT(Shell(command + "--load own.safetensors"), Exits(0, "loss = 0", "loss@rank1 = 14"));
+}
+
+TEST_F(Command, AFetchNeedsToBeOnOnlyOneRankOfAPerRankModel) {
+  const std::string command = "tandem run 's{rank}.tdm' --feed x.npz --fetch ";
+  ASSERT_THAT(Shell("tandem opt m.tdm --feed x.npz --mesh pp=2 --cut h -o 's{rank}.tdm'"), Exits(0));
+  EXPECT_THAT(Shell(command + "loss"), Exits(0, "loss = 15"));
+  EXPECT_THAT(Shell(command + "lost"), Exits(2, "no rank has"));
+}
+
 TEST_F(Command, TheProfileHasATrackAStreamAndAColumnThatSumsToTheSteps) {
   ASSERT_THAT(Shell("tandem run mlp --ranks 2 --device sim --steps 4 --profile p --profile-steps 0:2; cat p/ops.txt"),
               Exits(0, "matmul", "rank 1: peak memory"));

@@ -1,10 +1,12 @@
 #include "testing/harness/checkpoint.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/base/context.h"
 #include "core/base/suggest.h"
 #include "testing/files/tensor_file.h"
+#include "testing/harness/job.h"
 
 namespace tandem::harness {
 namespace {
@@ -32,14 +34,16 @@ void CheckCoverage(const files::TensorFile& file, const Module& module, const st
   }
   Require(!used.empty() || (names.empty() && module.variables().empty()), path, " holds none of the model's variables");
   for (const auto& [name, stored] : file.tensors) {
-    if (used.contains(&stored)) continue;
-    TANDEM_LOG(TDM_LOG_WARNING, "Ignoring ", names.size() - used.size(), " tensors in ", path,
-               " that are not variables of the model, such as '", name, "'");
+    if (used.contains(&stored) || name.find("@rank") != std::string::npos) continue;
+    TANDEM_LOG(TDM_LOG_WARNING, "Ignoring the tensors in ", path, " that are not variables of the model, such as '",
+               name, "'");
     return;
   }
 }
 
-Tensor LocalPart(const files::StoredTensor& stored, Value variable) {
+// A tensor that was saved for one rank may be just that rank's part.
+Tensor LocalPart(const files::StoredTensor& stored, Value variable, bool for_this_rank) {
+  if (for_this_rank && stored.tensor.shape() == variable.shape()) return files::ConvertStored(stored, variable.dtype());
   const auto whole = variable.get<Shape>("global_shape", variable.shape());
   const auto expected = variable.get<Shape>("stored_shape", whole);
   const Shape& shape = stored.tensor.shape();
@@ -51,20 +55,27 @@ Tensor LocalPart(const files::StoredTensor& stored, Value variable) {
 
 }  // namespace
 
-void LoadCheckpoint(const std::string& path, const Module& original, const Module& compiled, const Scope& scope) {
+void LoadCheckpoint(const std::string& pattern, const Module& original, const Module& compiled, const Scope& scope) {
+  const std::string path = ForRank(pattern, compiled.rank());
   const files::TensorFile file = files::ReadTensorFile(path);
-  CheckCoverage(file, original, path);
+  CheckCoverage(file, IsPerRank(pattern) ? compiled : original, path);
   for (const Value variable : compiled.variables()) {
-    const files::StoredTensor* stored = FindStored(file, variable.name());
+    const files::StoredTensor* own = FindStored(file, Str(variable.name(), "@rank", compiled.rank()));
+    const files::StoredTensor* stored = own != nullptr ? own : FindStored(file, variable.name());
     if (stored == nullptr) continue;
-    scope.Set(variable.name(), core::InContext([&] { return Str("cannot load '", variable.name(), "' from ", path); },
-                                               [&] { return LocalPart(*stored, variable); }));
+    scope.Set(variable.name(),
+              core::InContext([&] { return Str("cannot load '", variable.name(), "' from ", path); },
+                              [&] { return LocalPart(*stored, variable, own != nullptr || IsPerRank(pattern)); }));
     if (stored->tensor.dtype() == variable.dtype()) continue;
     TANDEM_LOG(TDM_LOG_WARNING, "Converted variables in ", path, " from ", stored->tensor.dtype(), " to ",
                variable.dtype());
   }
-  for (const Op op : compiled.startup().ops()) {
-    if (op.is("assign") && FindStored(file, op.get<std::string>("name")) != nullptr) op.Erase();
+  const std::vector<Op> startup = compiled.startup().ops();
+  for (auto op = startup.rbegin(); op != startup.rend(); ++op) {
+    const Values results = op->results();
+    const bool used = std::any_of(results.begin(), results.end(), [](Value value) { return value.use_count() > 0; });
+    const bool loaded = op->is("assign") && FindStored(file, op->get<std::string>("name")) != nullptr;
+    if (loaded || (!used && !op->has_effect())) op->Erase();
   }
 }
 

@@ -12,8 +12,8 @@ namespace tandem::harness {
 
 // Puts this rank's shards into the scope, and takes their initialisation out of `compiled`'s startup program. The file
 // must have every trainable variable of `original`; other state that it lacks starts fresh. Names may differ by a
-// leading "transformer.", as Hugging Face's do.
-void LoadCheckpoint(const std::string& path, const Module& original, const Module& compiled, const Scope& scope);
+// leading "transformer.", as Hugging Face's do. `pattern` is a path that may hold "{rank}".
+void LoadCheckpoint(const std::string& pattern, const Module& original, const Module& compiled, const Scope& scope);
 
 // `layout` is the value or variable that `tensor` is this rank's part of.
 Shard MakeShard(std::string name, Tensor tensor, Value layout);

@@ -72,6 +72,11 @@ std::optional<Mismatch> Comparer::Compare(const std::vector<Shard>& off, const s
       return Mismatch{shard.name, Str("its type is ", shard.tensor.type(), " without the passes, ", other.tensor.type(),
                                       " with them")};
     }
+    if (shard.global_shape != other.global_shape || shard.offsets != other.offsets) {
+      return Mismatch{shard.name,
+                      Str("it is the part at ", shard.offsets, " of ", shard.global_shape, " without the passes, at ",
+                          other.offsets, " of ", other.global_shape, " with them")};
+    }
   }
   for (const Shard& shard : off) {
     if (auto description = CompareValues(shard.tensor, on_by_name.at(shard.name)->tensor)) {

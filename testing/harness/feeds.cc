@@ -81,6 +81,7 @@ Feeds::Feeds(const Job& job, int rank, const LoadedModel& model)
   startup_ = TakeForInputs(model.module.startup(), stored, inputs);
   for (const auto& [name, unused] : stored) {
     if (main_.has(name.c_str()) || startup_.has(name.c_str())) continue;
+    if (job.world_size > 1 && IsWrittenPerRank(model.module)) break;  // Another rank may have that input.
     TANDEM_LOG(TDM_LOG_WARNING, "Ignoring the feed '", name, "', which is not an input of the model",
                core::Suggest(name, inputs));
   }

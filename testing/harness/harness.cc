@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "absl/strings/str_join.h"
 #include "testing/harness/compare.h"
@@ -58,6 +59,27 @@ std::vector<std::string> IdlePasses(const CheckOptions& options, const Job& on, 
   return idle;
 }
 
+bool LoadingUndidThePasses(const Job& job, const Launcher& launcher) {
+  const std::vector<Record> off = ReadOutcomes(job, launcher.files("off"));
+  const std::vector<Record> on = ReadOutcomes(job, launcher.files("on"));
+  return !job.options.load.empty() &&
+         std::equal(off.begin(), off.end(), on.begin(), [](const Record& a, const Record& b) {
+           return a.fields.attr("loaded_module_hash") == b.fields.attr("loaded_module_hash");
+         });
+}
+
+// Programs that are written per rank need not all have a fetch, but one of them must.
+void RequireFetchesExist(const Job& job, const LaunchFiles& files) {
+  std::map<std::string, int> absences;
+  for (const Record& outcome : ReadOutcomes(job, files)) {
+    for (const std::string& name : outcome.fields.get<std::vector<std::string>>("absent_fetches")) {
+      Require(
+          ++absences[name] < job.world_size * std::count(job.options.fetches.begin(), job.options.fetches.end(), name),
+          "cannot fetch '", name, "': no rank has an output or value of that name");
+    }
+  }
+}
+
 CheckResult Judge(const CheckOptions& options, const Job& on, Launcher& launcher) {
   Comparer comparer(options.tolerance);
   StepReader off_reader(on, launcher.files("off"));
@@ -79,6 +101,9 @@ CheckResult Judge(const CheckOptions& options, const Job& on, Launcher& launcher
   if (const std::vector<std::string> idle = IdlePasses(options, on, launcher.files("on")); !idle.empty()) {
     result.message =
         absl::StrJoin(idle, " and ") + " changed nothing on any rank; try a model or mesh where it applies";
+  } else if (LoadingUndidThePasses(on, launcher)) {
+    result.message =
+        "the passes changed only how variables start, which the checkpoint replaces; check without loading";
   } else if (comparer.elements() == 0) {
     result.message = "the model has no outputs to compare; give it some, or use --fetch";
   } else {
@@ -104,6 +129,7 @@ RunResult Run(const RunOptions& options, const Caller& caller) {
   result.seed = job.seed;
   static_cast<LaunchResult&>(result) = launcher.Launch(job, "run");
   if (!result.ok) return result;
+  RequireFetchesExist(job, launcher.files("run"));
   try {
     return CollectRun(job, launcher.files("run"), caller.wants_all_tensors);
   } catch (const Error& error) {
@@ -121,6 +147,7 @@ CheckResult Check(const CheckOptions& options, const Caller& caller) {
     Fail(launch.code, launch.bad_input ? "" : Str("the side without the passes failed, with seed ", on.seed, ": "),
          launch.message);
   }
+  RequireFetchesExist(off, launcher.files("off"));
   if (const LaunchResult launch = launcher.Launch(on, "on", "passes on: "); !launch.ok) {
     // The input has just run, so whatever went wrong is the passes' doing.
     launcher.folder().Keep();

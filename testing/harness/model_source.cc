@@ -48,6 +48,8 @@ LoadedModel FromFile(const Job& job, int rank) {
   const std::optional<Mesh> mesh = MeshOf(job.options);
   if (mesh && (!module.has("meshes") || (!job.options.mesh.empty() && !job.options.shards.empty()))) {
     AddMesh(module, *mesh);
+  } else if (!job.options.mesh.empty()) {
+    TANDEM_LOG(TDM_LOG_WARNING, job.options.model, " has its own mesh, so --mesh gives only the number of ranks");
   }
   return {module, nullptr};
 }
@@ -118,22 +120,32 @@ void ApplyShard(const Module& module, const std::string& flag) {
          core::Suggest(pattern, names));
 }
 
-bool IsLaidOut(const Module& module) {
+bool IsAnnotated(const Module& module) {
   const auto annotated = [](const Values& values) {
     return std::any_of(values.begin(), values.end(), [](Value value) { return value.has("shard"); });
   };
-  if (module.get("per_rank", false) || annotated(module.variables())) return true;
+  if (annotated(module.variables())) return true;
   for (const Program program : module.programs()) {
     for (Op op = program.first(); op; op = op.next()) {
-      if (op.communicates() || annotated(op.results())) return true;
+      if (annotated(op.results())) return true;
     }
   }
   return false;
 }
 
+// A global program slices one feed, so giving each rank another would drop rows in silence.
+void ApplyPerRankFeeds(const Module& module, const Job& job) {
+  const std::vector<std::string>& feeds = job.options.feeds;
+  if (job.world_size == 1 || std::none_of(feeds.begin(), feeds.end(), IsPerRank) || IsWrittenPerRank(module)) return;
+  Require(
+      !IsAnnotated(module) && !module.has("pipeline") && job.options.train.empty(),
+      "a feed with {rank} is for programs that are written per rank; give a sharded or trained model the whole batch");
+  module.set("per_rank", true);
+}
+
 void SplitInputsByDefault(const Module& module) {
   const std::optional<Mesh> mesh = MainMesh(module);
-  if (!mesh || mesh->AxisIndex("dp") < 0 || IsLaidOut(module)) return;
+  if (!mesh || mesh->AxisIndex("dp") < 0 || IsWrittenPerRank(module) || IsAnnotated(module)) return;
   for (const Op input : InputsOf(module.main())) {
     std::vector<std::string> dims(input.result().rank(), "_");
     if (dims.empty()) continue;
@@ -164,6 +176,15 @@ void ApplyTraining(const Module& module, const RunOptions& options) {
 }
 
 }  // namespace
+
+bool IsWrittenPerRank(const Module& module) {
+  for (const Program program : module.programs()) {
+    for (Op op = program.first(); op; op = op.next()) {
+      if (op.communicates()) return true;
+    }
+  }
+  return module.get("per_rank", false);
+}
 
 bool IsModelFile(const std::string& model) {
   const std::string name = SplitSpec(model).first;
@@ -205,8 +226,9 @@ LoadedModel LoadModel(const Job& job, int rank, const Model& own) {
   Require(options.optimizer.empty() || !options.train.empty() || from_zoo, "--optimizer needs --train LOSS");
   LoadedModel model = own.build ? FromCode(job, rank, own) : from_zoo ? FromZoo(job, rank) : FromFile(job, rank);
   for (const std::string& flag : options.shards) ApplyShard(model.module, flag);
-  SplitInputsByDefault(model.module);
   ApplyPipeline(model.module, options);
+  ApplyPerRankFeeds(model.module, job);
+  SplitInputsByDefault(model.module);
   ApplyTraining(model.module, options);
   return model;
 }

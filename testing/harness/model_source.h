@@ -28,6 +28,9 @@ struct ModelFileFacts {
 };
 ModelFileFacts InspectModelFile(const std::string& path);
 
+// Whether the module is for one rank, and so is not partitioned.
+bool IsWrittenPerRank(const Module& module);
+
 // The `input` ops, in order.
 std::vector<Op> InputsOf(Program program);
 

@@ -89,6 +89,8 @@ Attrs Assemble(const std::vector<std::vector<Shard>>& by_rank) {
         whole.tensor = type == shard.tensor.type() ? shard.tensor : Tensor::Zeros(type);
         if (type != shard.tensor.type()) whole.tensor.SetBlock(shard.offsets, shard.tensor);
         whole.parts.push_back(&shard);
+      } else if (type == whole.tensor.type() && shard.tensor.elements() == 0) {
+        continue;
       } else if (type == whole.tensor.type() && twin == whole.parts.end() && whole.parts[0]->tensor.type() != type) {
         whole.tensor.SetBlock(shard.offsets, shard.tensor);
         whole.parts.push_back(&shard);

@@ -54,6 +54,17 @@ void RequireFed(const Job& job, const Module& module, const Attrs& feeds) {
   }
 }
 
+// The fetches that another rank may have instead.
+std::vector<std::string> AbsentFetches(const Job& job, const Module& module) {
+  if (job.world_size == 1 || job.options.fetches.empty() || !IsWrittenPerRank(module)) return {};
+  const Variant own = Index(module);
+  std::vector<std::string> absent = job.options.fetches;
+  std::erase_if(absent, [&](const std::string& name) {
+    return own.outputs.contains(name) || module.main().Find(name.starts_with('%') ? name.substr(1) : name);
+  });
+  return absent;
+}
+
 std::string DescribeScalars(const Attrs& results) {
   std::string text;
   for (const auto& [name, attr] : results) {
@@ -77,9 +88,10 @@ std::string TakeVariable(const char* name) {
 
 }  // namespace
 
-CompileOptions CompileOptionsFor(const Job& job, int rank, const Attrs& feeds) {
+CompileOptions CompileOptionsFor(const Job& job, int rank, const Module& module, const Attrs& feeds) {
   CompileOptions options{job.options.passes, rank, job.world_size, job.options.device, "", ShapesOf(feeds)};
   if (!job.options.fetches.empty()) options.fetches = job.options.fetches;
+  for (const std::string& name : AbsentFetches(job, module)) std::erase(*options.fetches, name);
   return options;
 }
 
@@ -150,7 +162,7 @@ Compiled Worker::CompileFor(const Module& module, const Attrs& feeds) {
   Announce("compiling");
   RequireFed(job_, module, feeds);
   try {
-    return Compile(module, CompileOptionsFor(job_, rank_, feeds));
+    return Compile(module, CompileOptionsFor(job_, rank_, module, feeds));
   } catch (const Error& error) {
     reading_input_ = !IsPassFault(job_, error);
     throw;
@@ -160,13 +172,17 @@ Compiled Worker::CompileFor(const Module& module, const Attrs& feeds) {
 Record Worker::RunSteps(const Model& own) {
   for (const auto* specs : {&job_.options.passes, &job_.other_passes})
     std::for_each(specs->begin(), specs->end(), CheckPassSpec);
-  const Executor executor(executor_options());
+  ExecutorOptions settings = executor_options();
+  settings.experimental.set("connect_at_once", job_.world_size > 1);
+  const Executor executor(settings);
   const LoadedModel model = LoadModel(job_, rank_, own);
   const Feeds source(job_, rank_, model);
   // By the feeds' shapes.
   std::map<std::string, Variant> variants;
   const Variant* variant = nullptr;
   std::vector<int> changing_passes;
+  // Loading drops much of the startup program, and with it whatever a pass did there.
+  Attr loaded_module_hash;
 
   for (int64_t step = 0; step < job_.options.steps; ++step) {
     reading_input_ = true;
@@ -185,8 +201,10 @@ Record Worker::RunSteps(const Model& own) {
     if (step == 0) {
       Announce("running the startup program");
       const std::string& checkpoint = job_.options.load;
-      if (!checkpoint.empty())
-        LoadCheckpoint(ForRank(checkpoint, rank_), model.module, variant->module, executor.scope());
+      if (!checkpoint.empty()) {
+        LoadCheckpoint(checkpoint, model.module, variant->module, executor.scope());
+        loaded_module_hash = static_cast<int64_t>(std::hash<std::string>()(variant->module.ToText()));
+      }
       reading_input_ = false;
       executor.Run(variant->module.startup(), Only(InputNames(variant->module.startup()), source.ForStartup()));
     }
@@ -208,6 +226,8 @@ Record Worker::RunSteps(const Model& own) {
   step_ = -1;
   Announce("writing its results");
   Record outcome{{{"changing_passes", changing_passes},
+                  {"loaded_module_hash", loaded_module_hash},
+                  {"absent_fetches", AbsentFetches(job_, model.module)},
                   {"peak_rss_bytes", PeakResidentBytes()},
                   {"statistics", executor.statistics()},
                   {"profile", executor.TakeProfile()}}};

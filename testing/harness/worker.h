@@ -42,7 +42,7 @@ class Worker {
   int64_t step_ = -1;
 };
 
-CompileOptions CompileOptionsFor(const Job& job, int rank, const Attrs& feeds);
+CompileOptions CompileOptionsFor(const Job& job, int rank, const Module& module, const Attrs& feeds);
 
 // Whether a compilation's error came from one of the job's passes, and so is no fault of the input.
 bool IsPassFault(const Job& job, const Error& error);

@@ -92,7 +92,8 @@ void RefuseLeftovers(const CLI::App& app) {
   std::vector<std::string> known;
   for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
   for (const CLI::Option* option : app.get_options()) {
-    if (word.starts_with('-') && option->nonpositional()) known.push_back(option->get_name());
+    if (word.starts_with('-') && option->nonpositional() && !option->get_name().empty())
+      known.push_back(option->get_name());
   }
   throw CLI::ValidationError(Str("unexpected argument '", word, "'", core::Suggest(word, known)));
 }

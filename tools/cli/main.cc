@@ -26,7 +26,13 @@ void ReturnToUsersFolder() {
 
 int Dispatch(const Arguments& arguments) {
   if (arguments.seed_is_forced) unsetenv("SEED");
-  if (!arguments.json.empty()) files::RequireWritable(arguments.json);
+  if (!arguments.json.empty()) {
+    const harness::RunOptions& options = arguments.options;
+    Require(arguments.json != options.out && arguments.json != options.save && arguments.json != options.load &&
+                arguments.json != options.model,
+            "--json would overwrite ", arguments.json, "; give it a file of its own");
+    files::RequireWritable(arguments.json);
+  }
   try {
     if (arguments.command == "run") return RunCommand(arguments);
     if (arguments.command == "check") return CheckCommand(arguments);

@@ -10,7 +10,8 @@ namespace {
 Module Optimise(const harness::Job& job, int rank, const std::string& stage) {
   const harness::LoadedModel model = harness::LoadModel(job, rank, {});
   if (stage.empty() && job.options.passes.empty() && job.options.fetches.empty()) return model.module;
-  CompileOptions options = harness::CompileOptionsFor(job, rank, harness::Feeds(job, rank, model).ForStep(0));
+  CompileOptions options =
+      harness::CompileOptionsFor(job, rank, model.module, harness::Feeds(job, rank, model).ForStep(0));
   options.stop_after = stage.empty() ? "last-pass" : stage;
   const Compiled compiled = Compile(model.module, options);
   for (const PassReport& pass : compiled.passes) {

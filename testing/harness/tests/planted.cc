@@ -65,5 +65,16 @@ TANDEM_PLUGIN(registrar) {
   });
   add("planted.reshape", {},
       [](const PassRun& run) { ChangeFirstOutput(run, [](Value value) { return Unsqueeze(value, 0); }); });
+  add("planted.reroute", {},
+      [](const PassRun& run) { ChangeFirstOutput(run, [](Value value) { return Opaque(value); }); });
+  add("planted.misplace", {}, [](const PassRun& run) {
+    const Value output = FindOp(run.module().main(), "output").operand(0);
+    output.set("offsets", Shape(output.rank(), 0));
+  });
+  add("planted.go_quiet", {{"rank", 1, "where"}}, [](const PassRun& run) {
+    for (const Op op : run.module().main().ops()) {
+      if (op.is("all_reduce") && run.module().rank() == run.option<int>("rank")) op.ReplaceWith(op.operands());
+    }
+  });
   add("planted.drop_output", {}, [](const PassRun& run) { FindOp(run.module().main(), "output").Erase(); });
 }
