@@ -25,10 +25,16 @@ def losses_of(results: dict[str, Any]) -> list[float]:
     return [step["loss"] for step in results["scalars"]]
 
 
-def require_same_losses(ours: list[float], theirs: list[float], peer: str, rtol: float = 1e-4) -> None:
-    """Prints the losses step by step, and ends the script unless they all agree."""
+def print_losses(ours: list[float], theirs: list[float], peer: str) -> list[float]:
+    """Prints the losses step by step, and returns their relative differences."""
     errors = [abs(our - their) / abs(their) for our, their in zip(ours, theirs, strict=True)]
     for step, error in enumerate(errors):
         print(f"loss {step}: Tandem {ours[step]:.6f}, {peer} {theirs[step]:.6f}, relative difference {error:.1e}")
+    return errors
+
+
+def require_same_losses(ours: list[float], theirs: list[float], peer: str, rtol: float = 1e-4) -> None:
+    """Prints the losses, and ends the script unless they all agree."""
+    errors = print_losses(ours, theirs, peer)
     if not errors or not all(error <= rtol for error in errors):
         sys.exit(f"the losses of Tandem and {peer} differ by more than {rtol} relative")

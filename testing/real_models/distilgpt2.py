@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
-from tandem_cli import losses_of, require_same_losses, tandem
+from tandem_cli import losses_of, print_losses, require_same_losses, tandem
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 MODEL = "distilbert/distilgpt2"
@@ -26,16 +26,14 @@ def write_feed(path: Path) -> None:
     np.savez(path, tokens=rows[:, :-1], labels=rows[:, 1:])
 
 
-def train_with_transformers(feed: Path) -> list[float]:
+def train_with_transformers(feed: Path, loss_type: torch.dtype) -> list[float]:
     # Evaluation mode turns dropout off.
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     tokens, labels = (torch.from_numpy(np.load(feed)[name]) for name in ("tokens", "labels"))
     losses = []
     for _ in range(STEPS):
-        # PyTorch's float32 cross-entropy is slightly low on so large a vocabulary, and by the third step its training
-        # is 7e-4 away from its own in float64. With only the loss in float64, it is 3e-6 away.
-        loss = F.cross_entropy(model(tokens).logits.flatten(0, 1).double(), labels.flatten())
+        loss = F.cross_entropy(model(tokens).logits.flatten(0, 1).to(loss_type), labels.flatten())
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -54,7 +52,10 @@ def main() -> None:
         if verdict != "same":
             sys.exit("the verdict should be 'same'")
         ours = losses_of(tandem("run", *job, "--steps", STEPS))
-        require_same_losses(ours, train_with_transformers(feed), "transformers")
+        # PyTorch's float32 cross-entropy is slightly low on so large a vocabulary: by the third step its training is
+        # 7e-4 away from its own in float64, and with only the loss in float64, 3e-6. So the second is the reference.
+        print_losses(ours, train_with_transformers(feed, torch.float32), "transformers with a float32 loss")
+        require_same_losses(ours, train_with_transformers(feed, torch.float64), "transformers with a float64 loss")
 
 
 if __name__ == "__main__":
