@@ -50,6 +50,8 @@ struct Scheduled {
   // Among the user's passes, or -1.
   int index;
   Attrs options;
+  // The plugin of a required pass.
+  std::string file = {};
 };
 
 Scheduled Schedule(std::string_view spec, int index, const Stages& stages) {
@@ -79,6 +81,7 @@ std::vector<Scheduled> SchedulePasses(const std::vector<std::string>& specs, con
   for (const Registration& registration : registered) {
     if (static_cast<const TdmPass*>(registration.entry)->required == 0) continue;
     Scheduled required = Schedule(registration.name, -1, stages);
+    required.file = registration.file;
     if (required.stage > reached && required.stage <= stop) passes.push_back(std::move(required));
   }
   std::stable_sort(passes.begin(), passes.end(), [](const Scheduled& a, const Scheduled& b) {
@@ -139,21 +142,25 @@ class OutputLayouts {
   absl::flat_hash_map<std::string, std::pair<Shape, Attrs>> layouts_;
 };
 
-Attrs RunPass(const Scheduled& scheduled, Module& module, const Attr& target) {
+// `verified_edits` is the module's count of edits when it was last verified. If it is null, verifying is left for
+// later.
+Attrs RunPass(const Scheduled& scheduled, Module& module, const Attr& target, uint64_t* verified_edits) {
   const auto start = std::chrono::steady_clock::now();
   TANDEM_LOG(1, "Running the pass ", scheduled.name);
   // Edits can cancel out, and for a user's pass that decides between `same` and `untested`.
   const std::string before = scheduled.index < 0 ? "" : PrintText(module);
   const uint64_t edits = module.edits();
-  const OutputLayouts layouts(module);
+  const auto layouts = scheduled.index < 0 ? std::nullopt : std::optional<OutputLayouts>(module);
   const Attr options = scheduled.options;
   TdmPassRun run{TDM_END_OF(TdmPassRun, numerics), module.handle(), options.c(), target.c(), scheduled.pass->numerics};
   InContext([&] { return Str("the pass '", scheduled.name, "'"); },
             [&] { ThrowIfError(scheduled.pass->run(scheduled.pass->data, &run)); });
+  if (verified_edits != nullptr && std::exchange(*verified_edits, module.edits()) != module.edits()) {
+    InContext([&] { return Str("the pass '", scheduled.name, "' left an invalid program"); }, [&] { Verify(module); });
+  }
   bool changed = module.edits() != edits;
   if (changed) {
-    InContext([&] { return Str("the pass '", scheduled.name, "' left an invalid program"); }, [&] { Verify(module); });
-    layouts.RestoreLost();
+    if (layouts) layouts->RestoreLost();
     changed = scheduled.index < 0 || PrintText(module) != before;
     TANDEM_LOG(3, "After the pass ", scheduled.name, ":\n", PrintText(module));
   }
@@ -188,7 +195,12 @@ std::vector<Attrs> CompileInPlace(Module& module, const Attrs& options) {
 
   std::vector<Attrs> reports;
   reports.reserve(passes.size());
-  for (const Scheduled& pass : passes) reports.push_back(RunPass(pass, module, target));
+  uint64_t verified_edits = module.edits();
+  for (size_t i = 0; i < passes.size(); ++i) {
+    // What one of a plugin's required passes hands straight to another is that plugin's own affair.
+    const bool hands_on = !passes[i].file.empty() && i + 1 < passes.size() && passes[i + 1].file == passes[i].file;
+    reports.push_back(RunPass(passes[i], module, target, hands_on ? nullptr : &verified_edits));
+  }
   module.attrs().set("stage", stages.name(stop));
   return reports;
 }
