@@ -47,8 +47,10 @@ class OnEachDevice : public ::testing::TestWithParam<std::string> {
 }  // namespace test
 }  // namespace tandem
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a class's name cannot stand in them.
 #define TANDEM_SUITE_ON_EACH_DEVICE(Suite) \
   class Suite : public OnEachDevice {};    \
   INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::Values("cpu", "sim"), [](const auto& info) { return info.param; })
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif  // TESTING_EXECUTOR_EXECUTOR_FIXTURE_H_
