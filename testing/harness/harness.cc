@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "testing/harness/compare.h"
+#include "testing/harness/model_source.h"
 #include "testing/harness/run_files.h"
 
 namespace tandem::harness {
@@ -13,14 +14,13 @@ namespace {
 
 std::string Plural(int64_t count, const char* noun) { return Str(count, " ", noun, count == 1 ? "" : "s"); }
 
-std::string NameOf(const std::string& spec) { return spec.substr(0, spec.find(':')); }
-
 // Among several passes it is not known which one is at fault, unless the error says so.
 std::string Suspect(const CheckOptions& options, const std::string& message) {
   for (const std::string& spec : options.passes) {
-    if (message.find("the pass '" + NameOf(spec) + "'") != std::string::npos) return NameOf(spec);
+    std::string name = SplitSpec(spec).first;
+    if (message.find("the pass '" + name + "'") != std::string::npos) return name;
   }
-  return options.passes.size() == 1 ? NameOf(options.passes[0]) : "";
+  return options.passes.size() == 1 ? SplitSpec(options.passes[0]).first : "";
 }
 
 // The jobs without and with the passes. Files of results are the second one's.
@@ -60,16 +60,17 @@ std::vector<std::string> IdlePasses(const CheckOptions& options, const Job& on, 
 }
 
 bool LoadingUndidThePasses(const Job& job, const Launcher& launcher) {
+  if (job.options.load.empty()) return false;
   const std::vector<Record> off = ReadOutcomes(job, launcher.files("off"));
   const std::vector<Record> on = ReadOutcomes(job, launcher.files("on"));
-  return !job.options.load.empty() &&
-         std::equal(off.begin(), off.end(), on.begin(), [](const Record& a, const Record& b) {
-           return a.fields.attr("loaded_module_hash") == b.fields.attr("loaded_module_hash");
-         });
+  return std::equal(off.begin(), off.end(), on.begin(), [](const Record& a, const Record& b) {
+    return a.fields.attr("loaded_module_hash") == b.fields.attr("loaded_module_hash");
+  });
 }
 
 // Programs that are written per rank need not all have a fetch, but one of them must.
 void RequireFetchesExist(const Job& job, const LaunchFiles& files) {
+  if (job.options.fetches.empty()) return;
   std::map<std::string, int> absences;
   for (const Record& outcome : ReadOutcomes(job, files)) {
     for (const std::string& name : outcome.fields.get<std::vector<std::string>>("absent_fetches")) {

@@ -15,11 +15,6 @@
 namespace tandem::harness {
 namespace {
 
-// "NAME:OPTIONS".
-std::pair<std::string, std::string> SplitSpec(const std::string& spec) {
-  return absl::StrSplit(spec, absl::MaxSplits(':', 1));
-}
-
 template <class Entry>
 Attrs ParseOptions(const char* kind, const std::string& name, const Entry& entry, const std::string& text) {
   TdmAttr values{};
@@ -176,6 +171,10 @@ void ApplyTraining(const Module& module, const RunOptions& options) {
 }
 
 }  // namespace
+
+std::pair<std::string, std::string> SplitSpec(const std::string& spec) {
+  return absl::StrSplit(spec, absl::MaxSplits(':', 1));
+}
 
 bool IsWrittenPerRank(const Module& module) {
   for (const Program program : module.programs()) {

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <string>
+#include <utility>
 
 #include "testing/harness/job.h"
 
@@ -33,6 +34,9 @@ bool IsWrittenPerRank(const Module& module);
 
 // The `input` ops, in order.
 std::vector<Op> InputsOf(Program program);
+
+// The two parts of "NAME:OPTIONS".
+std::pair<std::string, std::string> SplitSpec(const std::string& spec);
 
 // Throws if "NAME:key=value,..." names no pass, or gives it a bad option.
 void CheckPassSpec(const std::string& spec);

@@ -98,7 +98,7 @@ CompileOptions CompileOptionsFor(const Job& job, int rank, const Module& module,
 bool IsPassFault(const Job& job, const Error& error) {
   const std::string_view message = error.what();
   return std::any_of(job.options.passes.begin(), job.options.passes.end(), [&](const std::string& spec) {
-    const std::string start = Str("the pass '", spec.substr(0, spec.find(':')), "'");
+    const std::string start = Str("the pass '", SplitSpec(spec).first, "'");
     return message.starts_with(start + ":") || message.starts_with(start + " left");
   });
 }
