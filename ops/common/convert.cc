@@ -1,9 +1,9 @@
 #include "ops/common/convert.h"
 
 #include <algorithm>
-#include <limits>
 #include <type_traits>
 
+#include "ops/common/scalars.h"
 #include "ops/common/tasks.h"
 
 namespace tandem {
@@ -18,17 +18,10 @@ using Wide = std::conditional_t<kIsHalf<T>, float,
 
 template <class To, class From>
 To Convert(From value) {
-  if constexpr (std::is_same_v<To, bool>) {
-    return value != 0;
-  } else if constexpr (kIsHalf<To>) {
+  if constexpr (kIsHalf<To>) {
     return To(static_cast<float>(value));
-  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
-    using Limits = std::numeric_limits<To>;
-    if (value >= static_cast<From>(Limits::max())) return Limits::max();
-    if (value > static_cast<From>(Limits::min())) return static_cast<To>(value);
-    return value < 0 ? Limits::min() : 0;
   } else {
-    return static_cast<To>(value);
+    return CastNumber<To>(value);
   }
 }
 

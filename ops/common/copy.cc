@@ -1,6 +1,7 @@
 #include "ops/common/copy.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <utility>
 
@@ -63,11 +64,6 @@ RowWalk WalkOver(const std::vector<RowWalk::Dimension>& dimensions) {
   return {shape, strides};
 }
 
-bool IsDense(const Shape& shape, const Shape& strides) {
-  const RowWalk walk(shape, {strides});
-  return walk.dimensions().size() == 1 && walk.step(0) == 1;
-}
-
 }  // namespace
 
 void CopyRun(int64_t size, int64_t count, const void* from, int64_t from_step, void* to, int64_t to_step) {
@@ -119,37 +115,25 @@ void BlockCopy::operator()(const Launch& launch, const void* from, void* to) con
   }
 }
 
-BlockFill::BlockFill(const Type& block, const Attr& value, const Layout& to)
-    : copy_(block, {0, Shape(block.rank(), 0)}, to) {
+uint64_t ElementBits(const Attr& value, DType dtype) {
   const TdmAttr number = value.c();
-  Conversion(value.kind() == Attr::Kind::kFloat ? DType::kF64 : DType::kI64, block.dtype)(&number.as, element_, 1);
+  alignas(8) char element[8] = {};
+  Conversion(value.kind() == Attr::Kind::kFloat ? DType::kF64 : DType::kI64, dtype)(&number.as, element, 1);
+  return std::bit_cast<uint64_t>(element);
+}
+
+BlockFill::BlockFill(const Type& block, const Attr& value, const Layout& to)
+    : copy_(block, {0, Shape(block.rank(), 0)}, to), element_(ElementBits(value, block.dtype)) {}
+
+bool IsDense(const Shape& shape, const Shape& strides) {
+  const RowWalk walk(shape, {strides});
+  return walk.dimensions().size() == 1 && walk.step(0) == 1;
 }
 
 void RequireNumber(const char* name, const Attr& value) {
   const Attr::Kind kind = value.kind();
   Require(kind == Attr::Kind::kBool || kind == Attr::Kind::kInt || kind == Attr::Kind::kFloat, "'", name,
           "': expected a number, but got ", Attr::KindName(kind));
-}
-
-Kernel FillKernel(const KernelSetup& setup, const Attr& value) {
-  const Type type = setup.op().result().type();
-  return [fill = BlockFill(type, value, {0, DenseStrides(type.shape)})](const Launch& launch) {
-    fill(launch, launch.result());
-  };
-}
-
-Kernel ViewKernel(const KernelSetup& setup, const std::vector<Layout>& views) {
-  std::vector<BlockCopy> copies;
-  for (int i = 0; i < std::ssize(views); ++i) {
-    const Type type = setup.op().result(i).type();
-    const Layout& view = views[i];
-    setup.IsView(i, 0, type.elements() == 0 ? 0 : view.offset,
-                 IsDense(type.shape, view.strides) ? Shape() : view.strides);
-    copies.emplace_back(type, view, Layout{0, DenseStrides(type.shape)});
-  }
-  return [copies = std::move(copies)](const Launch& launch) {
-    for (int i = 0; i < std::ssize(copies); ++i) copies[i](launch, launch.operand(0), launch.result(i));
-  };
 }
 
 }  // namespace tandem

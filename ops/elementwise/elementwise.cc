@@ -136,11 +136,6 @@ constexpr Definition kDefinitions[] = {
 
 }  // namespace
 
-Affine AffineAttributes(Op op) {
-  if (op.is("increment")) return {1, op.get<double>("value", 1)};
-  return {op.get<double>("scale", 1), op.get<double>("bias", 0)};
-}
-
 }  // namespace tandem
 
 TANDEM_PLUGIN(registrar) {

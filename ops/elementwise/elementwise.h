@@ -2,13 +2,11 @@
 #ifndef OPS_ELEMENTWISE_ELEMENTWISE_H_
 #define OPS_ELEMENTWISE_ELEMENTWISE_H_
 
+#include "ops/elementwise/analysis.h"
 #include "ops/elementwise/loops.h"
 #include "tandem/kernel.h"
 
 namespace tandem {
-
-// The constants of a `scale` or an `increment`.
-Affine AffineAttributes(Op op);
 
 // The kernel of an op that computes on numbers: arithmetic, a function or a comparison.
 Kernel NumericKernel(const KernelSetup& setup);

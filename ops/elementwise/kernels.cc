@@ -109,13 +109,6 @@ class StagedKernel {
   bool stages_ = false;
 };
 
-void HintOverwrites(const KernelSetup& setup) {
-  const Type result = setup.op().result().type();
-  for (int i = 0; i < setup.op().operand_count(); ++i) {
-    if (setup.is_dense(i) && setup.op().operand(i).type() == result) setup.MayOverwrite(0, i);
-  }
-}
-
 // `loop_types` are the element types that `loop` takes, and then the one that it gives.
 Kernel LoopKernel(const KernelSetup& setup, ElementLoop loop, const std::vector<DType>& loop_types,
                   Affine affine = {}) {

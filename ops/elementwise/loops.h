@@ -5,20 +5,12 @@
 #include <cstdint>
 #include <string_view>
 
-namespace tandem {
+#include "ops/common/scalars.h"
 
-// The constants of scale * x + bias, which other loops ignore.
-struct Affine {
-  double scale = 1;
-  double bias = 0;
-};
+namespace tandem {
 
 // `out` may be one of `in`.
 using ElementLoop = void (*)(int64_t count, const void* const* in, void* out, const Affine& affine);
-
-// gelu(x) is x * sigmoid(kGeluLinear * x + kGeluCubic * x^3), which equals the usual formula with tanh.
-inline constexpr double kGeluLinear = 1.5957691216057307;  // 2 * sqrt(2 / pi)
-inline constexpr double kGeluCubic = 0.044715 * kGeluLinear;
 
 // The Highway loop of an op on f32 or f64, for the best instruction set of this machine. Null if there is none.
 ElementLoop FindFloatLoop(std::string_view op, bool is_double);

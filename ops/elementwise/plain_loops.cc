@@ -2,6 +2,7 @@
 #include <cmath>
 #include <type_traits>
 
+#include "ops/common/scalars.h"
 #include "ops/elementwise/loops.h"
 
 namespace tandem {
@@ -24,25 +25,11 @@ ElementLoop Binary(Function /*function*/) {
   };
 }
 
-// Arithmetic on this wraps round, and gives the bits of the signed result too.
-using Wrapping = uint64_t;
-
 void ScaleIntegers(int64_t count, const void* const* in, void* out, const Affine& affine) {
   const Wrapping scale = static_cast<int64_t>(affine.scale);
   const Wrapping bias = static_cast<int64_t>(affine.bias);
   const auto* x = static_cast<const Wrapping*>(in[0]);
   for (int64_t i = 0; i < count; ++i) static_cast<Wrapping*>(out)[i] = scale * x[i] + bias;
-}
-
-template <class T>
-T Negate(T x) {
-  return static_cast<T>(-static_cast<Wrapping>(x));
-}
-
-template <class T>
-T Divide(T a, T b) {
-  if (b == 0) return 0;
-  return std::is_signed_v<T> && b == static_cast<T>(-1) ? Negate(a) : a / b;
 }
 
 template <class T>

@@ -2,6 +2,8 @@
 #ifndef OPS_MATMUL_DIMS_H_
 #define OPS_MATMUL_DIMS_H_
 
+#include <optional>
+
 #include "tandem/ops/matmul.h"
 
 namespace tandem {
@@ -30,6 +32,18 @@ inline DimGroups GroupDims(const Shape& items, const MatMulDims& dims, int opera
   }
   const auto contracted = items.end() - dims.contract_dims;
   return {{items.begin(), rest}, {rest, contracted}, {contracted, items.end()}};
+}
+
+// The stride of the dimensions taken as one, if they can be.
+inline std::optional<int64_t> MergedStride(const Shape& sizes, const Shape& strides) {
+  if (ElementCount(sizes) <= 1) return 1;
+  int64_t stride = 0;
+  int64_t merged = 1;
+  for (size_t i = sizes.size(); i-- > 0; merged *= sizes[i]) {
+    if (merged == 1) stride = strides[i];
+    if (sizes[i] != 1 && strides[i] != stride * merged) return std::nullopt;
+  }
+  return stride;
 }
 
 }  // namespace tandem

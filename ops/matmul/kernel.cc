@@ -37,18 +37,6 @@ struct Layout {
   }
 };
 
-// The stride of the dimensions taken as one, if they can be.
-std::optional<int64_t> MergedStride(const Shape& sizes, const Shape& strides) {
-  if (ElementCount(sizes) <= 1) return 1;
-  int64_t stride = 0;
-  int64_t merged = 1;
-  for (size_t i = sizes.size(); i-- > 0; merged *= sizes[i]) {
-    if (merged == 1) stride = strides[i];
-    if (sizes[i] != 1 && strides[i] != stride * merged) return std::nullopt;
-  }
-  return stride;
-}
-
 std::optional<Layout> FindLayout(const KernelSetup& setup, const MatMulDims& dims, int operand) {
   const DimGroups sizes = GroupDims(setup.op().operand(operand).shape(), dims, operand);
   const DimGroups strides = GroupDims(setup.strides(operand), dims, operand);

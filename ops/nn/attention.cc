@@ -8,14 +8,6 @@
 namespace tandem {
 namespace {
 
-bool IsCausal(Op op) { return op.get<bool>("causal", false); }
-
-AttentionSizes Sizes(Op op) {
-  const Shape q = op.operand(0).shape();
-  const Shape v = op.operand(2).shape();
-  return {q[0], q[1], v[1], v[2], v[2] == 0 ? 1 : q[2] / v[2], q[3], v[3], IsCausal(op)};
-}
-
 // Checks q, k and v, and gives the types of out and lse.
 Types InferOutputs(Op op) {
   const Type q = op.operand(0).type();

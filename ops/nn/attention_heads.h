@@ -8,23 +8,10 @@
 #include <limits>
 
 #include "ops/matmul/gemm.h"
+#include "ops/nn/analysis.h"
 #include "ops/nn/row_loops.h"
 
 namespace tandem {
-
-struct AttentionSizes {
-  int64_t batch;
-  int64_t queries;
-  int64_t keys;
-  int64_t key_heads;
-  // Query heads for each head of keys.
-  int64_t group;
-  int64_t key_dim;
-  int64_t value_dim;
-  bool causal;
-
-  double scale() const { return 1 / std::sqrt(std::max<int64_t>(key_dim, 1)); }
-};
 
 // Neighbouring heads of one sequence, each a matrix with a row for each position.
 template <class T>

@@ -22,13 +22,6 @@ inline Type InferPerRow(const char* noun, Op op) {
   return {op.operand(0).dtype(), shape};
 }
 
-// The part of a vocabulary that one rank holds.
-struct Window {
-  int64_t start;
-  int64_t size;
-  int64_t vocabulary;
-};
-
 // `values` [N...] at the ids' places in rows of the window's size, with zeros elsewhere.
 inline Value Scatter(Value values, Value ids, const Window& window) {
   Value places = Iota(ids.program(), {DType::kI64, {window.size}}, 0);
@@ -73,12 +66,6 @@ class IdReader {
   int64_t count_;
   Window window_;
 };
-
-// The window along one axis of result 0 of an op with a `positional` rule.
-inline Window ResultWindow(Op op, const Shape& shape, size_t axis) {
-  const ShardPosition position = PositionAttributes(op, shape);
-  return {position.offsets[axis], shape[axis], position.global_shape[axis]};
-}
 
 }  // namespace tandem
 

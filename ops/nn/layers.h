@@ -4,6 +4,7 @@
 
 #include "ops/common/checks.h"
 #include "ops/common/tasks.h"
+#include "ops/nn/analysis.h"
 #include "ops/nn/composite.h"
 #include "ops/nn/row_loops.h"
 #include "tandem/ops/nn.h"

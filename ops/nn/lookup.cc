@@ -6,16 +6,6 @@
 namespace tandem {
 namespace {
 
-// The ids that operand 0 has along `axis`.
-Window OperandWindow(Op op, int axis) {
-  const int64_t size = op.operand(0).dim(axis);
-  const Window window{op.get<int64_t>("start", 0), size, op.get<int64_t>("vocabulary", size)};
-  Require(size == kUnknownDim ||
-              (window.start >= 0 && window.vocabulary >= size && window.start <= window.vocabulary - size),
-          size, " ids from the 'start' ", window.start, " do not lie inside a 'vocabulary' of ", window.vocabulary);
-  return window;
-}
-
 // `leading`, followed by all of `table` but its first item.
 template <class List>
 List WithRowOf(const List& table, List leading) {

@@ -4,11 +4,6 @@
 namespace tandem {
 namespace {
 
-// Whether the op subtracts the mean, and has a bias.
-bool IsCentered(Op op) { return op.name().starts_with("layer_norm"); }
-
-double Epsilon(Op op) { return op.get<double>("epsilon", 1e-5); }
-
 // Checks x and the gain, and gives the gain's type.
 Type InferGain(Op op) {
   const Value x = op.operand(0);

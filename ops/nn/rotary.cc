@@ -6,10 +6,6 @@
 namespace tandem {
 namespace {
 
-double Base(Op op) { return op.get<double>("base", 10000); }
-bool IsInverse(Op op) { return op.get<bool>("inverse", false); }
-int64_t FirstPosition(Op op) { return PositionAttributes(op, op.operand(0).shape()).offsets[1]; }
-
 // [sequence, head_dim / 2], in double because late positions turn by thousands of radians.
 std::vector<double> Angles(Op op) {
   const Shape shape = op.operand(0).shape();

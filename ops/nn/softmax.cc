@@ -6,8 +6,6 @@
 namespace tandem {
 namespace {
 
-int SoftmaxAxis(Op op) { return NormalizeAxis(op.get<int64_t>("axis", -1), op.operand(0).rank()); }
-
 // What to subtract before exp so that it neither overflows nor vanishes: the largest element, if that is finite.
 Value SafeShift(Value x, int axis) {
   const Value largest = Max(StopGradient(x), {axis}, true);
@@ -131,8 +129,6 @@ Kernel PrepareCrossEntropy(const KernelSetup& setup) {
     });
   };
 }
-
-Window LogitsWindow(Op op) { return ResultWindow(op, op.operand(0).shape(), op.operand(0).rank() - 1); }
 
 Types InferCrossEntropyGrad(Op op) {
   RequireOperands(op, 4);

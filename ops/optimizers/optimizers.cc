@@ -2,52 +2,15 @@
 // gives the next weight, then its next state. `step` is an i64[] that counts from 1.
 #include "tandem/optimizers.h"
 
-#include <cmath>
-
 #include "ops/common/broadcast.h"
 #include "ops/common/checks.h"
 #include "ops/common/tasks.h"
 #include "ops/nn/composite.h"
+#include "ops/optimizers/analysis.h"
 #include "ops/optimizers/update_loops.h"
 
 namespace tandem {
 namespace {
-
-class OptionReader {
- public:
-  explicit OptionReader(Op op) : op_(op), defaults_(internal::OptimizerDefaults(op.name())) {}
-
-  bool Flag(const char* name) const { return op_.get<bool>(name, defaults_.get<bool>(name)); }
-  double Number(const char* name) const {
-    const auto value = op_.get<double>(name, defaults_.get<double>(name));
-    Require(std::isfinite(value) && value >= 0, "'", name, "' must be finite and not negative, but is ", value);
-    return value;
-  }
-  double Fraction(const char* name) const {
-    Require(Number(name) < 1, "'", name, "' must be below 1, but is ", Number(name));
-    return Number(name);
-  }
-
- private:
-  Op op_;
-  Attrs defaults_;
-};
-
-SgdOptions ReadSgd(Op op) {
-  const OptionReader read(op);
-  const SgdOptions options{read.Number("lr"), read.Number("weight_decay"), read.Number("momentum"),
-                           read.Number("dampening"), read.Flag("nesterov")};
-  Require(!options.nesterov || (options.momentum > 0 && options.dampening == 0),
-          "'nesterov' needs a positive 'momentum' and no 'dampening'");
-  Require(options.momentum == 0 || !op.is("sgd"), "sgd keeps no state for a 'momentum'; use the op momentum");
-  return options;
-}
-
-AdamWOptions ReadAdamW(Op op) {
-  const OptionReader read(op);
-  return {read.Number("lr"), read.Number("weight_decay"), read.Fraction("beta1"), read.Fraction("beta2"),
-          read.Number("eps")};
-}
 
 Types InferUpdate(Op op, int state_count) {
   RequireOperands(op, state_count == 0 ? 2 : 3 + state_count);
@@ -100,9 +63,6 @@ Values DecomposeAdamW(Op op, const Values& operands) {
   const Value change = unbiased(mean, options.beta1) / spread * options.lr;
   return {operands[0] * (1 - options.lr * options.weight_decay) - change, mean, square};
 }
-
-// The operand whose next state a result is.
-int OperandOf(int result) { return result == 0 ? 0 : result + 1; }
 
 // A range of a launch's arrays.
 template <class T>

@@ -4,23 +4,9 @@
 
 #include <cstdint>
 
+#include "ops/optimizers/options.h"
+
 namespace tandem {
-
-struct SgdOptions {
-  double lr;
-  double weight_decay;
-  double momentum;
-  double dampening;
-  bool nesterov;
-};
-
-struct AdamWOptions {
-  double lr;
-  double weight_decay;
-  double beta1;
-  double beta2;
-  double eps;
-};
 
 template <class T>
 struct Updated {

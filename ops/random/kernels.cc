@@ -1,9 +1,6 @@
 #include <algorithm>
-#include <cmath>
 #include <limits>
-#include <numeric>
 
-#include "ops/common/checks.h"
 #include "ops/common/convert.h"
 #include "ops/common/row_walk.h"
 #include "ops/common/tasks.h"
@@ -16,7 +13,11 @@ namespace {
 // Pairs the elements of a result, which may be a shard, with their random numbers.
 class ShardDraws {
  public:
-  ShardDraws(Op op, bool normal) : ShardDraws(op, normal, PositionAttributes(op, op.result().shape())) {}
+  ShardDraws(Op op, bool normal)
+      : place_(PlaceInSequence(op)),
+        state_operand_(op.operand_count() - 1),
+        key_(op.get<uint32_t>("key")),
+        normal_(normal) {}
 
   // Calls body(first element, count, numbers) for pieces of at most DrawBuffer::kMaxCount elements.
   template <class Body>
@@ -24,30 +25,20 @@ class ShardDraws {
     const auto* state = launch.operand<int64_t>(state_operand_);
     const RandomSequence sequence{static_cast<uint64_t>(state[0]), key_, static_cast<uint32_t>(state[1]), normal_};
     // In a shard that is one column wide, neighbours are far apart in the whole.
-    const int64_t piece = walk_.step(0) == 1 ? DrawBuffer::kMaxCount : 1;
-    ParallelRanges(launch, walk_.elements(), kElementsPerTask, [&](int64_t begin, int64_t end, int) {
+    const int64_t piece = place_.walk.step(0) == 1 ? DrawBuffer::kMaxCount : 1;
+    ParallelRanges(launch, place_.walk.elements(), kElementsPerTask, [&](int64_t begin, int64_t end, int) {
       DrawBuffer buffer;
-      walk_.ForEachRun(begin, end, [&](const RowWalk::Offsets& at, int64_t count) {
+      place_.walk.ForEachRun(begin, end, [&](const RowWalk::Offsets& at, int64_t count) {
         for (int64_t done = 0; done < count; done += piece) {
           const int64_t length = std::min(piece, count - done);
-          body(at[1] + done, length, Draw(sequence, first_ + at[0] + done * walk_.step(0), length, buffer));
+          body(at[1] + done, length, Draw(sequence, place_.first + at[0] + done * place_.walk.step(0), length, buffer));
         }
       });
     });
   }
 
  private:
-  ShardDraws(Op op, bool normal, const ShardPosition& position)
-      : walk_(op.result().shape(), {DenseStrides(position.global_shape), DenseStrides(op.result().shape())}),
-        first_(std::inner_product(position.offsets.begin(), position.offsets.end(),
-                                  DenseStrides(position.global_shape).begin(), int64_t{0})),
-        state_operand_(op.operand_count() - 1),
-        key_(op.get<uint32_t>("key")),
-        normal_(normal) {}
-
-  // Over the whole tensor, and over the shard.
-  RowWalk walk_;
-  int64_t first_;
+  SequencePlace place_;
   int state_operand_;
   uint32_t key_;
   bool normal_;
@@ -66,22 +57,6 @@ Kernel DistributionKernel(Op op, bool normal, Distribution distribution, double 
       convert(values, launch.result<char>() + first * size, count);
     });
   };
-}
-
-double Rounded(double value, DType dtype) {
-  alignas(8) char element[8];
-  Conversion(DType::kF64, dtype)(&value, element, 1);
-  Conversion(dtype, DType::kF64)(element, &value, 1);
-  return value;
-}
-
-// A number just under `high` that does not round up to it; `low` if there is none above that.
-double CeilingBelow(double low, double high, DType dtype) {
-  const double excluded = Rounded(high, dtype);
-  for (double gap = high - std::nextafter(high, low); gap < high - low; gap *= 2) {
-    if (Rounded(high - gap, dtype) < excluded) return high - gap;
-  }
-  return low;
 }
 
 // T is the compute type.
@@ -109,9 +84,7 @@ Kernel TypedDropoutKernel(Op op) {
 
 Kernel UniformKernel(const KernelSetup& setup) {
   const Op op = setup.op();
-  const Distribution uniform = UniformAttributes(op);
-  return DistributionKernel(op, /*normal=*/false, uniform,
-                            CeilingBelow(uniform.offset, op.get<double>("high", 1), op.result().dtype()));
+  return DistributionKernel(op, /*normal=*/false, UniformAttributes(op), UniformCeiling(op));
 }
 
 Kernel NormalKernel(const KernelSetup& setup) {

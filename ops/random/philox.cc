@@ -20,11 +20,11 @@ using Floats = Vector<float>;
 // Each lane has a counter of its own.
 HWY_INLINE void Encrypt(uint64_t seed, Words& w0, Words& w1, Words& w2, Words& w3) {
   const Tag<uint32_t> d;
-  const Words multiplier0 = hn::Set(d, 0xD2511F53U);
-  const Words multiplier1 = hn::Set(d, 0xCD9E8D57U);
+  const Words multiplier0 = hn::Set(d, kPhiloxMultiplier0);
+  const Words multiplier1 = hn::Set(d, kPhiloxMultiplier1);
   auto key0 = static_cast<uint32_t>(seed);
   auto key1 = static_cast<uint32_t>(seed >> 32);
-  for (int round = 0; round < 10; ++round, key0 += 0x9E3779B9U, key1 += 0xBB67AE85U) {
+  for (int round = 0; round < kPhiloxRounds; ++round, key0 += kPhiloxKeyStep0, key1 += kPhiloxKeyStep1) {
     const Words next0 = hn::Xor3(hn::MulHigh(w2, multiplier1), w1, hn::Set(d, key0));
     const Words next2 = hn::Xor3(hn::MulHigh(w0, multiplier0), w3, hn::Set(d, key1));
     w1 = hn::Mul(w2, multiplier1);

@@ -1,20 +1,12 @@
-// Random numbers from Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3", 2011).
+// Drawing from a RandomSequence on the host's vector units.
 #ifndef OPS_RANDOM_PHILOX_H_
 #define OPS_RANDOM_PHILOX_H_
 
 #include <cstdint>
 
-namespace tandem {
+#include "ops/random/sequence.h"
 
-// An endless sequence. Numbers 4b to 4b + 3 come from the four words of the counter {b's low half, b's high half, key,
-// step}, under the seed as Philox's key. The top 24 bits of each word make a number u in [0, 1).
-struct RandomSequence {
-  uint64_t seed;
-  uint32_t key;
-  uint32_t step;
-  // If set, each pair (u, v) becomes r * cos(2 pi v) and r * sin(2 pi v), with r = sqrt(-2 log(1 - u)).
-  bool normal;
-};
+namespace tandem {
 
 // Room for one call of Draw, which works in whole vectors of counters.
 struct DrawBuffer {

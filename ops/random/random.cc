@@ -1,8 +1,6 @@
 // The random ops, with their type rules, gradients and sharding rules. The last operand of each is the random state.
 #include "ops/random/random.h"
 
-#include <cmath>
-
 #include "ops/common/checks.h"
 #include "tandem/op_definition.h"
 #include "tandem/ops/elementwise.h"
@@ -87,27 +85,6 @@ void AddRandomOps(Registrar& registrar) {
 }
 
 }  // namespace
-
-Distribution UniformAttributes(Op op) {
-  const auto low = op.get<double>("low", 0);
-  const auto high = op.get<double>("high", 1);
-  Require(low <= high && std::isfinite(high - low), "'low' is ", low, " and 'high' is ", high,
-          ", but they must be finite and in order");
-  return {low, high - low};
-}
-
-Distribution NormalAttributes(Op op) {
-  const Distribution normal{op.get<double>("mean", 0), op.get<double>("stddev", 1)};
-  Require(std::isfinite(normal.offset) && std::isfinite(normal.spread) && normal.spread >= 0, "'mean' is ",
-          normal.offset, " and 'stddev' is ", normal.spread, ", but they must be finite, and 'stddev' not negative");
-  return normal;
-}
-
-DropoutRate DropoutAttributes(Op op) {
-  const auto rate = op.get<double>("rate");
-  Require(rate >= 0 && rate <= 1, "'rate' is ", rate, ", but it must be from 0 to 1");
-  return {static_cast<float>(rate), rate == 1 ? 0 : 1 / (1 - rate)};
-}
 
 }  // namespace tandem
 

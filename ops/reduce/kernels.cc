@@ -1,7 +1,6 @@
 // A reduction runs as a series of passes, each of which shortens one dimension by a bounded factor. So a long sum is a
 // tree, whose error grows with the logarithm of its length, and every pass has work for many threads.
 #include <algorithm>
-#include <limits>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -66,13 +65,6 @@ std::vector<Pass> PlanPasses(const Shape& shape, const std::vector<bool>& reduce
   }
   finish();
   return passes;
-}
-
-Attr Identity(Reduction reduction, DType dtype) {
-  if (reduction == Reduction::kSum) return 0;
-  if (dtype == DType::kBool) return reduction == Reduction::kMin;
-  // An integer type saturates.
-  return std::numeric_limits<double>::infinity() * (reduction == Reduction::kMax ? -1 : 1);
 }
 
 ReductionLoops FindLoops(Reduction reduction, DType compute) {

@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-namespace tandem {
+#include "ops/common/scalars.h"
 
-enum class Reduction { kSum, kMax, kMin };
+namespace tandem {
 
 // Neither reduces over nothing. Strides are in elements.
 struct ReductionLoops {

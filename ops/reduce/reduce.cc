@@ -106,18 +106,6 @@ void AddReductions(Registrar& registrar) {
 
 }  // namespace
 
-std::vector<bool> ReducedAxes(Op op) {
-  const int rank = op.operand(0).rank();
-  const auto axes = op.get<Shape>("axes");
-  std::vector<bool> reduced(rank);
-  for (const int64_t given : axes) {
-    const int axis = NormalizeAxis(given, rank);
-    Require(!reduced[axis], "'axes' is ", axes, ", which names axis ", axis, " twice");
-    reduced[axis] = true;
-  }
-  return reduced;
-}
-
 }  // namespace tandem
 
 TANDEM_PLUGIN(registrar) { tandem::AddReductions(registrar); }

@@ -2,15 +2,11 @@
 #ifndef OPS_REDUCE_REDUCE_H_
 #define OPS_REDUCE_REDUCE_H_
 
-#include <vector>
-
+#include "ops/reduce/analysis.h"
 #include "ops/reduce/loops.h"
 #include "tandem/kernel.h"
 
 namespace tandem {
-
-// For each axis of the operand, whether the `axes` attribute names it.
-std::vector<bool> ReducedAxes(Op op);
 
 // The order in which elements are combined depends on the shape and the instruction set, but not on the threads.
 Kernel ReductionKernel(const KernelSetup& setup, Reduction reduction);

@@ -1,7 +1,5 @@
 // slice, pad, split and concat.
 #include <numeric>
-#include <utility>
-#include <vector>
 
 #include "ops/common/checks.h"
 #include "ops/common/copy.h"
@@ -12,24 +10,12 @@
 namespace tandem {
 namespace {
 
-int Axis(Op op) { return AxisAttribute(op, op.operand(0).rank()); }
-
-// The type of operand 0, with another length along the op's axis.
-Type WithLength(Op op, int64_t length) {
-  Type type = op.operand(0).type();
-  type.shape[Axis(op)] = length;
-  return type;
-}
-
 int64_t AddLengths(int64_t a, int64_t b) {
   if (a == kUnknownDim || b == kUnknownDim) return kUnknownDim;
   int64_t sum = 0;
   Require(!__builtin_add_overflow(a, b, &sum), "the lengths ", a, " and ", b, " add up to too many elements");
   return sum;
 }
-
-// The part of a tensor with these strides that begins at `start` along the op's axis.
-Layout PartFrom(Op op, const Shape& strides, int64_t start) { return {start * strides[Axis(op)], strides}; }
 
 // Every axis but the op's own may be split.
 ShardingRule OtherAxesRule(Op op) {
@@ -55,17 +41,11 @@ Types SliceTypes(Op op) {
   return {WithLength(op, stop - start)};
 }
 
-Kernel SliceKernel(const KernelSetup& setup) {
-  return ViewKernel(setup, {PartFrom(setup.op(), setup.strides(0), setup.op().get<int64_t>("start"))});
-}
-
 Values SliceGradient(const GradientRequest& request) {
   const Op op = request.op;
   const int64_t after = op.operand(0).dim(Axis(op)) - op.get<int64_t>("stop");
   return {Pad(request.result_gradients[0], Axis(op), op.get<int64_t>("start"), after)};
 }
-
-Attr PadValue(Op op) { return op.get<Attr>("value", 0.0); }
 
 Types PadTypes(Op op) {
   RequireOperands(op, 1);
@@ -74,21 +54,6 @@ Types PadTypes(Op op) {
   const auto after = op.get<int64_t>("after");
   Require(before >= 0 && after >= 0, "cannot pad by ", before, " and ", after, "; use slice to remove elements");
   return {WithLength(op, AddLengths(op.operand(0).dim(Axis(op)), AddLengths(before, after)))};
-}
-
-Kernel PadKernel(const KernelSetup& setup) {
-  const Op op = setup.op();
-  const Shape strides = DenseStrides(op.result().shape());
-  const auto before = op.get<int64_t>("before");
-  const int64_t end = before + op.operand(0).dim(Axis(op));
-  return [head = BlockFill(WithLength(op, before), PadValue(op), {0, strides}),
-          body = BlockCopy(op.operand(0).type(), {0, setup.strides(0)}, PartFrom(op, strides, before)),
-          tail = BlockFill(WithLength(op, op.get<int64_t>("after")), PadValue(op), PartFrom(op, strides, end))](
-             const Launch& launch) {
-    head(launch, launch.result());
-    body(launch, launch.operand(0), launch.result());
-    tail(launch, launch.result());
-  };
 }
 
 Values PadGradient(const GradientRequest& request) {
@@ -119,16 +84,6 @@ Types SplitTypes(Op op) {
   return types;
 }
 
-Kernel SplitKernel(const KernelSetup& setup) {
-  std::vector<Layout> views;
-  int64_t start = 0;
-  for (const int64_t size : setup.op().get<Shape>("sizes")) {
-    views.push_back(PartFrom(setup.op(), setup.strides(0), start));
-    start += size;
-  }
-  return ViewKernel(setup, views);
-}
-
 Values SplitGradient(const GradientRequest& request) {
   Values parts = request.result_gradients;
   for (int i = 0; i < std::ssize(parts); ++i) {
@@ -156,20 +111,6 @@ Types ConcatTypes(Op op) {
   return {joined};
 }
 
-Kernel ConcatKernel(const KernelSetup& setup) {
-  const Op op = setup.op();
-  const Shape strides = DenseStrides(op.result().shape());
-  std::vector<BlockCopy> copies;
-  int64_t start = 0;
-  for (int i = 0; i < op.operand_count(); ++i) {
-    copies.emplace_back(op.operand(i).type(), Layout{0, setup.strides(i)}, PartFrom(op, strides, start));
-    start += op.operand(i).dim(Axis(op));
-  }
-  return [copies = std::move(copies)](const Launch& launch) {
-    for (int i = 0; i < std::ssize(copies); ++i) copies[i](launch, launch.operand(i), launch.result());
-  };
-}
-
 Values ConcatGradient(const GradientRequest& request) {
   Shape sizes;
   for (const Value part : request.op.operands()) sizes.push_back(part.dim(Axis(request.op)));
@@ -179,14 +120,13 @@ Values ConcatGradient(const GradientRequest& request) {
 }  // namespace
 
 void AddPieces(Registrar& registrar) {
-  AddShapeOp(registrar, {"slice", "The indices `start` to `stop` - 1 of an `axis`.", SliceTypes, SliceKernel,
-                         SliceGradient, OtherAxesRule});
+  AddShapeOp(registrar,
+             {"slice", "The indices `start` to `stop` - 1 of an `axis`.", SliceTypes, SliceGradient, OtherAxesRule});
   AddShapeOp(registrar, {"pad", "Adds `before` and `after` elements of `value` at the ends of an `axis`.", PadTypes,
-                         PadKernel, PadGradient, PadRule});
-  AddShapeOp(registrar, {"split", "Cuts an `axis` into pieces of the given `sizes`.", SplitTypes, SplitKernel,
-                         SplitGradient, OtherAxesRule});
-  AddShapeOp(registrar, {"concat", "Joins the operands along an `axis`.", ConcatTypes, ConcatKernel, ConcatGradient,
-                         OtherAxesRule});
+                         PadGradient, PadRule});
+  AddShapeOp(registrar,
+             {"split", "Cuts an `axis` into pieces of the given `sizes`.", SplitTypes, SplitGradient, OtherAxesRule});
+  AddShapeOp(registrar, {"concat", "Joins the operands along an `axis`.", ConcatTypes, ConcatGradient, OtherAxesRule});
 }
 
 }  // namespace tandem

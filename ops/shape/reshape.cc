@@ -1,10 +1,7 @@
 // reshape, squeeze and unsqueeze.
 #include <algorithm>
 #include <numeric>
-#include <optional>
 
-#include "ops/common/copy.h"
-#include "ops/common/row_walk.h"
 #include "ops/shape/shape.h"
 #include "tandem/ops/shape.h"
 
@@ -45,35 +42,6 @@ Types UnsqueezeTypes(Op op) {
   Type type = op.operand(0).type();
   type.shape.insert(type.shape.begin() + AxisAttribute(op, type.rank() + 1), 1);
   return {type};
-}
-
-// The strides that give the elements of `walk` the shape `to`, if any do.
-std::optional<Shape> ReshapedStrides(const RowWalk& walk, const Shape& to) {
-  Shape strides = DenseStrides(to);
-  if (walk.elements() == 0) return strides;
-  auto dimension = walk.dimensions().begin();
-  int64_t taken = 1;
-  for (size_t axis = to.size(); axis-- > 0;) {
-    if (to[axis] == 1) continue;
-    if (taken == dimension->size) {
-      ++dimension;
-      taken = 1;
-    }
-    strides[axis] = dimension->strides[0] * taken;
-    taken *= to[axis];
-    if (dimension->size % taken != 0) return std::nullopt;
-  }
-  return strides;
-}
-
-Kernel ReshapeKernel(const KernelSetup& setup) {
-  const Type from = setup.op().operand(0).type();
-  const RowWalk walk(from.shape, {setup.strides(0)});
-  if (const auto strides = ReshapedStrides(walk, setup.op().result().shape()))
-    return ViewKernel(setup, {{0, *strides}});
-  return [copy = BlockCopy(from, {0, setup.strides(0)}, {0, DenseStrides(from.shape)})](const Launch& launch) {
-    copy(launch, launch.operand(0), launch.result());
-  };
 }
 
 Values ReshapeGradient(const GradientRequest& request) {
@@ -160,11 +128,9 @@ ShardingRule UnitAxisRule(Op op) {
 
 void AddReshapes(Registrar& registrar) {
   AddShapeOp(registrar, {"reshape", "Gives the elements another `shape`, in which -1 takes what is left.", ReshapeTypes,
-                         ReshapeKernel, ReshapeGradient, ReshapeRule});
-  AddShapeOp(registrar,
-             {"squeeze", "Removes an `axis` of size 1.", SqueezeTypes, ReshapeKernel, SqueezeGradient, UnitAxisRule});
-  AddShapeOp(registrar, {"unsqueeze", "Inserts an `axis` of size 1.", UnsqueezeTypes, ReshapeKernel, UnsqueezeGradient,
-                         UnitAxisRule});
+                         ReshapeGradient, ReshapeRule});
+  AddShapeOp(registrar, {"squeeze", "Removes an `axis` of size 1.", SqueezeTypes, SqueezeGradient, UnitAxisRule});
+  AddShapeOp(registrar, {"unsqueeze", "Inserts an `axis` of size 1.", UnsqueezeTypes, UnsqueezeGradient, UnitAxisRule});
 }
 
 }  // namespace tandem

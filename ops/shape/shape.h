@@ -2,26 +2,21 @@
 #ifndef OPS_SHAPE_SHAPE_H_
 #define OPS_SHAPE_SHAPE_H_
 
-#include "tandem/kernel.h"
+#include "ops/shape/analysis.h"
 #include "tandem/op_definition.h"
 #include "tandem/sharding_rule.h"
 
 namespace tandem {
 
-// Its kernel accepts strided operands.
 struct ShapeOp {
   const char* name;
   const char* summary;
   Types (*types)(Op);
-  Kernel (*kernel)(const KernelSetup&);
   Values (*gradient)(const GradientRequest&);
   ShardingRule (*sharding)(Op);
 };
 
 void AddShapeOp(Registrar& registrar, const ShapeOp& op);
-
-// The `axis` attribute, counted from the start.
-int AxisAttribute(Op op, int rank);
 
 // reshape, squeeze and unsqueeze, which keep the order of the elements.
 void AddReshapes(Registrar& registrar);

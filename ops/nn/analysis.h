@@ -1,0 +1,74 @@
+// What the layers' kernels of all devices read from an op.
+#ifndef OPS_NN_ANALYSIS_H_
+#define OPS_NN_ANALYSIS_H_
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/common/checks.h"
+#include "tandem/ir.h"
+
+namespace tandem {
+
+// The part of a vocabulary that one rank holds.
+struct Window {
+  int64_t start;
+  int64_t size;
+  int64_t vocabulary;
+};
+
+// The window along one axis of result 0 of an op with a `positional` rule.
+inline Window ResultWindow(Op op, const Shape& shape, size_t axis) {
+  const ShardPosition position = PositionAttributes(op, shape);
+  return {position.offsets[axis], shape[axis], position.global_shape[axis]};
+}
+
+// The ids that operand 0 has along `axis`.
+inline Window OperandWindow(Op op, int axis) {
+  const int64_t size = op.operand(0).dim(axis);
+  const Window window{op.get<int64_t>("start", 0), size, op.get<int64_t>("vocabulary", size)};
+  Require(size == kUnknownDim ||
+              (window.start >= 0 && window.vocabulary >= size && window.start <= window.vocabulary - size),
+          size, " ids from the 'start' ", window.start, " do not lie inside a 'vocabulary' of ", window.vocabulary);
+  return window;
+}
+
+inline Window LogitsWindow(Op op) { return ResultWindow(op, op.operand(0).shape(), op.operand(0).rank() - 1); }
+
+inline int SoftmaxAxis(Op op) { return NormalizeAxis(op.get<int64_t>("axis", -1), op.operand(0).rank()); }
+
+// Whether a norm subtracts the mean, and has a bias.
+inline bool IsCentered(Op op) { return op.name().starts_with("layer_norm"); }
+
+inline double Epsilon(Op op) { return op.get<double>("epsilon", 1e-5); }
+
+// Of rotary.
+inline double Base(Op op) { return op.get<double>("base", 10000); }
+inline bool IsInverse(Op op) { return op.get<bool>("inverse", false); }
+inline int64_t FirstPosition(Op op) { return PositionAttributes(op, op.operand(0).shape()).offsets[1]; }
+
+struct AttentionSizes {
+  int64_t batch;
+  int64_t queries;
+  int64_t keys;
+  int64_t key_heads;
+  // Query heads for each head of keys.
+  int64_t group;
+  int64_t key_dim;
+  int64_t value_dim;
+  bool causal;
+
+  double scale() const { return 1 / std::sqrt(std::max<int64_t>(key_dim, 1)); }
+};
+
+inline bool IsCausal(Op op) { return op.get<bool>("causal", false); }
+
+inline AttentionSizes Sizes(Op op) {
+  const Shape q = op.operand(0).shape();
+  const Shape v = op.operand(2).shape();
+  return {q[0], q[1], v[1], v[2], v[2] == 0 ? 1 : q[2] / v[2], q[3], v[3], IsCausal(op)};
+}
+
+}  // namespace tandem
+
+#endif  // OPS_NN_ANALYSIS_H_
