@@ -27,6 +27,8 @@ struct Job {
   // The passes of the other side. Only their names and options are checked, so that a typo is not blamed on a pass.
   std::vector<std::string> other_passes = {};
   bool keep_variables = false;
+  // Whether a model file that is given no feed gets seeded inputs.
+  bool draws_feeds = false;
   // For whoever starts the workers.
   Attrs extra = {};
 

@@ -41,7 +41,7 @@ struct LaunchOptions {
 };
 
 struct RunOptions : LaunchOptions {
-  // A .tdm or .tdmb file, or a zoo model with its options. Unused if a Model is given.
+  // A .tdm, .tdmb or .onnx file, or a zoo model with its options. Unused if a Model is given.
   std::string model;
   // Handed to a Model on every rank.
   Attrs arguments;
@@ -55,7 +55,13 @@ struct RunOptions : LaunchOptions {
   std::string schedule;
   std::string train;
   std::string optimizer;
+  // "cross_entropy" or "mse": adds the input `labels` and the output `loss`.
+  std::string loss;
+  // Globs of the variables that training leaves alone.
+  std::vector<std::string> frozen;
 
+  // "NAME=N", for symbolic dimensions.
+  std::vector<std::string> dims;
   std::vector<std::string> feeds;
   int64_t batch = 0;
   std::vector<std::string> fetches;

@@ -26,7 +26,8 @@ void AddCount(CLI::App& app, const char* flag, Number& value, const char* help, 
 
 void AddModelFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
   harness::RunOptions& options = arguments.options;
-  app.add_option("MODEL", options.model, "A .tdm or .tdmb file, or a zoo model such as gpt:size=tiny")->required();
+  app.add_option("MODEL", options.model, "A .tdm, .tdmb or .onnx file, or a zoo model such as gpt:size=tiny")
+      ->required();
   AddRepeated(app, "--pass", options.passes, "NAME[:KEY=VALUE,...]", "A pass to apply; repeatable, in order");
   AddRepeated(app, "--plugin", options.plugins, "FILE", "A plugin to load; repeatable");
   AddRepeated(app, "--feed", options.feeds, "FILE",
@@ -35,6 +36,10 @@ void AddModelFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
   AddRepeated(app, "--fetch", options.fetches, "NAME", "A value to fetch in place of the outputs; repeatable");
   app.add_option("--train", options.train, "Train the model on this scalar output")->type_name("LOSS");
   app.add_option("--optimizer", options.optimizer, "sgd, momentum or adamw, as in sgd:lr=0.1")->type_name("SPEC");
+  app.add_option("--loss", options.loss, "Add `labels` and a `loss` to a model: cross_entropy or mse")
+      ->type_name("KIND");
+  AddRepeated(app, "--freeze", options.frozen, "GLOB", "Do not train these variables; repeatable");
+  AddRepeated(app, "--dim", options.dims, "NAME=N", "The size of a symbolic dimension; repeatable");
   app.add_option("--mesh", options.mesh, "The ranks' axes, such as dp=2,tp=2")->type_name("AXES");
   AddCount(app, "--ranks", options.ranks, "Short for --mesh dp=N");
   AddRepeated(app, "--shard", options.shards, "NAME=AXIS,_", "Split an input or variable; globs allowed; repeatable");
