@@ -34,7 +34,9 @@ void VisitFields(JobType& job, const Visit& visit) {
                       options.batch, options.fetches, options.steps, options.load, options.check_nan, options.profile,
                       options.profile_start, options.profile_stop, options.profile_events, job.world_size, job.seed,
                       job.first_step, job.device_indices, job.sequential, job.statistics_file, job.other_passes,
-                      job.keep_variables, job.extra, options.loss, options.frozen, options.dims, job.draws_feeds));
+                      job.keep_variables, job.extra, options.loss, options.frozen, options.dims, job.draws_feeds,
+                      options.auto_solve_conflict, options.print.before, options.print.after, options.print.diff,
+                      options.print.time, job.base_passes, job.modules, job.feeds, job.trial));
 }
 
 int64_t MetadataNumber(const Attrs& metadata, const char* key, const std::string& path) {

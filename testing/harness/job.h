@@ -29,6 +29,14 @@ struct Job {
   bool keep_variables = false;
   // Whether a model file that is given no feed gets seeded inputs.
   bool draws_feeds = false;
+  // The pipeline that `options.passes` are merged into.
+  std::vector<std::string> base_passes = {};
+  // A model in memory, in place of the one that the options name: one global module or one a rank, in binary form.
+  std::vector<std::string> modules = {};
+  // Its feeds by rank and step. One rank's serve all.
+  std::vector<std::vector<Attrs>> feeds = {};
+  // If not empty, the workers compare two sides, as this judge::Trial says.
+  Attrs trial = {};
   // For whoever starts the workers.
   Attrs extra = {};
 

@@ -40,12 +40,24 @@ struct LaunchOptions {
   int wrapper_rank = 0;
 };
 
+// What to print on the standard error about each pass, as rank 0 sees it.
+struct PassPrinting {
+  bool before = false;
+  bool after = false;
+  bool diff = false;
+  bool time = false;
+};
+
 struct RunOptions : LaunchOptions {
   // A .tdm, .tdmb or .onnx file, or a zoo model with its options. Unused if a Model is given.
   std::string model;
   // Handed to a Model on every rank.
   Attrs arguments;
   std::vector<std::string> passes;
+  // -O. In a check it is what is tested or, beside `passes`, part of the base.
+  bool optimize = false;
+  bool auto_solve_conflict = false;
+  PassPrinting print;
   // "NAME=dp,_".
   std::vector<std::string> shards;
   // Pipeline stages over the mesh axis `pp`: the values after which a stage ends, the number of micro-batches (0 and ""
@@ -95,10 +107,36 @@ struct Tolerance {
   bool equal_nan = false;
 };
 
+// Makes one side's results comparable with the other's. It gets what one rank fetched at each step, and gives any
+// number of sets of named tensors. It is called in the workers, for float64 runs too, so it must keep element types.
+using Alignment = std::function<std::vector<Attrs>(bool with_passes, std::vector<Attrs> steps)>;
+
+// docs/verdicts.md describes the rules.
 struct CheckOptions : RunOptions {
   // They run on both sides.
   std::vector<std::string> base_passes;
+  // Whether rounding is measured. If not, the fetched values are compared within `tolerance`.
+  bool measured = false;
+  // The measured rule uses only its `equal_nan`.
   Tolerance tolerance;
+
+  // For the side with the passes: another model, arguments that beat `arguments`, and another number of steps.
+  std::string against;
+  Attrs on_arguments;
+  int64_t on_steps = 0;
+  Alignment align;
+
+  // Whether the measured rule also compares a global program with its unsharded run.
+  bool unsharded = true;
+  // How often the side with the passes takes each step. 0 is 4 times on `sim`, and once elsewhere.
+  int schedules = 0;
+  // The bytes that all ranks may use together, in deciding which runs fit. 0 is the machine's memory.
+  int64_t memory = 0;
+
+  // Limits on the cost of the side with the passes, such as "all_reduce<=4" and "peak_bytes<=0.5*off".
+  std::vector<std::string> asserts;
+  // The name of an HTML file. If there is one, the result has the programs and the timelines.
+  std::string report;
   // What the fixture asserts.
   Verdict expect = Verdict::kSame;
 };
