@@ -124,7 +124,7 @@ LaunchResult PassTest::RunOnRanks(const LaunchOptions& options,
   RunOptions run;
   static_cast<LaunchOptions&>(run) = options;
   return Dispatch<LaunchResult>(
-      [&] { return Launcher(ThisTest()).Launch(Job::Resolve(run, true), "run"); },
+      [&] { return Launcher(ThisTest()).LaunchOnce(Job::Resolve(run, true), "run"); },
       [&](Worker& worker) { return worker.RunBody([&] { body(worker.executor_options()); }); });
 }
 

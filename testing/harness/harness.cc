@@ -128,7 +128,7 @@ RunResult Run(const RunOptions& options, const Caller& caller) {
   Launcher launcher(caller.command);
   RunResult result;
   result.seed = job.seed;
-  static_cast<LaunchResult&>(result) = launcher.Launch(job, "run");
+  static_cast<LaunchResult&>(result) = launcher.LaunchOnce(job, "run");
   if (!result.ok) return result;
   RequireFetchesExist(job, launcher.files("run"));
   try {

@@ -1,7 +1,5 @@
 #include "testing/harness/job.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
@@ -27,16 +25,17 @@ std::string Environment(const char* name) {
 template <class JobType, class Visit>
 void VisitFields(JobType& job, const Visit& visit) {
   auto& options = job.options;
-  std::apply([&](auto&... fields) { (visit(fields), ...); },
-             std::tie(options.mesh, options.ranks, options.device, options.threads, options.plugins, options.timeout,
-                      options.model, options.arguments, options.passes, options.shards, options.cuts,
-                      options.micro_batches, options.schedule, options.train, options.optimizer, options.feeds,
-                      options.batch, options.fetches, options.steps, options.load, options.check_nan, options.profile,
-                      options.profile_start, options.profile_stop, options.profile_events, job.world_size, job.seed,
-                      job.first_step, job.device_indices, job.sequential, job.statistics_file, job.other_passes,
-                      job.keep_variables, job.extra, options.loss, options.frozen, options.dims, job.draws_feeds,
-                      options.auto_solve_conflict, options.print.before, options.print.after, options.print.diff,
-                      options.print.time, job.base_passes, job.modules, job.feeds, job.trial));
+  std::apply(
+      [&](auto&... fields) { (visit(fields), ...); },
+      std::tie(options.mesh, options.ranks, options.device, options.threads, options.plugins, options.timeout,
+               options.model, options.arguments, options.passes, options.shards, options.cuts, options.micro_batches,
+               options.schedule, options.train, options.optimizer, options.feeds, options.batch, options.fetches,
+               options.steps, options.load, options.check_nan, options.profile, options.profile_start,
+               options.profile_stop, options.profile_events, job.world_size, job.seed, job.first_step,
+               job.placement.device_indices, job.placement.communicator, job.sequential, job.statistics_file,
+               job.other_passes, job.keep_variables, job.extra, options.loss, options.frozen, options.dims,
+               job.draws_feeds, options.auto_solve_conflict, options.print.before, options.print.after,
+               options.print.diff, options.print.time, job.base_passes, job.modules, job.feeds, job.trial));
 }
 
 int64_t MetadataNumber(const Attrs& metadata, const char* key, const std::string& path) {
@@ -58,25 +57,6 @@ int64_t ChooseSeed(const LaunchOptions& options, int64_t stored) {
   // Bazel caches a pass, which means something only if the test is the same every time.
   if (!Environment("TEST_TARGET").empty()) return 1;
   return std::random_device()() % 999'999'999 + 1;
-}
-
-std::vector<int> ChooseDeviceIndices(const LaunchOptions& options) {
-  Require(options.gpus.empty() || options.device != "cpu", "a list of GPUs needs a --device other than cpu");
-  const std::string list = options.gpus.empty() ? Environment("FLAGS_selected_gpus") : options.gpus;
-  std::vector<int> indices;
-  if (options.device == "cpu") return indices;
-  for (const std::string_view item : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
-    int index = 0;
-    Require(absl::SimpleAtoi(item, &index) && index >= 0, "'", item, "' in the list of GPUs is not an index");
-    Require(std::find(indices.begin(), indices.end(), index) == indices.end(), "GPU ", index, " is listed twice");
-    indices.push_back(index);
-  }
-  return indices;
-}
-
-int CoreCount() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }
 
 void CheckNumbers(const RunOptions& options) {
@@ -129,17 +109,14 @@ Job Job::Resolve(const RunOptions& options, bool has_own_model) {
   Require(has_own_model || !options.model.empty(), "no model is given");
   for (const std::string& plugin : options.plugins) LoadPlugin(plugin);
   Job job{options};
-  job.device_indices = ChooseDeviceIndices(options);
   const bool from_file = !has_own_model && IsModelFile(options.model);
   const ModelFileFacts file = from_file ? InspectModelFile(options.model) : ModelFileFacts{1, -1};
-  if (const std::optional<Mesh> mesh = MeshOf(options)) {
-    job.world_size = static_cast<int>(mesh->ranks.size());
-  } else if (file.ranks > 1) {
-    job.world_size = file.ranks;
-  } else if (job.device_indices.size() > 1) {
-    job.world_size = job.options.ranks = static_cast<int>(job.device_indices.size());
-  }
-  if (options.threads == 0) job.options.threads = std::max(1, CoreCount() / job.world_size);
+  const std::optional<Mesh> mesh = MeshOf(options);
+  const int ranks = mesh ? static_cast<int>(mesh->ranks.size()) : file.ranks > 1 ? file.ranks : 0;
+  job.placement = Place(options, ranks, Cluster::Current() ? Cluster::Current()->sites() : std::vector<Site>());
+  job.world_size = job.placement.world_size;
+  job.options.threads = job.placement.threads;
+  if (ranks == 0 && job.world_size > 1) job.options.ranks = job.world_size;
   if (!options.wrapper.empty()) {
     Require(options.wrapper_rank >= 0 && options.wrapper_rank < job.world_size, "there is no rank ",
             options.wrapper_rank, " to wrap");
@@ -174,12 +151,8 @@ Job Job::FromAttrs(const Attrs& fields) {
 ExecutorOptions Job::ExecutorOptionsFor(int rank, const std::string& rendezvous) const {
   ExecutorOptions executor;
   executor.device = options.device;
-  if (!device_indices.empty()) {
-    if (std::ssize(device_indices) < world_size) {
-      Fail(Code::kUnavailable, world_size, " ranks need as many GPUs, but only ", device_indices, " are listed");
-    }
-    executor.device_index = device_indices[rank];
-  }
+  if (!placement.device_indices.empty()) executor.device_index = placement.device_indices.at(rank);
+  executor.communicator = placement.communicator;
   executor.threads = options.threads;
   executor.seed = static_cast<int64_t>(static_cast<uint64_t>(seed) + rank);
   executor.rank = rank;

@@ -8,6 +8,7 @@
 #include "tandem/executor.h"
 #include "tandem/sharding.h"
 #include "testing/harness/options.h"
+#include "testing/harness/placement.h"
 
 namespace tandem::harness {
 
@@ -19,8 +20,7 @@ struct Job {
   int64_t seed = 0;
   // The steps that a loaded checkpoint has been through, so that its data go on where they stopped.
   int64_t first_step = 0;
-  // By rank.
-  std::vector<int> device_indices = {};
+  Placement placement = {};
   bool sequential = false;
   std::string statistics_file = {};
 

@@ -28,6 +28,11 @@ struct LaunchOptions {
   int ranks = 0;
   std::string device = "cpu";
   std::string gpus;
+  bool share_gpus = false;
+  // By default the device's own, or mpi for CPUs on several hosts.
+  std::string communicator;
+  // Where the ranks of an outside engine meet; by default the current folder.
+  std::string shared_folder;
   // Per rank; 0 shares out the cores.
   int threads = 0;
   std::vector<std::string> plugins;

@@ -1,14 +1,19 @@
 #include "testing/harness/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstring>
+
+#include "testing/harness/worker_link.h"
 
 namespace tandem::harness {
 namespace {
@@ -35,20 +40,38 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
 
 }  // namespace
 
-WorkerProcess::WorkerProcess(const std::vector<std::string>& command, const LaunchFiles& files, int rank,
-                             bool interactive)
-    : interactive_(interactive) {
-  int output[2];
-  int status[2];
-  log_ = open(files.log(rank).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (log_ < 0 || pipe2(output, O_CLOEXEC) != 0 || pipe2(status, O_CLOEXEC) != 0) FailToStart(rank);
-  output_.descriptor = output[0];
-  status_.descriptor = status[0];
-  for (const int descriptor : {output[0], status[0]}) fcntl(descriptor, F_SETFL, O_NONBLOCK);
+void WatchedWorker::Assign(const LaunchFiles& files) {
+  busy_ = true;
+  phase_.clear();
+  last_lines_.clear();
+  Send(files);
+}
 
-  std::vector<std::string> environment = {Str(kWorkerFolderVariable, "=", files.folder),
-                                          Str(kWorkerRankVariable, "=", rank),
-                                          Str(kWorkerStatusVariable, "=", status[1])};
+void WatchedWorker::NoteOutput(const std::string& line) {
+  constexpr size_t kLinesKept = 30;
+  last_lines_.push_back(line);
+  if (last_lines_.size() > kLinesKept) last_lines_.pop_front();
+}
+
+std::string WatchedWorker::LastOutput() const {
+  constexpr size_t kLongestLine = 200;
+  std::string text;
+  for (const std::string& line : last_lines_) text += "\n    " + line.substr(0, kLongestLine);
+  return text;
+}
+
+WorkerProcess::WorkerProcess(std::vector<std::string> command, const LaunchOptions& options, int rank)
+    : rank_(rank), interactive_(!options.wrapper.empty() && rank == options.wrapper_rank) {
+  if (interactive_) command.insert(command.begin(), options.wrapper.begin(), options.wrapper.end());
+  int output[2];
+  int link[2];
+  if (pipe2(output, O_CLOEXEC) != 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link) != 0) FailToStart(rank);
+  output_.descriptor = output[0];
+  socket_.descriptor = link[0];
+  for (const int descriptor : {output[0], link[0]}) fcntl(descriptor, F_SETFL, O_NONBLOCK);
+
+  std::vector<std::string> environment = {Str(kWorkerRankVariable, "=", rank),
+                                          Str(kWorkerSocketVariable, "=", link[1])};
   for (char** variable = environ; *variable != nullptr; ++variable) {
     if (!IsForTheTestRunner(*variable)) environment.emplace_back(*variable);
   }
@@ -62,8 +85,8 @@ WorkerProcess::WorkerProcess(const std::vector<std::string>& command, const Laun
     // Only calls that are safe between fork and exec.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != launcher) _exit(1);
-    fcntl(status[1], F_SETFD, 0);
-    if (!interactive) {
+    fcntl(link[1], F_SETFD, 0);
+    if (!interactive_) {
       // Its own group, so that it can be killed with its children, and Ctrl-C reaches only the launcher.
       setpgid(0, 0);
       dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
@@ -75,22 +98,32 @@ WorkerProcess::WorkerProcess(const std::vector<std::string>& command, const Laun
     _exit(127);
   }
   close(output[1]);
-  close(status[1]);
+  close(link[1]);
   if (pid_ < 0) FailToStart(rank);
 }
 
 WorkerProcess::~WorkerProcess() {
   Kill();
-  for (const int descriptor : {log_, output_.descriptor, status_.descriptor}) {
+  for (const int descriptor : {log_, output_.descriptor, socket_.descriptor}) {
     if (descriptor >= 0) close(descriptor);
   }
 }
 
 std::vector<int> WorkerProcess::descriptors() const {
-  std::vector<int> open = {output_.descriptor, status_.descriptor};
+  std::vector<int> open = {output_.descriptor, socket_.descriptor};
   std::erase(open, -1);
   return exit_status_ ? std::vector<int>() : open;
 }
+
+// A worker that has gone is noticed by Update.
+void WorkerProcess::Send(const LaunchFiles& files) {
+  if (log_ >= 0) close(log_);
+  log_ = open(files.log(rank_).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  if (log_ < 0) FailToStart(rank_);
+  send(socket_.descriptor, files.folder.c_str(), files.folder.size() + 1, MSG_NOSIGNAL);
+}
+
+void WorkerProcess::Dismiss() { shutdown(socket_.descriptor, SHUT_WR); }
 
 void WorkerProcess::Kill() {
   if (exit_status_) return;
@@ -105,12 +138,14 @@ void WorkerProcess::Kill() {
 void WorkerProcess::Drain(Pipe& pipe, const LineHandler& on_line) {
   // One pipe's worth, so that a worker that prints without end cannot keep the launcher from its deadline.
   char chunk[65536];
-  const ssize_t count = pipe.descriptor < 0 ? -1 : read(pipe.descriptor, chunk, sizeof chunk);
+  if (pipe.descriptor < 0) return;
+  const ssize_t count = read(pipe.descriptor, chunk, sizeof chunk);
+  if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
   for (ssize_t i = 0; i < count; ++i) {
     if (chunk[i] != '\n') pipe.partial_line += chunk[i];
     if (chunk[i] == '\n' || pipe.partial_line.size() >= sizeof chunk) on_line(std::exchange(pipe.partial_line, ""));
   }
-  if (count != 0) return;
+  if (count > 0) return;
   if (!pipe.partial_line.empty()) on_line(std::exchange(pipe.partial_line, ""));
   close(std::exchange(pipe.descriptor, -1));
 }
@@ -122,26 +157,32 @@ bool WorkerProcess::Update(const LineHandler& on_output) {
   if (ended) Kill();
   bool moved_on = ended;
   for (int round = 0; round < (ended ? 2 : 1); ++round) {
-    Drain(output_, [&](const std::string& line) {
-      constexpr size_t kLinesKept = 30;
-      std::ignore = write(log_, (line + "\n").data(), line.size() + 1);
-      last_lines_.push_back(line);
-      if (last_lines_.size() > kLinesKept) last_lines_.pop_front();
-      on_output(line);
-    });
-    Drain(status_, [&](const std::string& line) {
-      phase_ = line;
+    // In this order, so that all of a job's output is in by the time that it counts as done.
+    Drain(socket_, [&](const std::string& line) {
+      busy_ = !line.empty();
+      if (busy_) phase_ = line;
       moved_on = true;
+    });
+    Drain(output_, [&](const std::string& line) {
+      std::ignore = write(log_, (line + "\n").data(), line.size() + 1);
+      NoteOutput(line);
+      on_output(line);
     });
   }
   return moved_on;
 }
 
-std::string WorkerProcess::LastOutput() const {
-  constexpr size_t kLongestLine = 200;
-  std::string text;
-  for (const std::string& line : last_lines_) text += "\n    " + line.substr(0, kLongestLine);
-  return text;
+double Now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+void WaitForNews(const std::vector<int>& descriptors, bool must_poll, double last_news) {
+  constexpr double kLongestMilliseconds = 50;
+  std::vector<pollfd> polled;
+  polled.reserve(descriptors.size());
+  for (const int descriptor : descriptors) polled.push_back({descriptor, POLLIN, 0});
+  const double tenth_of_silence = (Now() - last_news) * 100;
+  const double milliseconds =
+      must_poll ? std::clamp(tenth_of_silence, 1.0, kLongestMilliseconds) : kLongestMilliseconds;
+  poll(polled.data(), polled.size(), static_cast<int>(milliseconds));
 }
 
 }  // namespace tandem::harness

@@ -10,32 +10,64 @@
 #include <string>
 #include <vector>
 
+#include "testing/harness/options.h"
 #include "testing/harness/work_folder.h"
 
 namespace tandem::harness {
 
-// It dies with the thread that started it, and is killed, with its children, when this object goes.
-class WorkerProcess {
+// On this host or another. It is killed, with its children, when this object goes.
+class WatchedWorker {
  public:
   using LineHandler = std::function<void(const std::string& line)>;
 
-  // An interactive worker keeps the terminal. Another's output goes to its log.
-  WorkerProcess(const std::vector<std::string>& command, const LaunchFiles& files, int rank, bool interactive);
-  WorkerProcess(const WorkerProcess&) = delete;
-  WorkerProcess& operator=(const WorkerProcess&) = delete;
-  ~WorkerProcess();
+  WatchedWorker() = default;
+  WatchedWorker(const WatchedWorker&) = delete;
+  WatchedWorker& operator=(const WatchedWorker&) = delete;
+  virtual ~WatchedWorker() = default;
 
-  // The descriptors that are readable when Update has something to do.
-  std::vector<int> descriptors() const;
-  // Takes in what the worker has written, and notices its end. Never blocks. Returns whether its phase moved on.
-  bool Update(const LineHandler& on_output);
-  void Kill();
+  // It must not be busy.
+  void Assign(const LaunchFiles& files);
+  // Says that no more jobs will come, upon which it exits.
+  virtual void Dismiss() = 0;
+  // Takes in what the worker has written, and notices its end. Never blocks. Returns whether it moved on.
+  virtual bool Update(const LineHandler& on_output) = 0;
+  // The descriptors that are readable when Update has something to do. If there are none, it must be polled.
+  virtual std::vector<int> descriptors() const { return {}; }
 
-  // As from waitpid, once it has ended.
+  // Whether it has a job that it has not reported as done.
+  bool busy() const { return busy_; }
+  bool ended() const { return exit_status_ || !loss_.empty(); }
+  // As from waitpid, once it has exited.
   const std::optional<int>& exit_status() const { return exit_status_; }
-  // Empty until the worker has announced one.
+  // If its host can no longer be heard, says so.
+  const std::string& loss() const { return loss_; }
+  // Empty until the worker has announced one for its job.
   const std::string& phase() const { return phase_; }
   std::string LastOutput() const;
+
+ protected:
+  virtual void Send(const LaunchFiles& files) = 0;
+  void NoteOutput(const std::string& line);
+
+  bool busy_ = false;
+  std::optional<int> exit_status_;
+  std::string loss_;
+  std::string phase_;
+
+ private:
+  std::deque<std::string> last_lines_;
+};
+
+// A child of this process. It dies with the thread that started it.
+class WorkerProcess final : public WatchedWorker {
+ public:
+  // The rank that `options` wrap keeps the terminal. Another's output goes to the log of its job.
+  WorkerProcess(std::vector<std::string> command, const LaunchOptions& options, int rank);
+  ~WorkerProcess() override;
+
+  void Dismiss() override;
+  bool Update(const LineHandler& on_output) override;
+  std::vector<int> descriptors() const override;
 
  private:
   struct Pipe {
@@ -44,16 +76,23 @@ class WorkerProcess {
   };
 
   static void Drain(Pipe& pipe, const LineHandler& on_line);
+  void Send(const LaunchFiles& files) override;
+  void Kill();
 
-  pid_t pid_ = -1;
+  int rank_;
   bool interactive_;
+  pid_t pid_ = -1;
   int log_ = -1;
   Pipe output_;
-  Pipe status_;
-  std::optional<int> exit_status_;
-  std::string phase_;
-  std::deque<std::string> last_lines_;
+  Pipe socket_;
 };
+
+// Seconds on the monotonic clock.
+double Now();
+
+// Sleeps until one of the descriptors is readable, or for a short while. Where news has to be polled for, the while
+// grows with the time since the last news.
+void WaitForNews(const std::vector<int>& descriptors, bool must_poll, double last_news);
 
 }  // namespace tandem::harness
 

@@ -8,14 +8,14 @@
 
 namespace tandem::harness {
 
-WorkFolder::WorkFolder() {
-  const char* parent = std::getenv("TEST_UNDECLARED_OUTPUTS_DIR");
-  if (parent == nullptr) parent = std::getenv("TMPDIR");
-  if (parent == nullptr || *parent == '\0') parent = "/tmp";
-  path_ = std::filesystem::absolute(parent) / "tandem-XXXXXX";
+WorkFolder::WorkFolder(const std::string& parent) {
+  const char* place = parent.empty() ? std::getenv("TEST_UNDECLARED_OUTPUTS_DIR") : parent.c_str();
+  if (place == nullptr) place = std::getenv("TMPDIR");
+  if (place == nullptr || *place == '\0') place = "/tmp";
+  path_ = std::filesystem::absolute(place) / "tandem-XXXXXX";
   if (mkdtemp(path_.data()) == nullptr) {
-    Fail(Code::kFailedPrecondition, "cannot make a work folder in ", parent, ": ", std::strerror(errno),
-         "; set TMPDIR");
+    Fail(Code::kFailedPrecondition, "cannot make a work folder in ", place, ": ", std::strerror(errno),
+         parent.empty() ? "; set TMPDIR" : "");
   }
 }
 

@@ -8,10 +8,11 @@
 
 namespace tandem::harness {
 
-// A fresh folder, in the undeclared outputs under Bazel. It is removed at the end, unless it is kept or DEBUG is set.
+// A fresh folder, which is removed at the end, unless it is kept or DEBUG is set.
 class WorkFolder {
  public:
-  WorkFolder();
+  // By default it is in the undeclared outputs under Bazel, and otherwise in TMPDIR.
+  explicit WorkFolder(const std::string& parent = "");
   WorkFolder(const WorkFolder&) = delete;
   WorkFolder& operator=(const WorkFolder&) = delete;
   ~WorkFolder();
@@ -36,11 +37,6 @@ struct LaunchFiles {
   // One record, written last: what else the rank has to tell, or its error.
   std::string outcome(int rank) const { return Str(folder, "/rank-", rank, ".outcome"); }
 };
-
-// How a worker learns its launch folder, its rank, and the descriptor on which it reports its phases, a line each.
-inline constexpr const char* kWorkerFolderVariable = "TANDEM_WORKER_FOLDER";
-inline constexpr const char* kWorkerRankVariable = "TANDEM_WORKER_RANK";
-inline constexpr const char* kWorkerStatusVariable = "TANDEM_WORKER_STATUS";
 
 }  // namespace tandem::harness
 

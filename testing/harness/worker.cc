@@ -1,6 +1,5 @@
 #include "testing/harness/worker.h"
 
-#include <fcntl.h>
 #include <glog/logging.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -79,13 +78,6 @@ int64_t PeakResidentBytes() {
   return usage.ru_maxrss * 1024;
 }
 
-std::string TakeVariable(const char* name) {
-  const char* value = std::getenv(name);
-  std::string taken = value == nullptr ? "" : value;
-  unsetenv(name);
-  return taken;
-}
-
 }  // namespace
 
 CompileOptions CompileOptionsFor(const Job& job, int rank, const Module& module, const Attrs& feeds) {
@@ -104,26 +96,29 @@ bool IsPassFault(const Job& job, const Error& error) {
 }
 
 Worker* Worker::Current() {
-  static Worker* const worker = []() -> Worker* {
-    const std::string folder = TakeVariable(kWorkerFolderVariable);
-    if (folder.empty()) return nullptr;
-    return new Worker(folder, std::stoi(TakeVariable(kWorkerRankVariable)),
-                      std::stoi(TakeVariable(kWorkerStatusVariable)));
-  }();
+  static Worker* const worker = WorkerLink::Current() == nullptr ? nullptr : new Worker(*WorkerLink::Current());
   return worker;
 }
 
-Worker::Worker(std::string folder, int rank, int status_descriptor)
-    : files_{std::move(folder)},
-      rank_(rank),
-      status_descriptor_(status_descriptor),
-      job_(Job::FromAttrs(ReadRecord(files_.job()).fields)) {
-  fcntl(status_descriptor_, F_SETFD, FD_CLOEXEC);
+Worker::Worker(WorkerLink& link) : link_(link), rank_(link.rank()) {
   google::InstallFailureSignalHandler();
+  if (!TakeJob()) Fail(Code::kAborted, "the launcher has gone");
 }
 
-void Worker::Announce(const std::string& phase) const {
-  files::WriteFully(status_descriptor_, phase + "\n", "the pipe to the launcher");
+bool Worker::TakeJob() {
+  const std::optional<LaunchFiles> files = link_.NextJob();
+  if (!files) return false;
+  files_ = *files;
+  job_ = Job::FromAttrs(ReadRecord(files_.job()).fields);
+  reading_input_ = true;
+  step_ = -1;
+  return true;
+}
+
+bool Worker::Serve(const std::function<Record()>& work) {
+  bool went_well = Attempt(work);
+  while (TakeJob()) went_well = Attempt(work);
+  return went_well;
 }
 
 bool Worker::Attempt(const std::function<Record()>& work) {
@@ -146,7 +141,7 @@ bool Worker::Attempt(const std::function<Record()>& work) {
 }
 
 bool Worker::RunBody(const std::function<void()>& body) {
-  return Attempt([&] {
+  return Serve([&] {
     reading_input_ = false;
     Announce("running the test");
     body();
@@ -155,7 +150,7 @@ bool Worker::RunBody(const std::function<void()>& body) {
 }
 
 bool Worker::RunModel(const Model& own) {
-  return Attempt([&] { return RunSteps(own); });
+  return Serve([&] { return RunSteps(own); });
 }
 
 Compiled Worker::CompileFor(const Module& module, const Attrs& feeds) {

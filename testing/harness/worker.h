@@ -8,7 +8,7 @@
 #include "tandem/compile.h"
 #include "testing/harness/job.h"
 #include "testing/harness/records.h"
-#include "testing/harness/work_folder.h"
+#include "testing/harness/worker_link.h"
 
 namespace tandem::harness {
 
@@ -20,22 +20,25 @@ class Worker {
   const Job& job() const { return job_; }
   ExecutorOptions executor_options() const { return job_.ExecutorOptionsFor(rank_, files_.rendezvous()); }
 
-  // Each does the rank's work, tells the launcher how it went, and returns whether it went well.
+  // Each does the rank's work for job after job, tells the launcher how each went, and returns whether the last went
+  // well.
   bool RunModel(const Model& own);
   bool RunBody(const std::function<void()>& body);
 
  private:
-  Worker(std::string folder, int rank, int status_descriptor);
+  explicit Worker(WorkerLink& link);
 
+  // False if the launcher has no more.
+  bool TakeJob();
+  bool Serve(const std::function<Record()>& work);
   bool Attempt(const std::function<Record()>& work);
-  // Tells the launcher what this rank is doing, which also renews the launcher's deadline.
-  void Announce(const std::string& phase) const;
+  void Announce(const std::string& phase) const { link_.Announce(phase); }
   Record RunSteps(const Model& own);
   Compiled CompileFor(const Module& module, const Attrs& feeds);
 
-  LaunchFiles files_;
+  WorkerLink& link_;
   int rank_;
-  int status_descriptor_;
+  LaunchFiles files_;
   Job job_;
   // How an error is to be taken, at this point of the work.
   bool reading_input_ = true;

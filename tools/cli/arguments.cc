@@ -58,7 +58,14 @@ void AddLaunchFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
   app.add_option("--save", options.save, "Save the variables, whole, as .safetensors")->type_name("FILE");
   app.add_option("--out", options.out, "Save the last step's fetches, as .npz or .safetensors")->type_name("FILE");
   app.add_option("--json", arguments.json, "Write the results for programs")->type_name("FILE");
-  app.add_option("--gpus", options.gpus, "The index of each rank's device, such as 0,1")->type_name("LIST");
+  app.add_option("--gpus", options.gpus, "The GPUs to use, counting the visible ones, such as 0,1")->type_name("LIST");
+  app.add_flag("--share-gpus", options.share_gpus, "Let several ranks use one GPU");
+  app.add_option("--communicator", options.communicator, "shm, mpi or nccl; by default what suits the device and hosts")
+      ->type_name("NAME");
+  app.add_option("--shared-folder", options.shared_folder,
+                 "Under mpirun, Slurm or torchrun: a folder that all ranks see; by default the current one")
+      ->type_name("DIR")
+      ->envname("TANDEM_SHARED_FOLDER");
   AddCount(app, "--threads", options.threads, "Threads of each rank; by default the cores are shared out");
   app.add_option("--timeout", options.timeout, "The limit on any one wait or step; 300 by default")
       ->type_name("SECONDS");

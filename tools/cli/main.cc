@@ -3,6 +3,7 @@
 
 #include "tandem/embed.h"
 #include "testing/files/json.h"
+#include "testing/harness/cluster.h"
 #include "testing/harness/launcher.h"
 #include "testing/harness/worker.h"
 #include "tools/cli/commands.h"
@@ -22,6 +23,11 @@ void ReturnToUsersFolder() {
   const char* folder = std::getenv("BUILD_WORKING_DIRECTORY");
   Require(folder == nullptr || chdir(folder) == 0, "cannot enter the folder that bazel was run in");
   unsetenv("BUILD_WORKING_DIRECTORY");
+}
+
+int Complain(const std::exception& error, int status) {
+  std::fprintf(stderr, "error: %s\n", error.what());
+  return status;
 }
 
 int Dispatch(const Arguments& arguments) {
@@ -45,6 +51,21 @@ int Dispatch(const Arguments& arguments) {
   }
 }
 
+// Under mpirun and the like, rank 0 carries the command out, and the others work for it.
+int DispatchOnRank0(const harness::Engine& engine, const Arguments& arguments) {
+  try {
+    return harness::RunUnderEngine(engine, arguments.options, {harness::OwnExecutable(), "worker"}, [&] {
+      try {
+        return Dispatch(arguments);
+      } catch (const std::exception& error) {
+        return Complain(error, kExitBadInput);
+      }
+    });
+  } catch (const Error& error) {
+    return Complain(error, error.code() == Code::kInvalidArgument ? kExitBadInput : kExitFault);
+  }
+}
+
 int Main(int argc, char** argv) {
   // Past a limit on file size, a write is to fail with a message.
   signal(SIGXFSZ, SIG_IGN);
@@ -52,7 +73,11 @@ int Main(int argc, char** argv) {
   Initialize();
   if (harness::Worker* worker = harness::Worker::Current()) return worker->RunModel({}) ? kExitSuccess : kExitFault;
   const std::variant<Arguments, int> parsed = ParseArguments(argc, argv);
-  return std::holds_alternative<int>(parsed) ? std::get<int>(parsed) : Dispatch(std::get<Arguments>(parsed));
+  if (const int* status = std::get_if<int>(&parsed)) return *status;
+  const auto& arguments = std::get<Arguments>(parsed);
+  const bool launches = arguments.command == "run" || arguments.command == "check";
+  const std::optional<harness::Engine> engine = launches ? harness::DetectEngine() : std::nullopt;
+  return engine ? DispatchOnRank0(*engine, arguments) : Dispatch(arguments);
 }
 
 }  // namespace
@@ -65,7 +90,6 @@ int main(int argc, char** argv) {
     raise(interruption.signal);
     return tandem::cli::kExitFault;
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "error: %s\n", error.what());
-    return tandem::cli::kExitBadInput;
+    return tandem::cli::Complain(error, tandem::cli::kExitBadInput);
   }
 }
