@@ -31,6 +31,25 @@ inline Attr Identity(Reduction reduction, DType dtype) {
   return std::numeric_limits<double>::infinity() * (reduction == Reduction::kMax ? -1 : 1);
 }
 
+// From the major end, where rows are longest. Neighbouring reduced axes go together. A Pass takes
+// [outer, length, inner] to [outer, chunks(), inner].
+template <class Pass>
+std::vector<Pass> PlanPasses(const Shape& shape, const std::vector<bool>& reduced) {
+  std::vector<Pass> passes;
+  Pass pass{1, 1, ElementCount(shape)};
+  const auto finish = [&] {
+    for (; pass.length > 1; pass.length = pass.chunks()) passes.push_back(pass);
+  };
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) continue;
+    if (!reduced[axis]) finish();
+    (reduced[axis] ? pass.length : pass.outer) *= shape[axis];
+    pass.inner /= shape[axis];
+  }
+  finish();
+  return passes;
+}
+
 }  // namespace tandem
 
 #endif  // OPS_REDUCE_ANALYSIS_H_

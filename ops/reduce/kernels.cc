@@ -50,23 +50,6 @@ struct Pass {
   }
 };
 
-// From the major end, where rows are longest. Neighbouring reduced axes go together.
-std::vector<Pass> PlanPasses(const Shape& shape, const std::vector<bool>& reduced) {
-  std::vector<Pass> passes;
-  Pass pass{1, 1, ElementCount(shape)};
-  const auto finish = [&] {
-    for (; pass.length > 1; pass.length = pass.chunks()) passes.push_back(pass);
-  };
-  for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) continue;
-    if (!reduced[axis]) finish();
-    (reduced[axis] ? pass.length : pass.outer) *= shape[axis];
-    pass.inner /= shape[axis];
-  }
-  finish();
-  return passes;
-}
-
 ReductionLoops FindLoops(Reduction reduction, DType compute) {
   return IsFloat(compute) ? FloatReductionLoops(reduction, compute == DType::kF64)
                           : IntegerReductionLoops(reduction, compute == DType::kI64);
@@ -123,7 +106,7 @@ class PassesKernel {
 Kernel ReductionKernel(const KernelSetup& setup, Reduction reduction) {
   const Type operand = setup.op().operand(0).type();
   if (operand.elements() == 0) return FillKernel(setup, Identity(reduction, operand.dtype));
-  std::vector<Pass> passes = PlanPasses(operand.shape, ReducedAxes(setup.op()));
+  std::vector<Pass> passes = PlanPasses<Pass>(operand.shape, ReducedAxes(setup.op()));
   if (passes.empty()) return ViewKernel(setup, {{0, DenseStrides(setup.op().result().shape())}});
   PassesKernel kernel(operand, reduction, std::move(passes));
   setup.set_workspace_bytes(kernel.workspace_bytes());
