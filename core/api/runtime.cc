@@ -1,5 +1,6 @@
 // The registry, the compiler, scopes and executors.
 #include "core/api/table.h"
+#include "core/compiler/pass_list.h"
 #include "core/compiler/pass_manager.h"
 #include "core/executor/executor.h"
 #include "core/ir/transform.h"
@@ -39,6 +40,13 @@ void AddRegistryFunctions(TdmApi& api) {
   };
   api.plugin_load = [](const char* path) { return CatchErrors([&] { LoadPlugin(path); }); };
   api.plugin_load_standard = [] { return CatchErrors([] { LoadStandardPlugins(); }); };
+  api.plugin_list_on_demand = [](TdmAttr* files) {
+    return CatchErrors([&] {
+      Attrs by_name;
+      for (const auto& [name, paths] : OnDemandPlugins()) by_name.set(name, paths);
+      *files = Attr(by_name).Detach();
+    });
+  };
   api.options_parse = [](const char* subject, const TdmOption* options, int32_t count, const char* text,
                          TdmAttr* values) {
     return CatchErrors(
@@ -47,12 +55,22 @@ void AddRegistryFunctions(TdmApi& api) {
 }
 
 void AddCompilerFunctions(TdmApi& api) {
-  api.module_compile = [](const TdmModule* module, TdmAttr options, TdmModule** compiled, TdmAttr* report) {
-    return CatchErrors([&] {
+  api.module_compile = [](const TdmModule* module, TdmAttr options, const TdmPassObserver* observer,
+                          TdmModule** compiled, TdmAttr* report) {
+    Attrs fields;
+    TdmError* error = CatchErrors([&] {
       ModulePtr copy = Clone(*Module::From(module));
-      *report = Attr(CompileInPlace(*copy, Dictionary(options))).Detach();
+      CompileInPlace(*copy, Dictionary(options), observer, &fields);
       *compiled = copy.release()->handle();
     });
+    *report = Attr(fields).Detach();
+    return error;
+  };
+  api.passes_solve = [](TdmAttr options, TdmAttr* solution) {
+    return CatchErrors([&] { *solution = Attr(SolvePasses(Dictionary(options), Stages()).ToAttrs()).Detach(); });
+  };
+  api.passes_recommend = [](TdmAttr options, TdmAttr* names) {
+    return CatchErrors([&] { *names = Attr(RecommendPasses(Dictionary(options), Stages())).Detach(); });
   };
   api.op_has_kernel = [](TdmOp* op, const char* device, int32_t* found) {
     return CatchErrors([&] { *found = HasKernel(*reinterpret_cast<Op*>(op), device) ? 1 : 0; });

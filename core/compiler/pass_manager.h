@@ -2,15 +2,13 @@
 #ifndef CORE_COMPILER_PASS_MANAGER_H_
 #define CORE_COMPILER_PASS_MANAGER_H_
 
-#include <vector>
-
 #include "core/ir/module.h"
 
 namespace tandem::core {
 
-// Compiles `module` in place, and returns a report for each pass. tandem/compile.h describes both dictionaries.
-// After an error the module is only fit to be dropped.
-std::vector<Attrs> CompileInPlace(Module& module, const Attrs& options);
+// tandem/compile.h describes both dictionaries. After an error the module is only fit to be dropped.
+void CompileInPlace(Module& module, const Attrs& options, const TdmPassObserver* observer = nullptr,
+                    Attrs* report = nullptr);
 
 // Makes the last stage run again at the next compilation, for a module whose types have been settled since.
 void ReopenLastStage(Module& module);

@@ -1,14 +1,17 @@
 #include "core/registry/loader.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <mutex>
 #include <set>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_split.h"
 #include "core/base/context.h"
 
@@ -45,8 +48,29 @@ std::vector<fs::path> SortedFiles(const fs::path& folder, const char* extension)
   return files;
 }
 
-void LoadFolder(const fs::path& folder) {
-  for (const fs::path& file : SortedFiles(folder, ".so")) LoadPlugin(file);
+// Recursive, since a plugin's init may load another.
+std::recursive_mutex& Mutex() {
+  static auto* mutex = new std::recursive_mutex;
+  return *mutex;
+}
+
+std::map<std::string, std::vector<std::string>>& Waiting() {
+  static auto* waiting = new std::map<std::string, std::vector<std::string>>;
+  return *waiting;
+}
+
+// `locate` gives the plugin that a file with this extension stands for.
+void LoadFolder(const fs::path& folder, const char* extension = ".so",
+                const std::function<fs::path(const fs::path&)>& locate = std::identity()) {
+  const std::lock_guard lock(Mutex());
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    if (!entry.is_directory() || access(entry.path().c_str(), R_OK | X_OK) != 0) continue;
+    for (const fs::path& file : SortedFiles(entry.path(), extension)) {
+      std::vector<std::string>& waiting = Waiting()[entry.path().filename()];
+      if (std::string path = locate(file); std::ranges::count(waiting, path) == 0) waiting.push_back(std::move(path));
+    }
+  }
+  for (const fs::path& file : SortedFiles(folder, extension)) LoadPlugin(locate(file));
 }
 
 bool LoadInstalled() {
@@ -61,21 +85,19 @@ bool LoadInstalled() {
 // The tandem_plugin macro leaves a note in the runfiles with each plugin's place there.
 bool LoadRunfiles(const char* runfiles) {
   if (runfiles == nullptr || !fs::is_directory(fs::path(runfiles) / "tandem_plugins")) return false;
-  for (const fs::path& note : SortedFiles(fs::path(runfiles) / "tandem_plugins", ".path")) {
+  LoadFolder(fs::path(runfiles) / "tandem_plugins", ".path", [&](const fs::path& note) {
     std::string place;
     std::getline(std::ifstream(note), place);
-    LoadPlugin((fs::path(runfiles) / place).lexically_normal());
-  }
+    return (fs::path(runfiles) / place).lexically_normal();
+  });
   return true;
 }
 
 }  // namespace
 
 void LoadPlugin(const std::string& path) {
-  // Recursive, since a plugin's init may load another.
-  static auto* mutex = new std::recursive_mutex;
   static auto* loaded = new std::set<fs::path>;
-  const std::lock_guard lock(*mutex);
+  const std::lock_guard lock(Mutex());
   InContext([&] { return Str("cannot load the plugin ", path); },
             [&] {
               std::error_code error;
@@ -102,6 +124,24 @@ void LoadStandardPlugins() {
     if (!fs::is_directory(folder))
       Fail(Code::kNotFound, "TANDEM_PLUGIN_PATH names ", folder, ", which is not a folder");
     LoadFolder(folder);
+  }
+}
+
+std::map<std::string, std::vector<std::string>> OnDemandPlugins() {
+  const std::lock_guard lock(Mutex());
+  return Waiting();
+}
+
+void LoadOnDemand(const std::string& name) {
+  const std::lock_guard lock(Mutex());
+  // Taken out meanwhile, as one of these plugins may look the name up in its init.
+  auto waiting = Waiting().extract(name);
+  if (waiting.empty()) return;
+  const absl::Cleanup restore = [&] { Waiting().insert(std::move(waiting)); };
+  try {
+    for (const std::string& file : waiting.mapped()) LoadPlugin(file);
+  } catch (const Error& error) {
+    Fail(Code::kUnavailable, "'", name, "' is not available here: ", error.what());
   }
 }
 

@@ -2,6 +2,7 @@
 #ifndef CORE_REGISTRY_LOADER_H_
 #define CORE_REGISTRY_LOADER_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,13 @@ void LoadPlugin(const std::string& path);
 
 // Loads the plugins beside the core or, under Bazel, in the runfiles; then those in TANDEM_PLUGIN_PATH. Each folder is
 // loaded in the order of its file names.
+// The plugins in a subfolder wait until its name is demanded.
 void LoadStandardPlugins();
+
+// By the name that they wait for.
+std::map<std::string, std::vector<std::string>> OnDemandPlugins();
+// Does nothing if no plugin waits for the name. Throws Unavailable if one does not load.
+void LoadOnDemand(const std::string& name);
 
 }  // namespace tandem::core
 

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "core/base/suggest.h"
+#include "core/registry/loader.h"
 #include "tandem/error.h"
 
 namespace tandem::core {
@@ -35,7 +36,8 @@ void CheckSize(const Registration& registration) {
       {TDM_INTERFACE_GRADIENT, TDM_END_OF(TdmGradient, build)},
       {TDM_INTERFACE_DECOMPOSITION, TDM_END_OF(TdmDecomposition, build)},
       {TDM_INTERFACE_SHARDING_RULE, TDM_END_OF(TdmShardingRule, describe)},
-      {TDM_INTERFACE_PASS, TDM_END_OF(TdmPass, run)},
+      {TDM_INTERFACE_PASS, TDM_END_OF(TdmPass, check)},
+      {TDM_INTERFACE_IMPORTER, TDM_END_OF(TdmImporter, read)},
       {TDM_INTERFACE_STAGE, TDM_END_OF(TdmStage, after)},
       {TDM_INTERFACE_MODEL, TDM_END_OF(TdmModel, batch)},
       {TDM_INTERFACE_KERNEL, TDM_END_OF(TdmKernel, prepare)},
@@ -50,6 +52,23 @@ void CheckSize(const Registration& registration) {
     Require(size >= wanted, "the ", interface, " '", registration.name, "' gives its size as ", size,
             " bytes, but needs at least ", wanted, "; set `size` with TDM_END_OF");
   }
+}
+
+const void* FindLoaded(std::string_view interface, int version, std::string_view name) {
+  Table& table = TheTable();
+  const std::shared_lock lock(table.mutex);
+  const auto found = table.by_key.find(Key(interface, version, name));
+  return found == table.by_key.end() ? nullptr : found->second->entry;
+}
+
+const void* FindOrLoad(std::string_view interface, int version, std::string_view name) {
+  if (const void* entry = FindLoaded(interface, version, name)) return entry;
+  if (interface != TDM_INTERFACE_DEVICE && interface != TDM_INTERFACE_COMMUNICATOR &&
+      interface != TDM_INTERFACE_IMPORTER) {
+    return nullptr;
+  }
+  LoadOnDemand(std::string(name));
+  return FindLoaded(interface, version, name);
 }
 
 }  // namespace
@@ -74,14 +93,15 @@ void Register(const std::vector<Registration>& registrations) {
 }
 
 const void* FindRegistered(std::string_view interface, int version, std::string_view name) {
-  Table& table = TheTable();
-  const std::shared_lock lock(table.mutex);
-  const auto found = table.by_key.find(Key(interface, version, name));
-  return found == table.by_key.end() ? nullptr : found->second->entry;
+  try {
+    return FindOrLoad(interface, version, name);
+  } catch (const Error&) {
+    return nullptr;
+  }
 }
 
 const void* GetRegistered(std::string_view interface, int version, std::string_view name) {
-  if (const void* entry = FindRegistered(interface, version, name)) return entry;
+  if (const void* entry = FindOrLoad(interface, version, name)) return entry;
   std::vector<std::string> names;
   for (const Registration& registration : Registrations(interface)) names.push_back(registration.name);
   Fail(Code::kNotFound, "no ", interface, " is called '", name, "'", Suggest(name, names),

@@ -19,9 +19,10 @@ struct Registration {
 // Adds all of them or, if one is malformed or its name is taken, none.
 void Register(const std::vector<Registration>& registrations);
 
-// Null if there is none.
+// Both load the plugins that wait for this device, communicator or importer.
+// Null if there is none, or if its plugins do not load.
 const void* FindRegistered(std::string_view interface, int version, std::string_view name);
-// Throws NotFound, with the nearest names, if there is none.
+// Throws NotFound, with the nearest names, if there is none, and Unavailable if its plugins do not load.
 const void* GetRegistered(std::string_view interface, int version, std::string_view name);
 
 // In the order of registration.

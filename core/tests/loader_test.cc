@@ -1,4 +1,5 @@
 #include "tandem/embed.h"
+#include "tandem/importer.h"
 #include "tandem/plugin.h"
 #include "testing/support/matchers.h"
 
@@ -27,6 +28,21 @@ TEST(Loader, RefusesFaultyPluginsWholeAndThenLoadsASoundOne) {
   Loading("../tests/sound.so")();
   EXPECT_TRUE(StageIsRegistered());
   EXPECT_EQ(ListEntries().back().file, "core/tests/sound.so");
+}
+
+TEST(OnDemandPlugins, LoadWhenTheirNameIsLookedUp) {
+  EXPECT_TRUE(ListOnDemandPlugins().has("lazy"));
+  EXPECT_EQ(FindEntry<TdmOpDefinition>(TDM_INTERFACE_OP, "lazy"), nullptr);
+  for (const EntryInfo& entry : ListEntries()) EXPECT_NE(entry.name, "lazy");
+  const Module module;
+  Import("some.folder/model.lazy", {{"size", 3}}, module);
+  EXPECT_EQ(module.get<std::string>("source"), "some.folder/model.lazy 3");
+}
+
+TEST(OnDemandPlugins, OneThatDoesNotLoadIsUnavailable) {
+  EXPECT_EQ(FindEntry<TdmImporter>(TDM_INTERFACE_IMPORTER, "broken"), nullptr);
+  EXPECT_THAT([] { Import("model.broken", {}, Module()); },
+              FailsWith(Code::kUnavailable, "'broken'", "its init failed"));
 }
 
 }  // namespace

@@ -24,6 +24,23 @@ void AddPasses(Registrar& registrar) {
             run.module().set("seen", Str(run.option<int>("count"), run.option<double>("rate"), run.option<bool>("on")));
             run.ReportNumerics(Numerics::kReassociates);
           });
+  const auto add = [&](const PassDefinition& definition) {
+    AddPass(registrar, definition, note(definition.name.substr(5)));
+  };
+  add({.name = "test.fuse", .summary = "", .kind = PassKind::kFusion, .recommended_for = {"cpu"}});
+  add({.name = "test.after_b", .summary = "", .after = {"test.b"}, .recommended_for = {"sim"}});
+  add({.name = "test.before_a", .summary = "", .before = {"test.a"}});
+  add({.name = "test.between", .summary = "", .after = {"test.b"}, .before = {"test.a"}});
+  add({.name = "test.circle", .summary = "", .after = {"test.a"}, .before = {"test.before_a"}});
+  add({.name = "test.loner", .summary = "", .excludes = {"test.a", "test.b"}, .recommended_for = {"cpu"}});
+  add({.name = "test.too_late", .summary = "", .before = {"test.early"}});
+  add({.name = "test.picky", .summary = "", .options = {{"k", 1, ""}}, .check = [](const PassRequest& request) {
+         Require(request.option<int>("k") > 0, "k must be positive on ", request.device());
+       }});
+  AddPass(registrar, {"test.count", ""}, [](const PassRun& run) {
+    run.context().set("test.count", run.context().get("test.count", 0) + 1);
+    run.context().set("test.count.applied", run.context().applied());
+  });
   AddPass(registrar, {"test.undo", ""},
           [](const PassRun& run) { run.module().main().Constant(Tensor()).producer().Erase(); });
   AddPass(registrar, {"test.break", ""}, [](const PassRun& run) { run.module().main().first().MoveBefore(Op()); });

@@ -7,7 +7,12 @@ def _dist(ctx):
     places = {"bin/tandem": ctx.executable.binary}
     for target in [ctx.attr.binary] + ctx.attr.plugins:
         places.update({"lib/" + file.basename: file for file in _libraries(target)})
-    places.update({"lib/tandem/plugins/" + file.basename: file for file in ctx.files.plugins})
+
+    # A plugin's note in the runfiles lies in the subfolder that the plugin belongs in.
+    notes = [link.path for target in ctx.attr.plugins for link in target[DefaultInfo].default_runfiles.root_symlinks.to_list()]
+    within = {note.split("/")[-1][:-len("path")] + "so": note.split("/")[1:-1] for note in notes}
+    for file in ctx.files.plugins:
+        places["/".join(["lib/tandem/plugins"] + within.get(file.basename, []) + [file.basename])] = file
     for header in ctx.attr.sdk[CcInfo].compilation_context.headers.to_list():
         if header.is_source:
             places["include/" + ("/" + header.path).rpartition("/include/")[2]] = header

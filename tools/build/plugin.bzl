@@ -9,7 +9,8 @@ def _plugin(ctx):
         # The library stays where its run paths are right; the loader follows this note to it.
         note = ctx.actions.declare_file(ctx.label.name + ".path")
         ctx.actions.write(note, "%s/%s" % (ctx.workspace_name, library.short_path))
-        runfiles = runfiles.merge(ctx.runfiles(root_symlinks = {"tandem_plugins/" + note.basename: note}))
+        folder = "tandem_plugins/" + (ctx.attr.on_demand + "/" if ctx.attr.on_demand else "")
+        runfiles = runfiles.merge(ctx.runfiles(root_symlinks = {folder + note.basename: note}))
     return [DefaultInfo(files = depset([library]), runfiles = runfiles)]
 
 _plugin_rule = rule(
@@ -17,10 +18,11 @@ _plugin_rule = rule(
     attrs = {
         "autoload": attr.bool(),
         "library": attr.label(allow_single_file = True),
+        "on_demand": attr.string(),
     },
 )
 
-def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, testonly = False, **kwargs):
+def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, on_demand = "", testonly = False, **kwargs):
     """Builds NAME.so.
 
     Args:
@@ -29,6 +31,7 @@ def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, tes
       deps: libraries, apart from the SDK.
       copts: more compiler flags.
       autoload: whether a test or binary that has the plugin in its `data` loads it unasked.
+      on_demand: if given, it loads only once a device, communicator or importer of this name is looked up.
       testonly: whether only tests may use it.
       **kwargs: common attributes, such as visibility.
     """
@@ -43,11 +46,18 @@ def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, tes
             "-Wl,--version-script=$(location %s)" % version_script,
             "-Wl,--no-undefined",
             # Where the libraries are once installed.
-            "-Wl,-rpath,$$ORIGIN/../..",
+            "-Wl,-rpath,$$ORIGIN/../.." + ("/.." if on_demand else ""),
         ],
         linkshared = True,
         testonly = testonly,
         deps = deps + [Label("//core:sdk"), RUNTIME],
         **kwargs
     )
-    _plugin_rule(name = name, library = name + ".so", autoload = autoload, testonly = testonly, **kwargs)
+    _plugin_rule(
+        name = name,
+        library = name + ".so",
+        autoload = autoload,
+        on_demand = on_demand,
+        testonly = testonly,
+        **kwargs
+    )

@@ -20,19 +20,55 @@ enum class Numerics : int32_t {
   kLowersPrecision = TDM_NUMERICS_LOWERS_PRECISION,
 };
 
-// One application of a pass.
-class PassRun {
- public:
-  explicit PassRun(TdmPassRun* raw) : raw_(raw) {}
+// A fusion pass hides ops from the other kinds, so it must follow those in its stage.
+enum class PassKind : int32_t {
+  kComputation = TDM_PASS_COMPUTATION,
+  kCommunication = TDM_PASS_COMMUNICATION,
+  kParallel = TDM_PASS_PARALLEL,
+  kFusion = TDM_PASS_FUSION,
+};
 
-  Module module() const { return Module(raw_->module); }
+// What a pass was asked for. It is all that a self-check sees.
+class PassRequest {
+ public:
+  PassRequest(const TdmAttr& options, const TdmAttr& target)
+      : options_(Attr::FromC(options).AsDict()), target_(Attr::FromC(target).AsDict()) {}
+
   template <class T>
   T option(const char* name) const {
-    return Attr::FromC(raw_->options).AsDict().get<T>(name);
+    return options_.get<T>(name);
   }
   // The names of what the module is compiled for.
-  std::string device() const { return Attr::FromC(raw_->target).AsDict().get<std::string>("device"); }
-  std::string communicator() const { return Attr::FromC(raw_->target).AsDict().get<std::string>("communicator"); }
+  std::string device() const { return target_.get<std::string>("device"); }
+  std::string communicator() const { return target_.get<std::string>("communicator"); }
+
+ private:
+  Attrs options_;
+  Attrs target_;
+};
+
+// Carries results from one pass to later ones. Start each name with the name of the pass that sets it.
+class PassContext : public AttrReader<PassContext> {
+ public:
+  explicit PassContext(TdmPassRun* raw) : raw_(raw) {}
+
+  // None if absent.
+  Attr attr(const char* name) const { return Attr::FromC(Api().attrs_get(raw_->context, name)); }
+  void set(const char* name, const Attr& value) const { ThrowIfError(Api().attrs_set(raw_->context, name, value.c())); }
+  // The names of the passes that have run, in order.
+  std::vector<std::string> applied() const { return Attr::FromC(raw_->applied).As<std::vector<std::string>>(); }
+
+ private:
+  TdmPassRun* raw_;
+};
+
+// One application of a pass.
+class PassRun : public PassRequest {
+ public:
+  explicit PassRun(TdmPassRun* raw) : PassRequest(raw->options, raw->target), raw_(raw) {}
+
+  Module module() const { return Module(raw_->module); }
+  PassContext context() const { return PassContext(raw_); }
   // Corrects the declared numerics for this application.
   void ReportNumerics(Numerics numerics) const { raw_->numerics = static_cast<int32_t>(numerics); }
 
@@ -51,19 +87,50 @@ struct PassDefinition {
   int order = 0;
   // Whether it is part of every compilation.
   bool required = false;
+  PassKind kind = PassKind::kComputation;
+  // The passes that it must follow, must precede and cannot run with. Each binds only if that pass is asked for too.
+  std::vector<std::string> after = {};
+  std::vector<std::string> before = {};
+  std::vector<std::string> excludes = {};
+  // The devices on which -O runs it, such as {"cpu", "cuda"}. "cpu" covers every device that runs the CPU's kernels.
+  std::vector<std::string> recommended_for = {};
+  // The self-check. Called before any pass runs; throws an Error that says why this one cannot.
+  std::function<void(const PassRequest&)> check = nullptr;
 };
+
+namespace internal {
+
+// `names` must already be kept.
+inline const char* const* KeepNames(Registrar& registrar, const std::vector<std::string>& names) {
+  std::vector<const char*> raw;
+  raw.reserve(names.size() + 1);
+  for (const std::string& name : names) raw.push_back(name.c_str());
+  raw.push_back(nullptr);
+  return registrar.Keep(std::move(raw))->data();
+}
+
+}  // namespace internal
 
 // `run` may change both programs. The module is verified afterwards.
 inline void AddPass(Registrar& registrar, PassDefinition definition, std::function<void(const PassRun&)> run) {
-  using Body = decltype(run);
-  const PassDefinition& kept = *registrar.Keep(std::move(definition));
+  using Pass = std::pair<PassDefinition, decltype(run)>;
+  Pass* pass = registrar.Keep(Pass(std::move(definition), std::move(run)));
+  const PassDefinition& kept = pass->first;
+  const auto apply = [](void* data, TdmPassRun* raw) {
+    return CatchErrors([&] { static_cast<Pass*>(data)->second(PassRun(raw)); });
+  };
+  const auto check = [](void* data, TdmAttr options, TdmAttr target) {
+    return CatchErrors([&] {
+      if (const auto& own = static_cast<Pass*>(data)->first.check) own(PassRequest(options, target));
+    });
+  };
   registrar.Add(TDM_INTERFACE_PASS, kept.name,
-                TdmPass{TDM_END_OF(TdmPass, run), registrar.Keep(std::move(run)), kept.summary.c_str(),
-                        kept.stage.c_str(), kept.order, kept.required ? 1 : 0, static_cast<int32_t>(kept.numerics),
+                TdmPass{TDM_END_OF(TdmPass, check), pass, kept.summary.c_str(), kept.stage.c_str(), kept.order,
+                        kept.required ? 1 : 0, static_cast<int32_t>(kept.numerics),
                         static_cast<int32_t>(kept.options.size()), internal::KeepOptions(registrar, kept.options),
-                        [](void* data, TdmPassRun* raw) {
-                          return CatchErrors([&] { (*static_cast<Body*>(data))(PassRun(raw)); });
-                        }});
+                        apply, static_cast<int32_t>(kept.kind), internal::KeepNames(registrar, kept.after),
+                        internal::KeepNames(registrar, kept.before), internal::KeepNames(registrar, kept.excludes),
+                        internal::KeepNames(registrar, kept.recommended_for), check});
 }
 
 // Adds a stage to the pipeline, right after an existing one.

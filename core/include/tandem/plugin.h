@@ -71,6 +71,13 @@ inline std::vector<EntryInfo> ListEntries() {
   return entries;
 }
 
+// From the name of a device, communicator or importer to the list of plugin files that load when it is first looked up.
+inline Attrs ListOnDemandPlugins() {
+  TdmAttr files{};
+  ThrowIfError(Api().plugin_list_on_demand(&files));
+  return Attr::Adopt(files).AsDict();
+}
+
 // An option of a pass or model. The default fixes its type: bool, integer, float or string.
 struct Option {
   std::string name;

@@ -1,22 +1,14 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "tandem/compile.h"
+#include "testing/support/ir_test.h"
 
 namespace tandem {
 namespace {
 
 using testing::ElementsAre;
 
-Module AfterDce(const std::string& text) {
-  return Compile(Module::Parse("tandem 1\n" + text), {.passes = {"dce"}, .rank = 0, .world_size = 2}).module;
-}
-
-std::vector<std::string> OpNames(Program program) {
-  std::vector<std::string> names;
-  for (const Op op : program.ops()) names.emplace_back(op.name());
-  return names;
-}
+Module AfterDce(const std::string& text) { return AfterPass("dce", text, 2); }
 
 TEST(DceTest, RemovesChainsFromBothPrograms) {
   const Module module = AfterDce(R"(

@@ -40,6 +40,9 @@ typedef struct TdmApi {
   TdmError* (*plugin_load)(const char* path);
   /* Loads the plugins that were installed with the core, then those in the folders of TANDEM_PLUGIN_PATH. */
   TdmError* (*plugin_load_standard)(void);
+  /* The plugins in a subfolder NAME of those folders wait until a device, communicator or importer called NAME is
+   * looked up. This gives a dictionary from each such name to a list of its files. */
+  TdmError* (*plugin_list_on_demand)(TdmAttr* files);
   /* Reads "key=value,..." into a dictionary with a value for each of `options`. `subject` names them in errors. */
   TdmError* (*options_parse)(const char* subject, const TdmOption* options, int32_t count, const char* text,
                              TdmAttr* values);
@@ -60,8 +63,13 @@ typedef struct TdmApi {
   TdmError* (*module_print)(const TdmModule* module, int32_t format, TdmAttr* bytes);
   TdmError* (*module_verify)(TdmModule* module);
   /* Takes a copy of `module` through the stages that it has not reached. tandem/compile.h describes the options and
-   * the report. */
-  TdmError* (*module_compile)(const TdmModule* module, TdmAttr options, TdmModule** compiled, TdmAttr* report);
+   * the report, which is written on failure too. `observer` may be NULL. */
+  TdmError* (*module_compile)(const TdmModule* module, TdmAttr options, const TdmPassObserver* observer,
+                              TdmModule** compiled, TdmAttr* report);
+  /* Settles which passes module_compile would run with these options, and in what order. */
+  TdmError* (*passes_solve)(TdmAttr options, TdmAttr* solution);
+  /* Lists the names of the passes that are recommended for the options' device and can join the options' passes. */
+  TdmError* (*passes_recommend)(TdmAttr options, TdmAttr* names);
   TdmAttrs* (*module_attrs)(TdmModule* module);
   TdmProgram* (*module_program)(TdmModule* module, int32_t which);
 

@@ -85,7 +85,14 @@ typedef struct TdmPassRun {
   TdmAttr target;
   /* Starts as the pass's declared numerics. The pass corrects it for this application. */
   int32_t numerics;
+  /* Lasts for the whole compilation, and carries results from one pass to later ones. */
+  TdmAttrs* context;
+  /* A list of the names of the passes that have run, in order. */
+  TdmAttr applied;
 } TdmPassRun;
+
+/* A fusion pass hides ops from the other kinds, so it must follow those in its stage. */
+enum { TDM_PASS_COMPUTATION, TDM_PASS_COMMUNICATION, TDM_PASS_PARALLEL, TDM_PASS_FUSION };
 
 #define TDM_INTERFACE_PASS "pass"
 typedef struct TdmPass {
@@ -101,7 +108,25 @@ typedef struct TdmPass {
   int32_t option_count;
   const TdmOption* options;
   TdmError* (*run)(void* data, TdmPassRun* run);
+  int32_t kind;
+  /* Each list ends in NULL, and may itself be NULL. The first three name passes, and bind only where both are asked
+   * for. The last names the devices, or kernel targets, whose recommended pipeline has this pass. */
+  const char* const* after;
+  const char* const* before;
+  const char* const* excludes;
+  const char* const* recommended_for;
+  /* Optional. Called before any pass runs; its error says why this one cannot. The arguments are as in TdmPassRun. */
+  TdmError* (*check)(void* data, TdmAttr options, TdmAttr target);
 } TdmPass;
+
+/* Watches a compilation. Either function may be NULL, and neither may change the module. `report` is a dictionary that
+ * tandem/compile.h describes. */
+typedef struct TdmPassObserver {
+  size_t size;
+  void* data;
+  TdmError* (*before)(void* data, TdmAttr report, TdmModule* module);
+  TdmError* (*after)(void* data, TdmAttr report, TdmModule* module);
+} TdmPassObserver;
 
 /* Adds a stage, named as the entry is, to the pipeline. */
 #define TDM_INTERFACE_STAGE "stage"
@@ -122,6 +147,16 @@ typedef struct TdmModel {
   /* Gives the whole batch of a step as a dictionary of tensors. Equal arguments give equal batches. */
   TdmError* (*batch)(void* data, TdmAttr options, int64_t seed, int64_t step, TdmAttr* feeds);
 } TdmModel;
+
+/* Named after the extension of the files that it reads, such as "onnx". */
+#define TDM_INTERFACE_IMPORTER "importer"
+typedef struct TdmImporter {
+  size_t size;
+  void* data;
+  const char* summary;
+  /* Fills `module`. `options` is a dictionary. */
+  TdmError* (*read)(void* data, const char* path, TdmAttr options, TdmModule* module);
+} TdmImporter;
 
 #ifdef __cplusplus
 }
