@@ -54,10 +54,11 @@ const TdmKernel* FindKernel(const Op& op, const TdmDevice& device) {
 std::optional<PreparedKernel> PrepareKernel(const TdmKernel& kernel, const Op& op,
                                             const std::vector<const int64_t*>& strides, int thread_count) {
   PreparedKernel prepared;
-  HintCollector request{{TDM_END_OF(TdmPrepare, workspace_bytes), op.handle(), strides.data(), thread_count,
-                         &HintCollector::MayOverwrite, &HintCollector::IsView, nullptr, nullptr, nullptr, 0},
-                        &op,
-                        &prepared};
+  HintCollector request{
+      {TDM_END_OF(TdmPrepare, device), op.handle(), strides.data(), thread_count, &HintCollector::MayOverwrite,
+       &HintCollector::IsView, nullptr, nullptr, nullptr, 0, 0, nullptr},
+      &op,
+      &prepared};
   InContext([&] { return Str(op); }, [&] { ThrowIfError(kernel.prepare(kernel.data, &request)); });
   if (request.launch == nullptr) return std::nullopt;
   prepared.launch = request.launch;

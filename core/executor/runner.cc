@@ -56,7 +56,8 @@ Runner::Runner(Plan plan, Machine& machine)
                            nullptr,
                            nullptr,
                            device.thread_pool(),
-                           instruction.op->communicates() ? &machine.connection : nullptr};
+                           instruction.op->communicates() ? &machine.connection : nullptr,
+                           nullptr};
     steps_.push_back(
         {kernel ? kernel->launch : nullptr, kernel ? kernel->state.get() : nullptr, launch, &instruction, {}});
     for (const StorageRef& operand : instruction.operands)
@@ -163,7 +164,7 @@ TdmError* Runner::LaunchStep(void* raw_step, const TdmLaunch* launch) {
 }
 
 void Runner::IssueCopy(Step& step) {
-  static constexpr TdmLaunch kNoBuffers{TDM_END_OF(TdmLaunch, communicator), {}, 0, 0, {}, {}, {}, {}};
+  static constexpr TdmLaunch kNoBuffers{TDM_END_OF(TdmLaunch, communicator), {}, 0, 0, {}, {}, {}, {}, {}};
   const Instruction& instruction = *step.instruction;
   const int64_t bytes = plan_.storages[instruction.results[0]].bytes;
   const TdmDevice& api = ApiOf(instruction.stream);

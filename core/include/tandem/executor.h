@@ -45,6 +45,10 @@ struct ExecutorOptions {
   int threads = 1;
   // Seeds the device, such as the delays of `sim`. Random ops take their seed from the program.
   int64_t seed = 0;
+  // Lets a GPU round the operands of float32 products to TF32, which is faster and errs by about 1e-3.
+  bool tf32 = false;
+  // Replays the kernels of a steady step from graphs, on a device that has them.
+  bool graphs = true;
 
   int rank = 0;
   int world_size = 1;
@@ -91,6 +95,8 @@ class Executor {
                                            {"device_index", options.device_index},
                                            {"threads", options.threads},
                                            {"seed", options.seed},
+                                           {"tf32", options.tf32},
+                                           {"graphs", options.graphs},
                                            {"rank", options.rank},
                                            {"world_size", options.world_size},
                                            {"communicator", options.communicator},
@@ -140,7 +146,7 @@ class Executor {
 
   // Integers. Of the executor: `plans_built`, `plans_cached`, `allocations`, `peak_bytes`. Of the last run: `kernels`,
   // `collectives`, `host_to_device_copies`, `device_to_host_copies`, `waits` (of one stream for another), `streams`,
-  // `temporary_bytes`.
+  // `temporary_bytes`, `replayed_kernels` (from graphs).
   Attrs statistics() const {
     TdmAttr dictionary{};
     ThrowIfError(Api().executor_statistics(raw_.get(), &dictionary));

@@ -56,6 +56,7 @@ class KernelSetup {
 
   // Every dimension is known. The kernel must not keep the op.
   Op op() const { return Op(raw_->op); }
+  const TdmPrepare& c() const { return *raw_; }
   int thread_count() const { return raw_->thread_count; }
   // Always true unless the kernel was registered with TDM_KERNEL_ACCEPTS_STRIDES.
   bool is_dense(int operand) const { return raw_->operand_strides[operand] == nullptr; }
@@ -65,6 +66,8 @@ class KernelSetup {
     const int64_t* given = raw_->operand_strides[operand];
     return given == nullptr ? DenseStrides(shape) : Shape(given, given + shape.size());
   }
+  // The `self` of the open device. Null if the kernel is only asked whether it accepts the op.
+  void* device() const { return raw_->size >= TDM_END_OF(TdmPrepare, device) ? raw_->device : nullptr; }
 
   void set_workspace_bytes(int64_t bytes) const { raw_->workspace_bytes = bytes; }
   // Says that the kernel also works if the two share a buffer. The planner uses this only for a dense operand of the
@@ -74,6 +77,11 @@ class KernelSetup {
   // results are views, the planner may skip the launch; the kernel must still be able to copy.
   void IsView(int result, int operand, int64_t offset = 0, const Shape& strides = {}) const {
     raw_->is_view(raw_, result, operand, offset, strides.empty() ? nullptr : strides.data());
+  }
+  // Says that a launch does more than queue work that its addresses determine, such as waiting for a result. A device
+  // with graphs then calls it in every step, instead of replaying it.
+  void KeepOutOfGraphs() const {
+    if (raw_->size >= TDM_END_OF(TdmPrepare, flags)) raw_->flags |= TDM_PREPARED_NO_GRAPH;
   }
 
  private:

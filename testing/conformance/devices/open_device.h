@@ -55,8 +55,15 @@ class OpenDevice {
     Queued& queued = launches_.emplace_back(Queued{std::move(buffers), std::move(body), {}});
     const int32_t results = queued.buffers.empty() ? 0 : 1;
     const auto operands = static_cast<int32_t>(queued.buffers.size()) - results;
-    queued.launch = {
-        TDM_END_OF(TdmLaunch, communicator), queued.buffers.data(), operands, results, workspace, nullptr, &pool(), {}};
+    queued.launch = {TDM_END_OF(TdmLaunch, label),
+                     queued.buffers.data(),
+                     operands,
+                     results,
+                     workspace,
+                     nullptr,
+                     &pool(),
+                     {},
+                     "test"};
     const auto call = [](void* state, const TdmLaunch* launch) {
       return CatchErrors([&] { (*static_cast<Body*>(state))(*launch); });
     };

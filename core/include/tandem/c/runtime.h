@@ -51,7 +51,9 @@ typedef struct TdmCollective {
 
 enum {
   /* An element's sum does not depend on where in a buffer, or in which call, the element is. */
-  TDM_COMMUNICATOR_FIXED_SUM_ORDER = 1
+  TDM_COMMUNICATOR_FIXED_SUM_ORDER = 1,
+  /* Given a stream, it takes a GPU's memory and only queues the call. Others take the host's memory alone. */
+  TDM_COMMUNICATOR_QUEUES_ON_GPU = 2
 };
 
 #define TDM_INTERFACE_COMMUNICATOR "communicator"
@@ -60,10 +62,11 @@ typedef struct TdmCommunicator {
   const char* summary;
   uint32_t flags;
   /* `options` is a dictionary: `rank`, `world_size`, `rendezvous` (an empty folder that only this job's ranks share;
-   * may be "" for one rank) and `timeout` (seconds for any one wait; 0 for no limit). */
+   * may be "" for one rank), `timeout` (seconds for any one wait; 0 for no limit) and `device_index`. */
   TdmError* (*open)(TdmAttr options, void** self);
   void (*close)(void* self);
-  /* Calls come one at a time, though not always from one thread. `stream` is TdmLaunch's. */
+  /* Calls come one at a time, though not always from one thread. `stream` is TdmLaunch's if the memory is a GPU's, and
+   * otherwise NULL; the call is then complete when it returns. */
   TdmError* (*run)(void* self, const TdmCollective* collective, void* stream);
 } TdmCommunicator;
 
@@ -96,9 +99,16 @@ typedef struct TdmLaunch {
   const TdmThreadPool* threads;
   /* NULL unless the op communicates. */
   const TdmConnection* communicator;
+  /* Names the op in the device's traces, and in errors that it finds after the launch has returned. May be NULL. */
+  const char* label;
 } TdmLaunch;
 
 typedef TdmError* (*TdmLaunchFunction)(void* state, const TdmLaunch* launch);
+
+enum {
+  /* A launch does more than queue work that its addresses determine, so it cannot be replayed from a graph. */
+  TDM_PREPARED_NO_GRAPH = 1
+};
 
 typedef struct TdmPrepare {
   size_t size;
@@ -117,6 +127,10 @@ typedef struct TdmPrepare {
   void* state;
   void (*destroy)(void* state);
   size_t workspace_bytes;
+  uint32_t flags;
+  /* The `self` of the open device, which outlives the kernel. NULL if the caller only asks whether the kernel accepts
+   * the op, and will not launch it. */
+  void* device;
 } TdmPrepare;
 
 enum {
@@ -142,6 +156,13 @@ enum {
 
 enum { TDM_HOST_TO_DEVICE, TDM_DEVICE_TO_HOST, TDM_DEVICE_TO_DEVICE };
 
+/* The arguments of one TdmDevice::launch. */
+typedef struct TdmGraphNode {
+  TdmLaunchFunction function;
+  void* state;
+  const TdmLaunch* launch;
+} TdmGraphNode;
+
 /* A stream runs its work in order, apart from the caller. A failure poisons it: it skips later launches and copies,
  * still signals its events, and passes the poison to streams that wait for them, so nothing hangs. */
 #define TDM_INTERFACE_DEVICE "device"
@@ -152,7 +173,7 @@ typedef struct TdmDevice {
   /* The TARGET of the kernels that it runs. */
   const char* kernel_target;
   const char* default_communicator;
-  /* `options` is a dictionary: `index`, `threads` and `seed`. An absent device is TDM_UNAVAILABLE. */
+  /* `options` is a dictionary: `index`, `threads`, `seed` and `tf32`. An absent device is TDM_UNAVAILABLE. */
   TdmError* (*open)(TdmAttr options, void** self);
   void (*close)(void* self);
   size_t (*memory_bytes)(void* self);
@@ -174,6 +195,19 @@ typedef struct TdmDevice {
   TdmError* (*event_wait)(void* event, void* stream);
   /* Waits on the calling thread, and returns a copy of the poison that the event carries. */
   TdmError* (*event_synchronize)(void* event);
+
+  /* The rest is optional, for devices whose launch functions run at once on the caller's thread and queue the work. */
+
+  /* How many indices `open` takes. None is TDM_UNAVAILABLE, with the reason. It starts the device's driver, which the
+   * children of a later fork cannot use. */
+  TdmError* (*count)(int32_t* count);
+  /* Once the stream is synchronised, `time` holds when it got here, in nanoseconds of the host's monotonic clock. */
+  TdmError* (*stamp)(void* stream, int64_t* time);
+  /* Records what the launches would queue on one stream, and runs none of it. Each has run before, with these
+   * addresses. Their states and labels outlive the graph. A failure leaves the device as it was. */
+  TdmError* (*graph_create)(void* self, const TdmGraphNode* nodes, int32_t node_count, void** graph);
+  void (*graph_destroy)(void* graph);
+  TdmError* (*graph_launch)(void* graph, void* stream);
 } TdmDevice;
 
 #ifdef __cplusplus
