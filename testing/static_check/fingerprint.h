@@ -1,0 +1,21 @@
+#ifndef TESTING_STATIC_CHECK_FINGERPRINT_H_
+#define TESTING_STATIC_CHECK_FINGERPRINT_H_
+
+#include <cstdint>
+
+#include "tandem/ir.h"
+
+namespace tandem::static_check {
+
+// The same in every process, which a library's seeded hash is not.
+inline uint64_t Mix(uint64_t hash, uint64_t number) {
+  hash = (hash + number + 1) * 0x9e3779b97f4a7c15U;
+  return hash ^ (hash >> 29);
+}
+
+// A hash of everything in a module but its rank and the elements of its large tensors.
+uint64_t Fingerprint(const Module& module);
+
+}  // namespace tandem::static_check
+
+#endif  // TESTING_STATIC_CHECK_FINGERPRINT_H_
