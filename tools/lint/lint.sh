@@ -13,7 +13,7 @@ on_files() {
   git ls-files -z --cached --others --exclude-standard -- "${patterns[@]}" | xargs -0 --no-run-if-empty "$@"
 }
 
-cpp='*.c *.cc *.h *.proto'
+cpp='*.c *.cc *.cu *.h *.proto'
 starlark='*.bazel *.bzl *.BUILD WORKSPACE'
 if [[ "${1:-}" == --fix ]]; then
   on_files "$cpp" clang-format -i
