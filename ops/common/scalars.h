@@ -50,6 +50,10 @@ struct Affine {
 inline constexpr double kGeluLinear = 1.5957691216057307;  // 2 * sqrt(2 / pi)
 inline constexpr double kGeluCubic = 0.044715 * kGeluLinear;
 
+// gelu_erf(x) is x * (1 + erf(kSqrtHalf * x)) / 2. The normal density is kNormalPeak * exp(-x^2 / 2).
+inline constexpr double kSqrtHalf = 0.7071067811865476;
+inline constexpr double kNormalPeak = 0.3989422804014327;
+
 }  // namespace tandem
 
 #endif  // OPS_COMMON_SCALARS_H_

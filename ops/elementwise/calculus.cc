@@ -1,4 +1,6 @@
 // The gradients of the elementwise ops, and the decompositions of the composite ones.
+#include <numbers>
+
 #include "ops/common/broadcast.h"
 #include "ops/elementwise/elementwise.h"
 #include "tandem/op_definition.h"
@@ -82,10 +84,12 @@ constexpr Gradient kGradients[] = {
     {"tanh", [](const Step& s) { return s.dy * (1 - s.y() * s.y()); }},
     {"sin", [](const Step& s) { return s.dy * Cos(s.x()); }},
     {"cos", [](const Step& s) { return s.dy * -Sin(s.x()); }},
+    {"erf", [](const Step& s) { return s.dy * (Exp(-(s.x() * s.x())) * (2 * std::numbers::inv_sqrtpi)); }},
     {"sigmoid", [](const Step& s) { return s.dy * (s.y() * (1 - s.y())); }},
     {"relu", ReluGradient},
     {"silu", SiluGradient},
     {"gelu", [](const Step& s) { return Build("gelu_grad", s.x(), {s.dy}).result(); }},
+    {"gelu_erf", [](const Step& s) { return Build("gelu_erf_grad", s.x(), {s.dy}).result(); }},
     {"add", [](const Step& s) { return s.dy; }},
     {"sub", [](const Step& s) { return s.operand == 0 ? s.dy : -s.dy; }},
     {"mul", [](const Step& s) { return s.dy * s.op.operand(1 - s.operand); }},
@@ -113,6 +117,18 @@ Value DecomposeGeluGrad(Op op) {
   return op.operand(1) * (sigmoid + Select(flat, zero, sigmoid_slope * x * gate_slope));
 }
 
+Value NormalDistribution(Value x) { return Scale(Erf(x * kSqrtHalf), 0.5, 0.5); }
+
+Value DecomposeGeluErfGrad(Op op) {
+  const Value x = op.operand(0);
+  const Value density = Exp(x * x * -0.5) * kNormalPeak;
+  // Where the density vanishes, x may be infinite.
+  const Value zero = Scalar(x, 0);
+  const Value flat = Equal(density, zero);
+  const Value rise = Select(flat, zero, x * density);
+  return op.operand(1) * (NormalDistribution(x) + rise);
+}
+
 struct Decomposition {
   const char* op;
   Value (*rule)(Op);
@@ -125,6 +141,8 @@ constexpr Decomposition kDecompositions[] = {
     {"silu", [](Op op) { return op.operand(0) * Sigmoid(op.operand(0)); }},
     {"gelu", [](Op op) { return op.operand(0) * GeluSigmoid(op.operand(0)); }},
     {"gelu_grad", DecomposeGeluGrad},
+    {"gelu_erf", [](Op op) { return op.operand(0) * NormalDistribution(op.operand(0)); }},
+    {"gelu_erf_grad", DecomposeGeluErfGrad},
     {"increment", [](Op op) { return op.operand(0) + AffineAttributes(op).bias; }},
 };
 
@@ -141,7 +159,9 @@ void AddGradientsAndDecompositions(Registrar& registrar) {
       return gradients;
     });
   }
-  AddGradient(registrar, "stop_gradient", [](const GradientRequest&) { return Values(); });
+  for (const char* flat : {"stop_gradient", "floor"}) {
+    AddGradient(registrar, flat, [](const GradientRequest&) { return Values(); });
+  }
   for (const Decomposition& decomposition : kDecompositions) {
     AddDecomposition(registrar, decomposition.op, [rule = decomposition.rule](Op op) { return Values{rule(op)}; });
   }

@@ -24,6 +24,10 @@ double GeluSlope(double x) {
   if (std::abs(t) == 1) return (1 + t) / 2;
   return (1 + t) / 2 + x / 2 * (1 - t * t) * std::sqrt(2 / std::numbers::pi) * (1 + 3 * 0.044715 * x * x);
 }
+double Normal(double x) { return std::erfc(-x / std::numbers::sqrt2) / 2; }
+double GeluErfSlope(double x) {
+  return Normal(x) + (std::isinf(x) ? 0 : x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi));
+}
 
 std::function<Values(const CaseGraph&)> Apply(const std::string& op, const Attrs& attrs = {}) {
   return [=](const CaseGraph& x) { return x.program.Create(op, x.inputs, attrs).results(); };
@@ -54,7 +58,21 @@ void AddUnary(const Unary& unary) {
   AddOpCase(op_case);
 }
 
+// For the functions that are fitted polynomials in f32, over the whole range of the fit.
+void AddSweep(const std::string& op, double (*function)(double), double limit) {
+  AddOpCase({.name = op + "_sweep",
+             .inputs = {{.shape = {5003}, .low = -limit, .high = limit}},
+             .build = Apply(op),
+             .expect = [=](const Arrays& x) { return Arrays{MapArray(x[0], function)}; },
+             .dtypes = {kF32},
+             .epsilons = 2,
+             .magnitude = 1e-37,
+             .large = true});
+}
+
 void AddUnaryCases() {
+  AddSweep("exp", std::exp, 104);
+  AddSweep("erf", std::erf, 4.5);
   const std::vector<DType> is_signed = {kF32, kF64, kF16, kBF16, kI8, kI32, kI64};
   AddUnary({"neg", [](double x) { return -x; }, -3, is_signed});
   AddUnary({"abs", std::fabs, -3, NumberDTypes()});
@@ -66,9 +84,12 @@ void AddUnaryCases() {
   AddUnary({"tanh", std::tanh});
   AddUnary({"sin", std::sin});
   AddUnary({"cos", std::cos});
+  AddUnary({"erf", std::erf});
+  AddUnary({"floor", std::floor});
   AddUnary({"sigmoid", Sigmoid});
   AddUnary({"silu", [](double x) { return x * Sigmoid(x); }});
   AddUnary({.op = "gelu", .function = [](double x) { return x / 2 * (1 + GeluTanh(x)); }, .relative = false});
+  AddUnary({.op = "gelu_erf", .function = [](double x) { return x * Normal(x); }, .relative = false});
   AddUnary({"opaque", [](double x) { return x; }, -3, AllDTypes()});
 }
 
@@ -94,6 +115,16 @@ void AddBinary(const std::string& op, double (*function)(double, double), const 
   AddOpCase(extremes);
 }
 
+void AddSlope(const std::string& op, double (*function)(double, double)) {
+  OpCase slope = BinaryCase(op, op, function, {{5, 7}, -4, 4}, {{5, 7}, -1, 1}, {5, 7});
+  slope.dtypes = FloatDTypes();
+  AddOpCase(slope);
+  const Shape shape = {std::ssize(kExtremes)};
+  slope = BinaryCase(op + "_extremes", op, function, {.shape = shape, .values = kExtremes}, {}, shape);
+  slope.check_gradient = false;
+  AddOpCase(slope);
+}
+
 void AddBinaryCases() {
   AddBinary("add", [](double a, double b) { return a + b; }, NumberDTypes());
   AddBinary("sub", [](double a, double b) { return a - b; }, {kF32, kF64, kF16, kBF16, kI8, kI32, kI64});
@@ -108,14 +139,8 @@ void AddBinaryCases() {
   AddBinary("less", [](double a, double b) -> double { return a < b; }, AllDTypes(), -2, 2);
   AddBinary("less_equal", [](double a, double b) -> double { return a <= b; }, AllDTypes(), -2, 2);
 
-  const auto gelu_grad = [](double x, double dy) { return dy * GeluSlope(x); };
-  OpCase slope = BinaryCase("gelu_grad", "gelu_grad", gelu_grad, {{5, 7}, -4, 4}, {{5, 7}, -1, 1}, {5, 7});
-  slope.dtypes = FloatDTypes();
-  AddOpCase(slope);
-  slope = BinaryCase("gelu_grad_extremes", "gelu_grad", gelu_grad,
-                     {.shape = {std::ssize(kExtremes)}, .values = kExtremes}, {}, {std::ssize(kExtremes)});
-  slope.check_gradient = false;
-  AddOpCase(slope);
+  AddSlope("gelu_grad", [](double x, double dy) { return dy * GeluSlope(x); });
+  AddSlope("gelu_erf_grad", [](double x, double dy) { return dy * GeluErfSlope(x); });
 
   OpCase quotient = BinaryCase("div_integers", "div", [](double a, double b) { return b == 0 ? 0 : std::trunc(a / b); },
                                {{9, 7}, -50, 50}, {{9, 7}, -3, 4}, {9, 7});

@@ -72,7 +72,7 @@ std::vector<std::vector<int>> LinearOperands(Op op) {
   if (op.is("add") || op.is("sub")) return {{0, 1}};
   if (op.is("mul")) return {{0}, {1}};
   if (op.is("select")) return {{1, 2}};
-  if (op.is("gelu_grad")) return {{1}};
+  if (op.is("gelu_grad") || op.is("gelu_erf_grad")) return {{1}};
   const DType from = op.operand(0).dtype();
   const DType to = op.result().dtype();
   // Whatever rounds an addend more coarsely than its own type does is not linear.
@@ -94,7 +94,7 @@ struct Definition {
   const char* name;
   const char* summary;
   Types (*types)(Op);
-  Kernel (*kernel)(const KernelSetup&) = NumericKernel;
+  Kernel (*kernel)(const KernelSetup&) = LoopKernel;
   uint32_t flags = TDM_OP_ELEMENTWISE;
 };
 
@@ -108,11 +108,15 @@ constexpr Definition kDefinitions[] = {
     {"tanh", "The hyperbolic tangent.", FloatTypes<1>},
     {"sin", "The sine.", FloatTypes<1>},
     {"cos", "The cosine.", FloatTypes<1>},
+    {"erf", "The error function.", FloatTypes<1>},
+    {"floor", "The greatest whole number that is not above x.", FloatTypes<1>},
     {"sigmoid", "1 / (1 + exp(-x)).", FloatTypes<1>},
     {"relu", "maximum(x, 0).", NumberTypes<1>},
     {"silu", "x * sigmoid(x).", FloatTypes<1>},
     {"gelu", "GELU, in its tanh approximation.", FloatTypes<1>},
     {"gelu_grad", "The second operand times the slope of gelu at the first.", FloatTypes<2>},
+    {"gelu_erf", "GELU, by the error function.", FloatTypes<1>},
+    {"gelu_erf_grad", "The second operand times the slope of gelu_erf at the first.", FloatTypes<2>},
     {"add", "a + b. Integers wrap round.", NumberTypes<2>},
     {"sub", "a - b. Integers wrap round.", NumberTypes<2>},
     {"mul", "a * b. Integers wrap round.", NumberTypes<2>},
@@ -125,10 +129,10 @@ constexpr Definition kDefinitions[] = {
     {"equal", "a == b.", ComparisonTypes},
     {"less", "a < b.", ComparisonTypes},
     {"less_equal", "a <= b.", ComparisonTypes},
-    {"and", "Whether both are true.", BoolTypes<2>, LogicalKernel},
-    {"or", "Whether either is true.", BoolTypes<2>, LogicalKernel},
-    {"not", "Whether x is false.", BoolTypes<1>, LogicalKernel},
-    {"select", "The second operand where the first is true, and the third elsewhere.", SelectTypes, SelectKernel},
+    {"and", "Whether both are true.", BoolTypes<2>},
+    {"or", "Whether either is true.", BoolTypes<2>},
+    {"not", "Whether x is false.", BoolTypes<1>},
+    {"select", "The second operand where the first is true, and the third elsewhere.", SelectTypes},
     {"cast", "Converts to `dtype`. Floats saturate an integer type, and NaN gives 0.", CastTypes, CastKernel},
     {"stop_gradient", "The identity, with no gradient.", IdentityTypes, IdentityKernel},
     {"opaque", "The identity, but passes do not look through it.", IdentityTypes, IdentityKernel, 0},

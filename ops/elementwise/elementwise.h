@@ -8,10 +8,8 @@
 
 namespace tandem {
 
-// The kernel of an op that computes on numbers: arithmetic, a function or a comparison.
-Kernel NumericKernel(const KernelSetup& setup);
-Kernel LogicalKernel(const KernelSetup& setup);
-Kernel SelectKernel(const KernelSetup& setup);
+// The kernel of an op that has a loop: all but the casts and identities.
+Kernel LoopKernel(const KernelSetup& setup);
 Kernel CastKernel(const KernelSetup& setup);
 Kernel IdentityKernel(const KernelSetup& setup);
 

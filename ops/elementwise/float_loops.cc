@@ -64,6 +64,19 @@ HWY_INLINE V GeluSlope(V x) {
   return sigmoid + hn::IfThenZeroElse(sigmoid_slope == Splat(x, 0), sigmoid_slope * x * gate_slope);
 }
 
+template <class V>
+HWY_INLINE V NormalDistribution(V x) {
+  const V tail = Splat(x, 0.5) * ErfTail(x * Splat(x, kSqrtHalf));
+  return hn::IfNegativeThenElse(x, tail, Splat(x, 1) - tail);
+}
+
+template <class V>
+HWY_INLINE V GeluErfSlope(V x) {
+  const V density = Splat(x, kNormalPeak) * VectorExp(x * x * Splat(x, -0.5));
+  // Where the density vanishes, x may be infinite.
+  return NormalDistribution(x) + hn::IfThenZeroElse(density == Splat(x, 0), x * density);
+}
+
 template <class T>
 ElementLoop FindLoop(std::string_view op) {
   using V = Vector<T>;
@@ -75,11 +88,15 @@ ElementLoop FindLoop(std::string_view op) {
   if (op == "sqrt") return Unary<T>([](V x) HWY_ATTR { return hn::Sqrt(x); });
   if (op == "rsqrt") return Unary<T>([](V x) HWY_ATTR { return Splat(x, 1) / hn::Sqrt(x); });
   if (op == "tanh") return Unary<T>([](V x) HWY_ATTR { return VectorTanh(x); });
+  if (op == "erf") return Unary<T>([](V x) HWY_ATTR { return VectorErf(x); });
+  if (op == "floor") return Unary<T>([](V x) HWY_ATTR { return hn::Floor(x); });
   if (op == "sigmoid") return Unary<T>([](V x) HWY_ATTR { return VectorSigmoid(x); });
   if (op == "relu") return Unary<T>([](V x) HWY_ATTR { return VectorMax(x, Splat(x, 0)); });
   if (op == "silu") return Unary<T>([](V x) HWY_ATTR { return Gated(x, x); });
   if (op == "gelu") return Unary<T>([](V x) HWY_ATTR { return Gated(x, GeluGate(x)); });
   if (op == "gelu_grad") return Binary<T>([](V x, V dy) HWY_ATTR { return dy * GeluSlope(x); });
+  if (op == "gelu_erf") return Unary<T>([](V x) HWY_ATTR { return x * NormalDistribution(x); });
+  if (op == "gelu_erf_grad") return Binary<T>([](V x, V dy) HWY_ATTR { return dy * GeluErfSlope(x); });
   if (op == "add") return Binary<T>([](V a, V b) HWY_ATTR { return a + b; });
   if (op == "sub") return Binary<T>([](V a, V b) HWY_ATTR { return a - b; });
   if (op == "mul") return Binary<T>([](V a, V b) HWY_ATTR { return a * b; });

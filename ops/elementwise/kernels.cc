@@ -11,11 +11,12 @@
 #include "ops/common/row_walk.h"
 #include "ops/common/tasks.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/elementwise/op_loop.h"
 
 namespace tandem {
 namespace {
 
-constexpr int kMaxOperands = RowWalk::kMaxTensors - 1;
+static_assert(kMostLoopOperands < RowWalk::kMaxTensors);
 
 // An operand that a loop cannot read where it lies is staged, in blocks that stay in the first-level cache.
 constexpr int64_t kBlockElements = 512;
@@ -74,7 +75,7 @@ class StagedKernel {
   void RunStaged(const Launch& launch, const RowWalk::Offsets& at, int64_t count) const {
     const int operands = static_cast<int>(ports_.size()) - 1;
     Block blocks[RowWalk::kMaxTensors];
-    const void* in[kMaxOperands];
+    const void* in[kMostLoopOperands];
     for (int64_t done = 0; done < count; done += kBlockElements) {
       const int64_t length = std::min(kBlockElements, count - done);
       for (int i = 0; i < operands; ++i) {
@@ -109,10 +110,11 @@ class StagedKernel {
   bool stages_ = false;
 };
 
-// `loop_types` are the element types that `loop` takes, and then the one that it gives.
-Kernel LoopKernel(const KernelSetup& setup, ElementLoop loop, const std::vector<DType>& loop_types,
-                  Affine affine = {}) {
+}  // namespace
+
+Kernel LoopKernel(const KernelSetup& setup) {
   const Op op = setup.op();
+  const auto [loop, loop_types, affine] = FindOpLoop(op);
   const Shape shape = op.result().shape();
   std::vector<Shape> strides;
   std::vector<Port> ports;
@@ -134,36 +136,9 @@ Kernel LoopKernel(const KernelSetup& setup, ElementLoop loop, const std::vector<
   const int64_t count = walk.elements();
   StagedKernel staged(loop, affine, std::move(walk), std::move(ports));
   if (!staged.is_one_call()) return staged;
-  return [loop, count, affine](const Launch& launch) { loop(count, launch.c().buffers, launch.result(), affine); };
-}
-
-ElementLoop FindNumericLoop(std::string_view op, DType compute) {
-  if (compute == DType::kI64) return FindPlainLoop<int64_t>(op);
-  if (compute == DType::kU64) return FindPlainLoop<uint64_t>(op);
-  if (const ElementLoop loop = FindFloatLoop(op, compute == DType::kF64)) return loop;
-  return compute == DType::kF64 ? FindPlainLoop<double>(op) : FindPlainLoop<float>(op);
-}
-
-}  // namespace
-
-Kernel NumericKernel(const KernelSetup& setup) {
-  const Op op = setup.op();
-  const DType compute = ComputeType(op.operand(0).dtype());
-  std::vector<DType> types(op.operand_count(), compute);
-  types.push_back(op.result().dtype() == DType::kBool ? DType::kBool : compute);
-  if (op.is("scale") || op.is("increment")) {
-    return LoopKernel(setup, FindNumericLoop("scale", compute), types, AffineAttributes(op));
-  }
-  return LoopKernel(setup, FindNumericLoop(op.name(), compute), types);
-}
-
-Kernel LogicalKernel(const KernelSetup& setup) {
-  return LoopKernel(setup, LogicalLoop(setup.op().name()), {DType::kBool, DType::kBool, DType::kBool});
-}
-
-Kernel SelectKernel(const KernelSetup& setup) {
-  const DType dtype = setup.op().result().dtype();
-  return LoopKernel(setup, SelectLoop(SizeOf(dtype)), {DType::kBool, dtype, dtype, dtype});
+  return [loop = loop, count, affine = affine](const Launch& launch) {
+    loop(count, launch.c().buffers, launch.result(), affine);
+  };
 }
 
 Kernel CastKernel(const KernelSetup& setup) {

@@ -197,8 +197,13 @@ void Kernels<T>::MultiplyPacked(Extent extent, Matrix<const T> a, Packed<T> b, M
 }
 
 template <class T>
-void Kernels<T>::Multiply(Extent extent, Matrix<const T> a, Matrix<const T> b, Matrix<T> c, T* scratch) {
-  if (extent.depth == 0) return MultiplyPacked(extent, a, {scratch, 0}, c);
+void Kernels<T>::Multiply(Extent extent, Matrix<const T> a, Matrix<const T> b, Matrix<T> c, T* scratch,
+                          const Finished& finished) {
+  if (extent.depth == 0) {
+    MultiplyPacked(extent, a, {scratch, 0}, c);
+    if (finished) finished(0, 0, extent.rows, extent.columns);
+    return;
+  }
   T* packed_rows = scratch + RightBlockElements(extent);
   const bool pack_rows = a.column_stride != 1;
   // Blocks of equal depth, so that none is too shallow to pay for its pass over the result.
@@ -215,7 +220,9 @@ void Kernels<T>::Multiply(Extent extent, Matrix<const T> a, Matrix<const T> b, M
         for (int64_t row = 0; row < rows; row += kRowMultiple) {
           const Matrix<const T> left =
               pack_rows ? Matrix<const T>{packed_rows + row * depth, 1, kRowMultiple} : a.From(i + row, k);
-          MultiplyPacked({std::min(kRowMultiple, rows - row), columns, depth}, left, right, c.From(i + row, j), k > 0);
+          const Extent strip{std::min(kRowMultiple, rows - row), columns, depth};
+          MultiplyPacked(strip, left, right, c.From(i + row, j), k > 0);
+          if (finished && k + depth == extent.depth) finished(i + row, j, strip.rows, columns);
         }
       }
     }

@@ -3,6 +3,7 @@
 #define OPS_MATMUL_GEMM_H_
 
 #include <cstdint>
+#include <functional>
 
 namespace tandem::gemm {
 
@@ -45,6 +46,9 @@ constexpr int64_t PackedElements(int64_t depth, int64_t columns) { return depth 
 // The size of Multiply's `scratch`, which is enough for every smaller product too.
 int64_t ScratchElements(Extent extent);
 
+// Told that a block of the result, of `rows` x `columns` from that row and column on, is complete.
+using Finished = std::function<void(int64_t row, int64_t column, int64_t rows, int64_t columns)>;
+
 // Results have a column stride of 1. An element's sum has an order that depends on the depth alone.
 template <class T>
 struct Kernels {
@@ -53,7 +57,8 @@ struct Kernels {
   // c = a b, or c += a b. For operands that fit in the cache.
   static void MultiplyPacked(Extent extent, Matrix<const T> a, Packed<T> b, Matrix<T> c, bool accumulate = false);
   // c = a b, for operands of any size.
-  static void Multiply(Extent extent, Matrix<const T> a, Matrix<const T> b, Matrix<T> c, T* scratch);
+  static void Multiply(Extent extent, Matrix<const T> a, Matrix<const T> b, Matrix<T> c, T* scratch,
+                       const Finished& finished = nullptr);
 };
 
 }  // namespace tandem::gemm

@@ -60,9 +60,9 @@ std::optional<BlasLayout> ToBlas(const Layout& layout, int64_t rows, int64_t col
 }
 
 // A batch of products, each cut into blocks of its result. A block is one task, which one thread computes.
-class Product {
+class BlockedProduct {
  public:
-  Product(Shape batch_shape, Extent extent, Layout a, Layout b, int threads)
+  BlockedProduct(Shape batch_shape, Extent extent, Layout a, Layout b, int threads)
       : batch_shape_(std::move(batch_shape)),
         batch_(ElementCount(batch_shape_)),
         extent_(extent),
@@ -89,7 +89,7 @@ class Product {
   int64_t scratch_per_thread() const { return scratch_per_thread_; }
 
   template <class T>
-  void Run(const Launch& launch, const T* a, const T* b, T* c, T* scratch) const {
+  void Run(const Launch& launch, const T* a, const T* b, T* c, T* scratch, const Epilogue& epilogue) const {
     std::atomic<bool> failed = false;
     ParallelRanges(launch, batch_ * blocks_, blocks_per_task_, [&](int64_t begin, int64_t end, int thread) {
       for (int64_t task = begin; task < end; ++task) {
@@ -98,10 +98,16 @@ class Product {
         const int64_t column = extent_.rows > extent_.columns ? 0 : task % blocks_ * block_.columns;
         const Extent block{std::min(block_.rows, extent_.rows - row),
                            std::min(block_.columns, extent_.columns - column), extent_.depth};
-        const Matrix<T> results{c + index * extent_.rows * extent_.columns, extent_.columns};
-        if (!Multiply(block, a_.MatrixAt(a, batch_shape_, index).From(row),
-                      b_.MatrixAt(b, batch_shape_, index).From(0, column), results.From(row, column),
-                      scratch + thread * scratch_per_thread_)) {
+        const int64_t first = (index * extent_.rows + row) * extent_.columns + column;
+        const auto finish = [&](int64_t i, int64_t j, int64_t rows, int64_t columns) {
+          int64_t at = first + i * extent_.columns + j;
+          if (columns == extent_.columns) return epilogue(at, at + rows * columns, thread);
+          for (; rows > 0; --rows, at += extent_.columns) epilogue(at, at + columns, thread);
+        };
+        // A function that holds a reference allocates nothing.
+        if (!Multiply<T>(block, a_.MatrixAt(a, batch_shape_, index).From(row),
+                         b_.MatrixAt(b, batch_shape_, index).From(0, column), {c + first, extent_.columns},
+                         scratch + thread * scratch_per_thread_, epilogue ? std::cref(finish) : gemm::Finished())) {
           failed = true;
         }
       }
@@ -121,15 +127,19 @@ class Product {
   }
 
   template <class T>
-  bool Multiply(Extent block, Matrix<const T> a, Matrix<const T> b, Matrix<T> c, T* scratch) const {
+  bool Multiply(Extent block, Matrix<const T> a, Matrix<const T> b, Matrix<T> c, T* scratch,
+                const gemm::Finished& finished) const {
     if constexpr (std::is_same_v<T, float>) {
       // Given no thread pool, this build of oneDNN stays on the calling thread.
       if (suits_onednn_) {
-        return dnnl_sgemm(blas_a_->transpose, blas_b_->transpose, block.rows, block.columns, block.depth, 1, a.data,
-                          blas_a_->leading, b.data, blas_b_->leading, 0, c.data, c.row_stride) == dnnl_success;
+        const dnnl_status_t status =
+            dnnl_sgemm(blas_a_->transpose, blas_b_->transpose, block.rows, block.columns, block.depth, 1, a.data,
+                       blas_a_->leading, b.data, blas_b_->leading, 0, c.data, c.row_stride);
+        if (finished) finished(0, 0, block.rows, block.columns);
+        return status == dnnl_success;
       }
     }
-    gemm::Kernels<T>::Multiply(block, a, b, c, scratch);
+    gemm::Kernels<T>::Multiply(block, a, b, c, scratch, finished);
     return true;
   }
 
@@ -148,47 +158,51 @@ class Product {
 };
 
 template <class T>
-Kernel Direct(const KernelSetup& setup, const Product& product) {
-  setup.set_workspace_bytes(setup.thread_count() * product.scratch_per_thread() * sizeof(T));
-  return [product](const Launch& launch) {
-    product.Run(launch, launch.operand<T>(0), launch.operand<T>(1), launch.result<T>(), launch.workspace<T>());
-  };
+Product Direct(const KernelSetup& setup, const BlockedProduct& product) {
+  return {setup.thread_count() * product.scratch_per_thread() * int64_t{sizeof(T)},
+          [product](const Launch& launch, void* result, void* workspace, const Epilogue& epilogue) {
+            product.Run(launch, launch.operand<T>(0), launch.operand<T>(1), static_cast<T*>(result),
+                        static_cast<T*>(workspace), epilogue);
+          }};
 }
 
 // Multiplies and sums 16-bit floats as floats, and rounds once.
-Kernel Widened(const KernelSetup& setup, const Product& product) {
-  if (!setup.is_dense(0) || !setup.is_dense(1)) return nullptr;
+std::optional<Product> Widened(const KernelSetup& setup, const BlockedProduct& product) {
+  if (!setup.is_dense(0) || !setup.is_dense(1)) return std::nullopt;
   const int64_t scratch = setup.thread_count() * product.scratch_per_thread();
   const int64_t a_count = setup.op().operand(0).type().elements();
   const int64_t b_count = setup.op().operand(1).type().elements();
   const int64_t c_count = setup.op().result().type().elements();
-  const Conversion widen(setup.op().result().dtype(), DType::kF32);
-  const Conversion narrow(DType::kF32, setup.op().result().dtype());
-  setup.set_workspace_bytes((scratch + a_count + b_count + c_count) * sizeof(float));
-  return [=](const Launch& launch) {
-    float* a = launch.workspace<float>() + scratch;
+  const Conversion widen(setup.op().operand(0).dtype(), DType::kF32);
+  const Conversion narrow(DType::kF32, setup.op().operand(0).dtype());
+  const auto run = [=](const Launch& launch, void* result, void* workspace, const Epilogue& epilogue) {
+    float* a = static_cast<float*>(workspace) + scratch;
     float* b = a + a_count;
     float* c = b + b_count;
     widen(launch, launch.operand(0), a, a_count);
     widen(launch, launch.operand(1), b, b_count);
-    product.Run<float>(launch, a, b, c, launch.workspace<float>());
-    narrow(launch, c, launch.result(), c_count);
+    const auto round = [&](int64_t begin, int64_t end, int thread) {
+      narrow(c + begin, static_cast<uint16_t*>(result) + begin, end - begin);
+      if (epilogue) epilogue(begin, end, thread);
+    };
+    product.Run<float>(launch, a, b, c, static_cast<float*>(workspace), std::cref(round));
   };
+  return Product{(scratch + a_count + b_count + c_count) * int64_t{sizeof(float)}, run};
 }
 
 }  // namespace
 
-Kernel PrepareMatMul(const KernelSetup& setup) {
+std::optional<Product> PlanProduct(const KernelSetup& setup) {
   const Op op = setup.op();
   const MatMulDims dims = MatMulAttributes(op);
   const std::optional<Layout> a = FindLayout(setup, dims, 0);
   const std::optional<Layout> b = FindLayout(setup, dims, 1);
-  if (!a || !b) return nullptr;
+  if (!a || !b) return std::nullopt;
   const DimGroups left = GroupDims(op.operand(0).shape(), dims, 0);
   const DimGroups right = GroupDims(op.operand(1).shape(), dims, 1);
   const Extent extent{ElementCount(left.free), ElementCount(right.free), ElementCount(left.contracted)};
-  const Product product(left.batch, extent, *a, *b, setup.thread_count());
-  const DType dtype = op.result().dtype();
+  const BlockedProduct product(left.batch, extent, *a, *b, setup.thread_count());
+  const DType dtype = op.operand(0).dtype();
   if (dtype == DType::kF32) return Direct<float>(setup, product);
   if (dtype == DType::kF64) return Direct<double>(setup, product);
   return Widened(setup, product);

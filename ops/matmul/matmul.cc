@@ -1,5 +1,4 @@
 // The op matmul, as tandem/ops/matmul.h describes it.
-#include "ops/common/checks.h"
 #include "ops/matmul/dims.h"
 #include "ops/matmul/kernel.h"
 #include "tandem/op_definition.h"
@@ -8,32 +7,9 @@
 namespace tandem {
 namespace {
 
-template <class List>
-List Joined(List first, const List& second, const List& third) {
-  first.insert(first.end(), second.begin(), second.end());
-  first.insert(first.end(), third.begin(), third.end());
-  return first;
-}
-
 Types Infer(Op op) {
   RequireOperands(op, 2);
-  const DType dtype = CommonDType(op.operands());
-  RequireFloat(dtype);
-  const MatMulDims dims = MatMulAttributes(op);
-  const Type a = op.operand(0).type();
-  const Type b = op.operand(1).type();
-  Require(dims.batch_dims >= 0 && dims.contract_dims >= 0 &&
-              dims.contract_dims <= std::min(a.rank(), b.rank()) - dims.batch_dims,
-          "the operands ", a, " and ", b, " cannot both have ", dims.batch_dims, " 'batch_dims' and ",
-          dims.contract_dims, " 'contract_dims'");
-  DimGroups left = GroupDims(a.shape, dims, 0);
-  const DimGroups right = GroupDims(b.shape, dims, 1);
-  Require(Compatible(left.batch, right.batch), "the batch dimensions of ", a, " and ", b, " are ", left.batch, " and ",
-          right.batch, ", but must be equal");
-  Require(Compatible(left.contracted, right.contracted), "the contracted dimensions of ", a, " and ", b, " are ",
-          left.contracted, " and ", right.contracted, ", but must be equal; check 'transpose_a' and 'transpose_b'");
-  for (int i = 0; i < dims.batch_dims; ++i) left.batch[i] = std::max(left.batch[i], right.batch[i]);
-  return {{dtype, Joined(left.batch, left.free, right.free)}};
+  return {ProductType(op)};
 }
 
 Values Differentiate(const GradientRequest& request) {
@@ -68,6 +44,13 @@ ShardingRule Describe(Op op) {
   rule.results = {Joined(batch, m, n)};
   rule.linear = {{0}, {1}};
   return rule;
+}
+
+Kernel PrepareMatMul(const KernelSetup& setup) {
+  const std::optional<Product> product = PlanProduct(setup);
+  if (!product) return nullptr;
+  setup.set_workspace_bytes(product->workspace_bytes);
+  return [run = product->run](const Launch& launch) { run(launch, launch.result(), launch.workspace(), nullptr); };
 }
 
 }  // namespace

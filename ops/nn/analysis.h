@@ -57,16 +57,35 @@ struct AttentionSizes {
   int64_t key_dim;
   int64_t value_dim;
   bool causal;
+  double score_scale;
+  // Whether the last operand is added to the scores.
+  bool masked;
+  // Whether weights that come out as NaN count as 0.
+  bool nan_to_zero;
 
-  double scale() const { return 1 / std::sqrt(std::max<int64_t>(key_dim, 1)); }
+  double scale() const { return score_scale; }
+  // A mask may be so large that the log-sum-exp loses the sum, and the weights can then not be had from it.
+  bool weights_follow_from_lse() const { return !masked && !nan_to_zero; }
 };
 
 inline bool IsCausal(Op op) { return op.get<bool>("causal", false); }
 
+inline bool IsMasked(Op op) { return op.is("attention") ? op.operand_count() == 4 : op.get<bool>("masked", false); }
+
 inline AttentionSizes Sizes(Op op) {
   const Shape q = op.operand(0).shape();
   const Shape v = op.operand(2).shape();
-  return {q[0], q[1], v[1], v[2], v[2] == 0 ? 1 : q[2] / v[2], q[3], v[3], IsCausal(op)};
+  return {q[0],
+          q[1],
+          v[1],
+          v[2],
+          v[2] == 0 ? 1 : q[2] / v[2],
+          q[3],
+          v[3],
+          IsCausal(op),
+          op.get<double>("scale", 1 / std::sqrt(std::max<int64_t>(q[3], 1))),
+          IsMasked(op),
+          op.get<bool>("nan_to_zero", false)};
 }
 
 }  // namespace tandem

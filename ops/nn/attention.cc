@@ -1,6 +1,8 @@
-// attention(q, k, v) -> out, lse and attention_grad(q, k, v, lse, dout[, dlse]) -> dq, dk, dv.
+// attention(q, k, v[, mask]) -> out, lse and attention_grad(q, k, v, lse, dout[, dlse][, mask]) -> dq, dk, dv.
 #include <limits>
+#include <optional>
 
+#include "ops/common/broadcast.h"
 #include "ops/nn/attention_heads.h"
 #include "ops/nn/layers.h"
 #include "tandem/ops/matmul.h"
@@ -8,7 +10,20 @@
 namespace tandem {
 namespace {
 
-// Checks q, k and v, and gives the types of out and lse.
+Value MaskOf(Op op) { return op.operand(op.operand_count() - 1); }
+bool HasLseGradient(Op op) { return op.operand_count() == (IsMasked(op) ? 7 : 6); }
+
+Shape ScoreShape(const AttentionSizes& sizes, int64_t heads) { return {sizes.batch, heads, sizes.queries, sizes.keys}; }
+
+void CheckMask(Value mask, const Type& scores) {
+  bool fits = mask.dtype() == scores.dtype && mask.rank() == 4;
+  for (int axis = 0; fits && axis < 4; ++axis) {
+    fits = mask.dim(axis) == 1 || Compatible(mask.dim(axis), scores.shape[axis]);
+  }
+  Require(fits, "the mask must be like the scores, ", scores, ", apart from dimensions of 1, but is ", mask.type());
+}
+
+// Checks q, k, v and the mask, and gives the types of out and lse.
 Types InferOutputs(Op op) {
   const Type q = op.operand(0).type();
   const Type k = op.operand(1).type();
@@ -22,30 +37,25 @@ Types InferOutputs(Op op) {
   const int64_t key_heads = k.shape[2];
   Require(Compatible(heads, key_heads) || (key_heads > 0 && heads % key_heads == 0), "the ", heads,
           " heads of q must be a multiple of the ", key_heads, " heads of k and v");
-  IsCausal(op);
+  const AttentionSizes sizes = Sizes(op);
+  Require(std::isfinite(sizes.scale()) && sizes.scale() > 0, "'scale' must be finite and positive, but is ",
+          sizes.scale());
+  if (sizes.masked) CheckMask(MaskOf(op), {q.dtype, ScoreShape(sizes, heads)});
   return {{q.dtype, {q.shape[0], q.shape[1], heads, v.shape[3]}}, {q.dtype, {q.shape[0], heads, q.shape[1]}}};
 }
 
 Types InferAttention(Op op) {
-  RequireOperands(op, 3);
+  if (!IsMasked(op)) RequireOperands(op, 3);
   return InferOutputs(op);
 }
 
 Types InferAttentionGrad(Op op) {
-  if (op.operand_count() != 6) RequireOperands(op, 5);
+  if (!HasLseGradient(op)) RequireOperands(op, IsMasked(op) ? 6 : 5);
   const Types outputs = InferOutputs(op);
   RequireType("the log-sum-exp", op.operand(3), outputs[1]);
   RequireType("the result's gradient", op.operand(4), outputs[0]);
-  if (op.operand_count() == 6) RequireType("the log-sum-exp's gradient", op.operand(5), outputs[1]);
+  if (HasLseGradient(op)) RequireType("the log-sum-exp's gradient", op.operand(5), outputs[1]);
   return {op.operand(0).type(), op.operand(1).type(), op.operand(2).type()};
-}
-
-Values DifferentiateAttention(const GradientRequest& request) {
-  const Op op = request.op;
-  const Value dout = request.result_gradients[0];
-  Values rest = {op.operand(1), op.operand(2), op.result(1), dout ? dout : Zeros(op.program(), op.result().type())};
-  if (const Value dlse = request.result_gradients[1]) rest.push_back(dlse);
-  return Build("attention_grad", op.operand(0), rest, {{"causal", IsCausal(op)}}).results();
 }
 
 // The decompositions work on [batch, heads, sequence, head_dim].
@@ -68,8 +78,10 @@ constexpr MatMulDims kPlain{.batch_dims = 2};
 constexpr MatMulDims kLeftTransposed{.batch_dims = 2, .transpose_a = true};
 constexpr MatMulDims kRightTransposed{.batch_dims = 2, .transpose_b = true};
 
-Value Scores(Value q, Value k, const AttentionSizes& sizes) {
-  const Value scores = MatMul(q, k, kRightTransposed) * sizes.scale();
+// `mask` is read only if there is one.
+Value Scores(Value q, Value k, Value mask, const AttentionSizes& sizes) {
+  Value scores = MatMul(q, k, kRightTransposed) * sizes.scale();
+  if (sizes.masked) scores = scores + mask;
   if (!sizes.causal) return scores;
   const Type grid{DType::kI64, {sizes.queries, sizes.keys}};
   const Value key = Iota(q.program(), grid, 1);
@@ -77,27 +89,71 @@ Value Scores(Value q, Value k, const AttentionSizes& sizes) {
   return Select(is_seen, scores, Scalar(q, -std::numeric_limits<double>::infinity()));
 }
 
+Value Weights(Value scores, const AttentionSizes& sizes) {
+  const Value weights = Softmax(scores);
+  if (!sizes.nan_to_zero) return weights;
+  const Value is_number = Equal(weights, weights);
+  return Select(is_number, weights, Scalar(weights, 0));
+}
+
 Values DecomposeAttention(Op op, const Values& operands) {
   const AttentionSizes sizes = Sizes(op);
   const Value q = SwapHeadsAndSequence(operands[0]);
-  const Value scores = Scores(q, SpreadOverGroup(operands[1], sizes), sizes);
+  const Value scores = Scores(q, SpreadOverGroup(operands[1], sizes), operands.back(), sizes);
   const Value v = SpreadOverGroup(operands[2], sizes);
-  return {SwapHeadsAndSequence(MatMul(Softmax(scores), v, kPlain)), LogSumExp(scores)};
+  return {SwapHeadsAndSequence(MatMul(Weights(scores, sizes), v, kPlain)), LogSumExp(scores)};
 }
 
+// The way back to the scores, from the operands of an attention_grad.
+struct ScoreGradient {
+  ScoreGradient(Op op, const Values& operands)
+      : sizes(Sizes(op)),
+        q(SwapHeadsAndSequence(operands[0])),
+        k(SpreadOverGroup(operands[1], sizes)),
+        dout(SwapHeadsAndSequence(operands[4])) {
+    const Value scores = Scores(q, k, operands.back(), sizes);
+    weights = sizes.weights_follow_from_lse() ? Exp(scores - Unsqueeze(operands[3], 3)) : Weights(scores, sizes);
+    const Value dweights = MatMul(dout, SpreadOverGroup(operands[2], sizes), kRightTransposed);
+    Value common = Sum(weights * dweights, {3}, true);
+    if (HasLseGradient(op)) common = common - Unsqueeze(operands[5], 3);
+    dscores = weights * (dweights - common);
+  }
+
+  AttentionSizes sizes;
+  Value q;
+  Value k;
+  Value dout;
+  Value weights;
+  Value dscores;
+};
+
 Values DecomposeAttentionGrad(Op op, const Values& operands) {
-  const AttentionSizes sizes = Sizes(op);
-  const Value q = SwapHeadsAndSequence(operands[0]);
-  const Value k = SpreadOverGroup(operands[1], sizes);
-  const Value v = SpreadOverGroup(operands[2], sizes);
-  const Value dout = SwapHeadsAndSequence(operands[4]);
-  const Value weights = Exp(Scores(q, k, sizes) - Unsqueeze(operands[3], 3));
-  const Value dweights = MatMul(dout, v, kRightTransposed);
-  Value common = Sum(weights * dweights, {3}, true);
-  if (operands.size() == 6) common = common - Unsqueeze(operands[5], 3);
-  const Value dscores = weights * (dweights - common) * sizes.scale();
-  return {SwapHeadsAndSequence(MatMul(dscores, k, kPlain)), SumOverGroup(MatMul(dscores, q, kLeftTransposed), sizes),
-          SumOverGroup(MatMul(weights, dout, kLeftTransposed), sizes)};
+  const ScoreGradient back(op, operands);
+  const Value dproducts = back.dscores * back.sizes.scale();
+  return {SwapHeadsAndSequence(MatMul(dproducts, back.k, kPlain)),
+          SumOverGroup(MatMul(dproducts, back.q, kLeftTransposed), back.sizes),
+          SumOverGroup(MatMul(back.weights, back.dout, kLeftTransposed), back.sizes)};
+}
+
+Values DifferentiateAttention(const GradientRequest& request) {
+  const Op op = request.op;
+  const Value dout = request.result_gradients[0];
+  Values operands = {op.operand(0), op.operand(1), op.operand(2), op.result(1),
+                     dout ? dout : Zeros(op.program(), op.result().type())};
+  if (const Value dlse = request.result_gradients[1]) operands.push_back(dlse);
+  Attrs attrs{{"causal", IsCausal(op)}, {"scale", op.attr("scale")}, {"nan_to_zero", op.attr("nan_to_zero")}};
+  if (IsMasked(op)) {
+    operands.push_back(MaskOf(op));
+    attrs.set("masked", true);
+  }
+  const Op backward = op.program().Create("attention_grad", operands, attrs);
+  Values gradients = backward.results();
+  if (IsMasked(op) && request.needed[3]) {
+    for (Value& operand : operands) operand = Widen(operand);
+    const Value dmask = SumToShape(ScoreGradient(backward, operands).dscores, MaskOf(op).shape());
+    gradients.push_back(CastIfNeeded(dmask, MaskOf(op).dtype()));
+  }
+  return gradients;
 }
 
 ShardingRule Describe(Op op) {
@@ -120,13 +176,13 @@ ShardingRule Describe(Op op) {
                    {{batch}, {keys}, {key_heads}, {value_dim}}};
   const ShardingRule::TensorFactors out = {{batch}, {queries}, heads, {value_dim}};
   const ShardingRule::TensorFactors lse = {{batch}, heads, {queries}};
-  if (!is_gradient) {
-    rule.results = {out, lse};
-    return rule;
+  rule.results = is_gradient ? rule.operands : std::vector{out, lse};
+  if (is_gradient) rule.operands.insert(rule.operands.end(), {lse, out});
+  if (is_gradient && HasLseGradient(op)) rule.operands.push_back(lse);
+  if (sizes.masked) {
+    rule.operands.push_back(BroadcastFactors(MaskOf(op).shape(), ScoreShape(sizes, op.operand(0).dim(2)),
+                                             {{batch}, heads, {queries}, {keys}}));
   }
-  rule.results = rule.operands;
-  rule.operands.insert(rule.operands.end(), {lse, out, lse});
-  rule.operands.resize(op.operand_count());
   return rule;
 }
 
@@ -148,20 +204,36 @@ class HeadLayout {
   int64_t heads_per_task_;
 };
 
+// The mask as [batch, queries, heads, keys]. None unless its elements for one query are neighbours.
+std::optional<HeadLayout> MaskLayout(const KernelSetup& setup, const AttentionSizes& sizes) {
+  if (!sizes.masked) return HeadLayout(Shape(4, 0), sizes, sizes.group);
+  const Op op = setup.op();
+  const Shape strides = BroadcastStrides(MaskOf(op).shape(), setup.strides(op.operand_count() - 1), Shape(4));
+  if (strides[3] != 1 && sizes.keys > 1) return std::nullopt;
+  return HeadLayout({strides[0], strides[2], strides[1], 1}, sizes, sizes.group);
+}
+
+template <class T>
+const T* LastOperand(const Launch& launch) {
+  return launch.operand<T>(launch.c().operand_count - 1);
+}
+
 template <class T>
 Kernel PrepareAttention(const KernelSetup& setup) {
   const AttentionSizes sizes = Sizes(setup.op());
+  const std::optional<HeadLayout> mask = MaskLayout(setup, sizes);
+  if (!mask) return nullptr;
   const AttentionHeads<T> heads(sizes);
   const HeadLayout q(setup.strides(0), sizes, sizes.group);
   const HeadLayout k(setup.strides(1), sizes, 1);
   const HeadLayout v(setup.strides(2), sizes, 1);
   const HeadLayout out(DenseStrides(setup.op().result().shape()), sizes, sizes.group);
   setup.set_workspace_bytes(setup.thread_count() * heads.forward_scratch() * sizeof(T));
-  return [=](const Launch& launch) {
+  return [=, mask = *mask](const Launch& launch) {
     ParallelRanges(launch, sizes.batch * sizes.key_heads, 1, [&](int64_t task, int64_t, int thread) {
       heads.Forward(q(launch.operand<T>(0), task), k(launch.operand<T>(1), task).first,
-                    v(launch.operand<T>(2), task).first, out(launch.result<T>(0), task),
-                    launch.result<T>(1) + task * sizes.group * sizes.queries,
+                    v(launch.operand<T>(2), task).first, mask(LastOperand<T>(launch), task),
+                    out(launch.result<T>(0), task), launch.result<T>(1) + task * sizes.group * sizes.queries,
                     launch.workspace<T>() + thread * heads.forward_scratch());
     });
   };
@@ -170,9 +242,11 @@ Kernel PrepareAttention(const KernelSetup& setup) {
 template <class T>
 Kernel PrepareAttentionGrad(const KernelSetup& setup) {
   const Op op = setup.op();
-  const bool has_dlse = op.operand_count() == 6;
+  const bool has_dlse = HasLseGradient(op);
   if (!setup.is_dense(3) || (has_dlse && !setup.is_dense(5))) return nullptr;
   const AttentionSizes sizes = Sizes(op);
+  const std::optional<HeadLayout> mask = MaskLayout(setup, sizes);
+  if (!mask) return nullptr;
   const AttentionHeads<T> heads(sizes);
   const HeadLayout q(setup.strides(0), sizes, sizes.group);
   const HeadLayout k(setup.strides(1), sizes, 1);
@@ -182,12 +256,12 @@ Kernel PrepareAttentionGrad(const KernelSetup& setup) {
   const HeadLayout dk(DenseStrides(op.result(1).shape()), sizes, 1);
   const HeadLayout dv(DenseStrides(op.result(2).shape()), sizes, 1);
   setup.set_workspace_bytes(setup.thread_count() * heads.backward_scratch() * sizeof(T));
-  return [=](const Launch& launch) {
+  return [=, mask = *mask](const Launch& launch) {
     ParallelRanges(launch, sizes.batch * sizes.key_heads, 1, [&](int64_t task, int64_t, int thread) {
       const int64_t first_query = task * sizes.group * sizes.queries;
       heads.Backward(
           q(launch.operand<T>(0), task), k(launch.operand<T>(1), task).first, v(launch.operand<T>(2), task).first,
-          launch.operand<T>(3) + first_query, dout(launch.operand<T>(4), task),
+          mask(LastOperand<T>(launch), task), launch.operand<T>(3) + first_query, dout(launch.operand<T>(4), task),
           has_dlse ? launch.operand<T>(5) + first_query : nullptr,
           {dq(launch.result<T>(0), task), dk(launch.result<T>(1), task).first, dv(launch.result<T>(2), task).first},
           launch.workspace<T>() + thread * heads.backward_scratch());

@@ -33,6 +33,7 @@ class AttentionHeads {
   explicit AttentionHeads(const AttentionSizes& sizes)
       : sizes_(sizes),
         scale_(static_cast<T>(sizes.scale())),
+        pending_scale_(sizes.masked ? 1 : scale_),
         block_(std::min(kBlock, sizes.queries)),
         score_stride_(gemm::RoundUp(sizes.keys, gemm::kColumnMultiple)),
         loops_(&RowLoops<T>::Get()) {
@@ -44,16 +45,15 @@ class AttentionHeads {
   int64_t forward_scratch() const { return 3 * slot_; }
   int64_t backward_scratch() const { return 6 * slot_; }
 
-  // `lse` is [group, queries].
-  void Forward(Heads<const T> q, Input k, Input v, Heads<T> out, T* lse, T* scratch) const {
+  // `lse` is [group, queries]. `mask` is read only if there is one.
+  void Forward(Heads<const T> q, Input k, Input v, Heads<const T> mask, Heads<T> out, T* lse, T* scratch) const {
     const auto keys = Gemm::Pack(k.Transposed(), sizes_.key_dim, sizes_.keys, scratch);
     const auto values = Gemm::Pack(v, sizes_.keys, sizes_.value_dim, scratch + slot_);
     const Output weights{scratch + 2 * slot_, score_stride_};
     ForEachBlock([&](int64_t head, int64_t first, int64_t rows, int64_t seen) {
-      Score(q[head], keys, first, rows, seen, weights);
+      Score(q[head], keys, mask[head], first, rows, seen, weights);
       for (int64_t i = 0; i < rows; ++i) {
-        T* row = weights.From(i).data;
-        lse[head * sizes_.queries + first + i] = loops_->softmax(seen, row, scale_, row);
+        lse[head * sizes_.queries + first + i] = Weigh(seen, weights.From(i).data);
       }
       Gemm::MultiplyPacked({rows, sizes_.value_dim, seen}, weights, values, out[head].From(first));
     });
@@ -66,8 +66,8 @@ class AttentionHeads {
   };
 
   // `dlse` may be null.
-  void Backward(Heads<const T> q, Input k, Input v, const T* lse, Heads<const T> dout, const T* dlse,
-                const Gradients& gradients, T* scratch) const {
+  void Backward(Heads<const T> q, Input k, Input v, Heads<const T> mask, const T* lse, Heads<const T> dout,
+                const T* dlse, const Gradients& gradients, T* scratch) const {
     const auto keys = Gemm::Pack(k.Transposed(), sizes_.key_dim, sizes_.keys, scratch);
     const auto key_rows = Gemm::Pack(k, sizes_.keys, sizes_.key_dim, scratch + slot_);
     const auto values = Gemm::Pack(v.Transposed(), sizes_.value_dim, sizes_.keys, scratch + 2 * slot_);
@@ -79,13 +79,17 @@ class AttentionHeads {
       std::fill_n(gradients.v.From(key).data, sizes_.value_dim, T{0});
     }
     ForEachBlock([&](int64_t head, int64_t first, int64_t rows, int64_t seen) {
-      Score(q[head], keys, first, rows, seen, weights);
+      Score(q[head], keys, mask[head], first, rows, seen, weights);
       Gemm::MultiplyPacked({rows, seen, sizes_.value_dim}, dout[head].From(first), values, dscores);
       for (int64_t i = 0; i < rows; ++i) {
         const int64_t query = head * sizes_.queries + first + i;
         T* row = weights.From(i).data;
         T* drow = dscores.From(i).data;
-        loops_->scaled_exp(seen, row, scale_, lse[query], 1, row);
+        if (sizes_.weights_follow_from_lse()) {
+          loops_->scaled_exp(seen, row, scale_, lse[query], 1, row);
+        } else {
+          Weigh(seen, row);
+        }
         loops_->softmax_grad(seen, row, drow, dlse == nullptr ? 0 : dlse[query], scale_, drow);
       }
       Gemm::MultiplyPacked({rows, sizes_.key_dim, seen}, dscores, key_rows, gradients.q[head].From(first));
@@ -111,9 +115,20 @@ class AttentionHeads {
     }
   }
 
-  // Unscaled, with minus infinity for the keys that a query does not see.
-  void Score(Input q, gemm::Packed<T> keys, int64_t first, int64_t rows, int64_t seen, Output scores) const {
+  // Turns a row of scores into weights, and gives their log-sum-exp.
+  T Weigh(int64_t seen, T* row) const {
+    const T lse = loops_->softmax(seen, row, pending_scale_, row);
+    if (sizes_.nan_to_zero && !std::isfinite(lse)) std::fill_n(row, seen, T{0});
+    return lse;
+  }
+
+  // With minus infinity for the keys that a query does not see.
+  void Score(Input q, gemm::Packed<T> keys, Input mask, int64_t first, int64_t rows, int64_t seen,
+             Output scores) const {
     Gemm::MultiplyPacked({rows, seen, sizes_.key_dim}, q.From(first), keys, scores);
+    for (int64_t i = 0; sizes_.masked && i < rows; ++i) {
+      loops_->scale_and_add(seen, scale_, mask.From(first + i).data, scores.From(i).data);
+    }
     for (int64_t i = 0; sizes_.causal && i < rows && first + i < seen; ++i) {
       std::fill(scores.From(i, first + i + 1).data, scores.From(i, seen).data, -std::numeric_limits<T>::infinity());
     }
@@ -121,6 +136,8 @@ class AttentionHeads {
 
   AttentionSizes sizes_;
   T scale_;
+  // What the results of Score are still to be multiplied by.
+  T pending_scale_;
   int64_t block_;
   int64_t score_stride_;
   // Enough elements for any one packed operand or block of scores.

@@ -389,7 +389,44 @@ void AddAttentionCase(const std::string& name, const Shape& q, const Shape& v, b
        .check_gradient = false});
 }
 
+constexpr double kMaskedScale = 0.3;
+
+// `x` is q, k, v and a mask. A query that sees no key gets zeros.
+Arrays MaskedAttentionOf(const Arrays& x, bool causal) {
+  const Shape q = x[0].shape;
+  Array result = Zeroed({q[0], q[1], q[2], x[2].shape[3]});
+  ForEachIndex(WithoutLast(q), [&](const Shape& i) {
+    const Query query(x, i, causal);
+    Row scores;
+    for (int64_t j = 0; j < std::ssize(query.keys); ++j) {
+      scores.push_back(kMaskedScale * Query::Dot(query.q, query.keys[j]) + x[3].at({i[0], i[2], i[1], j}));
+    }
+    const double lse = LogSumExpOf(scores);
+    for (size_t j = 0; j < scores.size() && lse > -kInfinity; ++j) {
+      AddToRow(result, i, std::exp(scores[j] - lse), query.values[j]);
+    }
+  });
+  return {result};
+}
+
+void AddMaskedCase(const std::string& name, const Shape& q, const Shape& v, const CaseInput& mask, bool causal) {
+  const Attrs attrs{{"causal", causal}, {"scale", kMaskedScale}, {"nan_to_zero", !mask.values.empty()}};
+  Add({.name = "attention_masked_" + name,
+       .inputs = {{q}, {{v[0], v[1], v[2], q[3]}}, {v}, mask},
+       .build = [=](const CaseGraph& x) { return Values{x.program.Create("attention", x.inputs, attrs).result()}; },
+       .expect = [=](const Arrays& x) { return MaskedAttentionOf(x, causal); },
+       .dtypes = ElementCount(q) > 1000 ? std::vector{DType::kF32, DType::kF64} : kEveryFloat,
+       .magnitude = 2});
+}
+
 void AddAttentionCases() {
+  AddMaskedCase("keys", {2, 3, 2, 2}, {2, 4, 2, 3}, {{2, 1, 1, 4}}, false);
+  AddMaskedCase("grouped", {2, 3, 4, 2}, {2, 3, 2, 2}, {{1, 4, 3, 3}}, true);
+  AddMaskedCase("queries", {1, 3, 2, 2}, {1, 4, 2, 2}, {{1, 1, 3, 1}}, false);
+  AddMaskedCase("blocks", {2, 53, 2, 5}, {2, 37, 1, 3}, {{2, 2, 53, 37}}, false);
+  const Row first_sees_nothing = {-kInfinity, -kInfinity, -kInfinity, 0, -kInfinity, 1};
+  AddMaskedCase("whole_row", {1, 2, 2, 2}, {1, 3, 2, 2},
+                {.shape = {1, 1, 2, 3}, .values = first_sees_nothing, .differentiable = false}, false);
   AddAttentionCase("causal", {2, 5, 3, 2}, {2, 5, 3, 2}, true);
   AddAttentionCase("cross", {1, 3, 2, 3}, {1, 4, 2, 2}, false);
   AddAttentionCase("grouped", {1, 3, 4, 2}, {1, 3, 2, 2}, true);

@@ -28,6 +28,15 @@ struct Composite {
   uint32_t kernel_flags = 0;
 };
 
+// Makes the composite's kernels those of the op `name`.
+inline void AddFloatKernels(Registrar& registrar, const std::string& name, const Composite& composite) {
+  const auto prepare = [f32 = composite.prepare_f32, f64 = composite.prepare_f64](const KernelSetup& setup) {
+    const DType dtype = setup.op().result().dtype();
+    return dtype == DType::kF32 ? f32(setup) : dtype == DType::kF64 ? f64(setup) : nullptr;
+  };
+  AddKernel(registrar, "cpu", name, prepare, composite.kernel_flags);
+}
+
 inline void AddComposite(Registrar& registrar, const Composite& composite) {
   AddOp(registrar, composite.name, composite.summary, composite.infer, composite.op_flags);
   AddShardingRule(registrar, composite.name, composite.describe);
@@ -41,11 +50,7 @@ inline void AddComposite(Registrar& registrar, const Composite& composite) {
       return results;
     });
   }
-  const auto prepare = [f32 = composite.prepare_f32, f64 = composite.prepare_f64](const KernelSetup& setup) {
-    const DType dtype = setup.op().result().dtype();
-    return dtype == DType::kF32 ? f32(setup) : dtype == DType::kF64 ? f64(setup) : nullptr;
-  };
-  AddKernel(registrar, "cpu", composite.name, prepare, composite.kernel_flags);
+  AddFloatKernels(registrar, composite.name, composite);
 }
 
 }  // namespace tandem

@@ -49,6 +49,11 @@ void Accumulate(int64_t n, const T* x, T* sum) {
   MapVectors(n, sum, [](Vector<T> a, Vector<T> b) HWY_ATTR { return hn::Add(a, b); }, x, sum);
 }
 
+template <class T>
+void ScaleAndAdd(int64_t n, T scale, const T* x, T* y) {
+  MapVectors(n, y, [=](Vector<T> a, Vector<T> b) HWY_ATTR { return hn::MulAdd(All<T>(scale), b, a); }, x, y);
+}
+
 // What to subtract before exp so that it neither overflows nor vanishes: the largest element, if that is finite.
 template <class T>
 T SafeShift(int64_t n, const T* x) {
@@ -160,8 +165,8 @@ void Rotate(int64_t n, const T* x, const T* cos, const T* sin, T* y) {
 
 template <class T>
 const RowLoops<T>* LoopTable() {
-  static constexpr RowLoops<T> kTable{Accumulate<T>,  LogSumExp<T>, Softmax<T>,       ScaledExp<T>,
-                                      SoftmaxGrad<T>, Normalize<T>, NormalizeGrad<T>, Rotate<T>};
+  static constexpr RowLoops<T> kTable{Accumulate<T>,  ScaleAndAdd<T>, LogSumExp<T>,     Softmax<T>, ScaledExp<T>,
+                                      SoftmaxGrad<T>, Normalize<T>,   NormalizeGrad<T>, Rotate<T>};
   return &kTable;
 }
 

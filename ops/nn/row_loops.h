@@ -13,6 +13,8 @@ struct RowLoops {
 
   // sum += x.
   void (*accumulate)(int64_t n, const T* x, T* sum);
+  // y = scale * y + x.
+  void (*scale_and_add)(int64_t n, T scale, const T* x, T* y);
 
   // Minus infinity for an empty row.
   T (*log_sum_exp)(int64_t n, const T* x);

@@ -11,27 +11,53 @@ using Numbers = std::vector<double>;
 
 CaseInput Step(double step) { return {.shape = {}, .dtype = DType::kI64, .values = {step}}; }
 
-// `update` takes one element of each operand, and gives one of each result.
-void AddUpdateCase(const char* op, const std::string& name, const Attrs& options, std::vector<CaseInput> inputs,
-                   const std::function<Numbers(const Numbers&)>& update) {
-  const Shape shape = inputs[0].shape;
-  AddOpCase({.name = Str(op, "_", name),
-             .inputs = std::move(inputs),
-             .build = [=](const CaseGraph& x) { return x.program.Create(op, x.inputs, options).results(); },
-             .expect =
-                 [=](const Arrays& x) {
-                   Arrays results(update(Numbers(x.size(), 1)).size(), {shape, {}});
-                   ForEachIndex(shape, [&](const Shape& index) {
-                     Numbers operands;
-                     for (const Array& operand : x) operands.push_back(operand.at(index));
-                     const Numbers next = update(operands);
-                     for (size_t i = 0; i < next.size(); ++i) results[i].values.push_back(next[i]);
-                   });
-                   return results;
-                 },
-             .dtypes = {DType::kBF16, DType::kF32, DType::kF64},
-             .check_gradient = false,
-             .large = ElementCount(shape) > 1000});
+using Update = std::function<Numbers(const Numbers&)>;
+
+// The results for one weight. `update` takes one element of each operand, and gives one of each result.
+Arrays Updated(const Arrays& x, const Update& update) {
+  Arrays results(update(Numbers(x.size(), 1)).size(), {x[0].shape, {}});
+  ForEachIndex(x[0].shape, [&](const Shape& index) {
+    Numbers operands;
+    for (const Array& operand : x) operands.push_back(operand.at(index));
+    const Numbers next = update(operands);
+    for (size_t i = 0; i < next.size(); ++i) results[i].values.push_back(next[i]);
+  });
+  return results;
+}
+
+// Adds a case of the op, and one of its fused form with an empty and a short weight in front.
+void AddUpdateCase(const char* op, const std::string& name, const Attrs& options, const std::vector<CaseInput>& inputs,
+                   const Update& update) {
+  const auto build = [=](const std::string& op_name) {
+    return [=](const CaseGraph& x) { return x.program.Create(op_name, x.inputs, options).results(); };
+  };
+  OpCase op_case{.name = Str(op, "_", name),
+                 .inputs = inputs,
+                 .build = build(op),
+                 .expect = [=](const Arrays& x) { return Updated(x, update); },
+                 .dtypes = {DType::kBF16, DType::kF32, DType::kF64},
+                 .check_gradient = false,
+                 .large = ElementCount(inputs[0].shape) > 1000};
+  AddOpCase(op_case);
+
+  const bool has_step = inputs.size() > 2;
+  const int per_weight = static_cast<int>(inputs.size()) - (has_step ? 1 : 0);
+  for (const int64_t length : {0, 5}) {
+    op_case.inputs.insert(op_case.inputs.begin(), per_weight, {{length}, 0.5, 2});
+  }
+  op_case.name = "fused_" + op_case.name;
+  op_case.build = build(Str("fused_", op));
+  op_case.expect = [=](const Arrays& x) {
+    Arrays results;
+    for (auto first = x.begin(); x.end() - first >= per_weight; first += per_weight) {
+      Arrays operands(first, first + per_weight);
+      if (has_step) operands.push_back(x.back());
+      for (const Array& next : Updated(operands, update)) results.push_back(next);
+    }
+    return results;
+  };
+  op_case.dtypes = {op_case.large ? DType::kF32 : DType::kBF16, DType::kF64};
+  AddOpCase(op_case);
 }
 
 void AddAdamWCase(const std::string& name, const Shape& shape) {

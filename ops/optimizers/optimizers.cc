@@ -1,6 +1,10 @@
 // The ops sgd(w, g), momentum(w, g, buffer, step) and adamw(w, g, mean, square, step), with PyTorch's formulas. Each
-// gives the next weight, then its next state. `step` is an i64[] that counts from 1.
+// gives the next weight, then its next state. `step` is an i64[] that counts from 1. fused_sgd, fused_momentum and
+// fused_adamw do the same for many weights at once: see UpdateLayout.
 #include "tandem/optimizers.h"
+
+#include <algorithm>
+#include <cmath>
 
 #include "ops/common/broadcast.h"
 #include "ops/common/checks.h"
@@ -12,29 +16,43 @@
 namespace tandem {
 namespace {
 
-Types InferUpdate(Op op, int state_count) {
-  RequireOperands(op, state_count == 0 ? 2 : 3 + state_count);
-  const Type weight = op.operand(0).type();
-  RequireFloat(weight.dtype);
-  for (int i = 1; i < 2 + state_count; ++i) {
-    Require(Compatible(op.operand(i).type(), weight), "the gradient and the state must be ", weight,
-            " like the weight, but operand ", i, " is ", op.operand(i).type());
+Types InferUpdate(Op op) {
+  if (UpdateName(op) == "adamw") {
+    ReadAdamW(op);
+  } else {
+    ReadSgd(op);
   }
-  if (state_count > 0) {
-    const Type step = op.operand(2 + state_count).type();
+  const UpdateLayout layout(op);
+  Require(layout.weights > 0, "expected at least one weight, with its gradient and state");
+  RequireOperands(op, layout.operand_count());
+  RequireFloat(op.operand(0).dtype());
+  Types types;
+  for (int weight = 0; weight < layout.weights; ++weight) {
+    const Type type{op.operand(0).dtype(), op.operand(layout.first_operand(weight)).shape()};
+    for (int i = layout.first_operand(weight); i < layout.first_operand(weight + 1); ++i) {
+      Require(Compatible(op.operand(i).type(), type), "the gradient and the state must be ", type,
+              " like the weight, but operand ", i, " is ", op.operand(i).type());
+    }
+    types.insert(types.end(), 1 + layout.states, type);
+  }
+  if (layout.states > 0) {
+    const Type step = op.operand(op.operand_count() - 1).type();
     Require(step == Type{DType::kI64, {}}, "the step must be i64[], not ", step);
   }
-  return Types(1 + state_count, weight);
+  return types;
 }
 
-Types InferSgd(Op op) {
-  ReadSgd(op);
-  return InferUpdate(op, op.is("sgd") ? 0 : 1);
-}
-
-Types InferAdamW(Op op) {
-  ReadAdamW(op);
-  return InferUpdate(op, 2);
+Values DecomposeFused(Op op) {
+  const UpdateLayout layout(op);
+  const Values all = op.operands();
+  Values results;
+  for (int weight = 0; weight < layout.weights; ++weight) {
+    Values operands(all.begin() + layout.first_operand(weight), all.begin() + layout.first_operand(weight + 1));
+    if (layout.states > 0) operands.push_back(all.back());
+    for (const Value next : op.program().Create(UpdateName(op), operands, op.attrs()).results())
+      results.push_back(next);
+  }
+  return results;
 }
 
 Values DecomposeSgd(Op op, const Values& operands) {
@@ -64,62 +82,90 @@ Values DecomposeAdamW(Op op, const Values& operands) {
   return {operands[0] * (1 - options.lr * options.weight_decay) - change, mean, square};
 }
 
-// A range of a launch's arrays.
+// A range of the arrays of one weight.
 template <class T>
 struct Range {
-  const T* gradient() const { return launch.operand<T>(1) + begin; }
+  const T* gradient() const { return launch.operand<T>(first_operand + 1) + begin; }
   Updated<T> updated(int result) const {
-    return {launch.operand<T>(OperandOf(result)) + begin, launch.result<T>(result) + begin};
+    return {launch.operand<T>(first_operand + OperandOf(result)) + begin,
+            launch.result<T>(first_result + result) + begin};
   }
 
   const Launch& launch;
+  int first_operand;
+  int first_result;
   int64_t begin;
   int64_t size;
-  int64_t step;
 };
 
-template <class T, class Update>
-Kernel InPlace(const KernelSetup& setup, Update update) {
-  const Op op = setup.op();
-  for (int result = 0; result < op.result_count(); ++result) setup.MayOverwrite(result, OperandOf(result));
-  const int step_operand = op.result_count() > 1 ? op.operand_count() - 1 : -1;
-  return [=, count = op.result().type().elements()](const Launch& launch) {
-    const int64_t step = step_operand < 0 ? 1 : *launch.operand<int64_t>(step_operand);
+// `at_step` takes the step, and gives the update of a range. Threads share out the weights as if they were one array.
+template <class T, class AtStep>
+Kernel InPlace(const KernelSetup& setup, AtStep at_step) {
+  const UpdateLayout layout(setup.op());
+  std::vector<int64_t> starts = {0};
+  for (int weight = 0; weight < layout.weights; ++weight) {
+    for (int i = 0; i <= layout.states; ++i) {
+      setup.MayOverwrite(layout.first_result(weight) + i, layout.first_operand(weight) + OperandOf(i));
+    }
+    starts.push_back(starts.back() + setup.op().result(layout.first_result(weight)).type().elements());
+  }
+  return [=](const Launch& launch) {
+    const int64_t step = layout.states == 0 ? 1 : *launch.operand<int64_t>(layout.operand_count() - 1);
     Require(step >= 1, "the step counts from 1, but is ", step);
-    ParallelRanges(launch, count, kElementsPerTask,
-                   [&](int64_t begin, int64_t end, int) { update(Range<T>{launch, begin, end - begin, step}); });
+    const auto update = at_step(step);
+    ParallelRanges(launch, starts.back(), kElementsPerTask, [&](int64_t begin, int64_t end, int) {
+      auto weight = static_cast<int>(std::ranges::upper_bound(starts, begin) - starts.begin()) - 1;
+      for (; begin < end; begin = starts[++weight]) {
+        update(Range<T>{launch, layout.first_operand(weight), layout.first_result(weight), begin - starts[weight],
+                        std::min(end, starts[weight + 1]) - begin});
+      }
+    });
   };
 }
 
 template <class T>
 Kernel PrepareSgd(const KernelSetup& setup) {
-  return InPlace<T>(setup, [options = ReadSgd(setup.op())](const Range<T>& range) {
-    UpdateLoops<T>::Sgd(range.size, options, range.gradient(), range.updated(0));
+  return InPlace<T>(setup, [options = ReadSgd(setup.op())](int64_t) {
+    return [&](const Range<T>& range) { UpdateLoops<T>::Sgd(range.size, options, range.gradient(), range.updated(0)); };
   });
 }
 
 template <class T>
 Kernel PrepareMomentum(const KernelSetup& setup) {
-  return InPlace<T>(setup, [options = ReadSgd(setup.op())](const Range<T>& range) {
-    UpdateLoops<T>::Momentum(range.size, options, range.step, range.gradient(), range.updated(0), range.updated(1));
+  return InPlace<T>(setup, [options = ReadSgd(setup.op())](int64_t step) {
+    return [&options, step](const Range<T>& range) {
+      UpdateLoops<T>::Momentum(range.size, options, step, range.gradient(), range.updated(0), range.updated(1));
+    };
   });
 }
 
 template <class T>
 Kernel PrepareAdamW(const KernelSetup& setup) {
-  return InPlace<T>(setup, [options = ReadAdamW(setup.op())](const Range<T>& range) {
-    UpdateLoops<T>::AdamW(range.size, options, range.step, range.gradient(), range.updated(0), range.updated(1),
-                          range.updated(2));
+  return InPlace<T>(setup, [options = ReadAdamW(setup.op())](int64_t step) {
+    const AdamWRates rates{options.lr / (1 - std::pow(options.beta1, step)),
+                           1 / std::sqrt(1 - std::pow(options.beta2, step))};
+    return [&options, rates](const Range<T>& range) {
+      UpdateLoops<T>::AdamW(range.size, options, rates, range.gradient(), range.updated(0), range.updated(1),
+                            range.updated(2));
+    };
   });
 }
 
+void AddOptimizer(Registrar& registrar, const Composite& update) {
+  AddComposite(registrar, update);
+  const std::string fused = Str("fused_", update.name);
+  AddOp(registrar, fused, Str("The op ", update.name, " on many weights at once."), InferUpdate);
+  AddDecomposition(registrar, fused, DecomposeFused);
+  AddFloatKernels(registrar, fused, update);
+}
+
 void AddOptimizers(Registrar& registrar) {
-  AddComposite(registrar, {"sgd", "A step of gradient descent.", InferSgd, DecomposeSgd, BroadcastRule,
+  AddOptimizer(registrar, {"sgd", "A step of gradient descent.", InferUpdate, DecomposeSgd, BroadcastRule,
                            PrepareSgd<float>, PrepareSgd<double>, nullptr, TDM_OP_ELEMENTWISE});
-  AddComposite(registrar,
-               {"momentum", "A step of gradient descent with momentum.", InferSgd, DecomposeSgd, BroadcastRule,
+  AddOptimizer(registrar,
+               {"momentum", "A step of gradient descent with momentum.", InferUpdate, DecomposeSgd, BroadcastRule,
                 PrepareMomentum<float>, PrepareMomentum<double>, nullptr, TDM_OP_ELEMENTWISE});
-  AddComposite(registrar, {"adamw", "A step of Adam with decoupled weight decay.", InferAdamW, DecomposeAdamW,
+  AddOptimizer(registrar, {"adamw", "A step of Adam with decoupled weight decay.", InferUpdate, DecomposeAdamW,
                            BroadcastRule, PrepareAdamW<float>, PrepareAdamW<double>, nullptr, TDM_OP_ELEMENTWISE});
 }
 

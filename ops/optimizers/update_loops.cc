@@ -1,7 +1,5 @@
 #include "ops/optimizers/update_loops.h"
 
-#include <cmath>
-
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/optimizers/update_loops.cc"
 #include "hwy/foreach_target.h"
@@ -64,15 +62,15 @@ void MomentumLoop(int64_t n, const SgdOptions& options, int64_t step, const T* g
 }
 
 template <class T>
-void AdamWLoop(int64_t n, const AdamWOptions& options, int64_t step, const T* gradient, Updated<T> weight,
+void AdamWLoop(int64_t n, const AdamWOptions& options, AdamWRates rates, const T* gradient, Updated<T> weight,
                Updated<T> mean, Updated<T> square) {
   const auto kept = All<T>(1 - options.lr * options.weight_decay);
   const auto mean_rate = All<T>(1 - options.beta1);
   const auto beta2 = All<T>(options.beta2);
   const auto square_rate = All<T>(1 - options.beta2);
   const auto eps = All<T>(options.eps);
-  const auto step_size = All<T>(options.lr / (1 - std::pow(options.beta1, step)));
-  const auto correction = All<T>(1 / std::sqrt(1 - std::pow(options.beta2, step)));
+  const auto step_size = All<T>(rates.step_size);
+  const auto correction = All<T>(rates.correction);
   ForEachPlace<T>(n, [&](auto place) HWY_ATTR {
     const auto g = place.Load(gradient);
     const auto w = place.Load(weight.now);
@@ -105,9 +103,9 @@ void UpdateLoops<T>::Momentum(int64_t n, const SgdOptions& options, int64_t step
 }
 
 template <class T>
-void UpdateLoops<T>::AdamW(int64_t n, const AdamWOptions& options, int64_t step, const T* gradient, Updated<T> weight,
-                           Updated<T> mean, Updated<T> square) {
-  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(AdamWLoop<T>)(n, options, step, gradient, weight, mean, square);
+void UpdateLoops<T>::AdamW(int64_t n, const AdamWOptions& options, AdamWRates rates, const T* gradient,
+                           Updated<T> weight, Updated<T> mean, Updated<T> square) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(AdamWLoop<T>)(n, options, rates, gradient, weight, mean, square);
 }
 
 template struct UpdateLoops<float>;

@@ -8,6 +8,14 @@
 
 namespace tandem {
 
+// What AdamW's corrections of bias come to at one step.
+struct AdamWRates {
+  // lr / (1 - beta1^step).
+  double step_size;
+  // 1 / sqrt(1 - beta2^step).
+  double correction;
+};
+
 template <class T>
 struct Updated {
   const T* now;
@@ -20,7 +28,7 @@ struct UpdateLoops {
   static void Sgd(int64_t n, const SgdOptions& options, const T* gradient, Updated<T> weight);
   static void Momentum(int64_t n, const SgdOptions& options, int64_t step, const T* gradient, Updated<T> weight,
                        Updated<T> buffer);
-  static void AdamW(int64_t n, const AdamWOptions& options, int64_t step, const T* gradient, Updated<T> weight,
+  static void AdamW(int64_t n, const AdamWOptions& options, AdamWRates rates, const T* gradient, Updated<T> weight,
                     Updated<T> mean, Updated<T> square);
 };
 

@@ -16,11 +16,15 @@ inline Value Rsqrt(Operand x) { return Build("rsqrt", x).result(); }
 inline Value Tanh(Operand x) { return Build("tanh", x).result(); }
 inline Value Sin(Operand x) { return Build("sin", x).result(); }
 inline Value Cos(Operand x) { return Build("cos", x).result(); }
+inline Value Erf(Operand x) { return Build("erf", x).result(); }
+inline Value Floor(Operand x) { return Build("floor", x).result(); }
 inline Value Sigmoid(Operand x) { return Build("sigmoid", x).result(); }
 inline Value Relu(Operand x) { return Build("relu", x).result(); }
 inline Value Silu(Operand x) { return Build("silu", x).result(); }
 // The tanh approximation, as in GPT-2.
 inline Value Gelu(Operand x) { return Build("gelu", x).result(); }
+// The exact form, as in BERT.
+inline Value GeluErf(Operand x) { return Build("gelu_erf", x).result(); }
 
 inline Value operator+(Operand a, Value b) { return Build("add", a, {b}).result(); }
 inline Value operator-(Operand a, Value b) { return Build("sub", a, {b}).result(); }
