@@ -32,7 +32,7 @@ class Gpt : public Transformer {
   Value Norm(const std::string& name, Value x) const {
     const Value gain = Weight(name + ".weight", {width_}, ConstantInit(1));
     const Value bias = Weight(name + ".bias", {width_}, zeros_);
-    return LayerNorm(x, gain, bias);
+    return layers.LayerNorm(x, gain, bias);
   }
 
   Value SelfAttention(const std::string& name, Value x) const {
@@ -46,7 +46,7 @@ class Gpt : public Transformer {
 
     Values qkv = Split(Inner(MatMul(x, w_in), 3) + b_in, 2, {1, 1, 1});
     for (Value& part : qkv) part = Squeeze(part, 2);
-    return MatMul(Attention(qkv[0], qkv[1], qkv[2], /*causal=*/true), w_out, {.contract_dims = 2}) + b_out;
+    return MatMul(layers.CausalAttention(qkv[0], qkv[1], qkv[2]), w_out, {.contract_dims = 2}) + b_out;
   }
 
   Value FeedForward(const std::string& name, Value x) const {
@@ -57,7 +57,7 @@ class Gpt : public Transformer {
     const Value w_out = Weight(name + ".c_proj.weight", {hidden, width_}, residual_);
     const Value b_out = Weight(name + ".c_proj.bias", {width_}, zeros_);
 
-    return MatMul(Gelu(Inner(MatMul(x, w_in), 2) + b_in), w_out) + b_out;
+    return MatMul(layers.Gelu(Inner(MatMul(x, w_in), 2) + b_in), w_out) + b_out;
   }
 
   const int64_t width_ = sizes.width;

@@ -90,6 +90,7 @@ std::vector<Option> WithLanguageOptions(std::vector<Option> own) {
                            {"sequence", 0, "The tokens in a row of the batch."},
                            {"vocabulary", 0, "The number of different tokens."},
                            {"batch", 0, "The rows in a step of the model's own data, over all ranks."},
+                           {"plain_ops", false, "Whether attention, norms and GELU are spelt out in plain ops."},
                            {"sequence_parallel", false, "Whether tp also splits the residual stream's sequence."}});
   return WithNetworkOptions(std::move(own));
 }
@@ -111,6 +112,7 @@ Attrs ReadTokens(const Attrs& options, int64_t seed, int64_t step) {
 Transformer::Transformer(const Attrs& options, const Module& module)
     : Network(options, module),
       sizes(ReadSizes(options)),
+      layers(options.get<bool>("plain_ops")),
       tokens(Input("tokens", DType::kI64, {sizes.sequence})),
       labels(Input("labels", DType::kI64, {sizes.sequence})),
       sequence_parallel_(options.get<bool>("sequence_parallel") && has_axis("tp")) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tandem/guards.h"
+#include "testing/zoo/layers.h"
 #include "testing/zoo/network.h"
 
 namespace tandem::zoo {
@@ -39,6 +40,7 @@ class Transformer : public Network {
   Value Inner(Value x, int axis) const;
 
   const Sizes sizes;
+  const Layers layers;
   const Value tokens;
   const Value labels;
 

@@ -34,7 +34,7 @@ class Llama : public Transformer {
 
  private:
   Value Norm(const std::string& name, Value x) const {
-    return RmsNorm(x, Weight(name + ".weight", {width_}, ConstantInit(1)));
+    return layers.RmsNorm(x, Weight(name + ".weight", {width_}, ConstantInit(1)));
   }
 
   Value Linear(const std::string& name, Value x, int64_t outputs) const {
@@ -54,7 +54,7 @@ class Llama : public Transformer {
     const Value v = ToHeads(name + ".v_proj", x, kv_heads_);
     const Value w_out =
         Weight(name + ".o_proj.weight", {width_, Tp(sizes.heads), sizes.head_dim()}, normal_, {width_, width_});
-    return MatMul(Attention(q, k, v, /*causal=*/true), w_out, {.contract_dims = 2, .transpose_b = true});
+    return MatMul(layers.CausalAttention(q, k, v), w_out, {.contract_dims = 2, .transpose_b = true});
   }
 
   Value FeedForward(const std::string& name, Value x) const {
