@@ -53,9 +53,13 @@ class ShellTest : public ::testing::Test {
     int count = 0;
     for (const auto& process : std::filesystem::directory_iterator("/proc")) {
       std::ifstream environment(process.path() / "environ");
+      bool is_worker = false;
+      bool is_ours = false;
       for (std::string variable; std::getline(environment, variable, '\0');) {
-        count += variable.starts_with("TANDEM_WORKER_FOLDER=" + Path("tmp")) ? 1 : 0;
+        is_worker |= variable.starts_with("TANDEM_WORKER_RANK=");
+        is_ours |= variable == "TMPDIR=" + Path("tmp");
       }
+      count += is_worker && is_ours ? 1 : 0;
     }
     return count;
   }

@@ -41,7 +41,7 @@ const TdmDevice* FindDevice(const std::string& name) {
     return &GetEntry<TdmDevice>(TDM_INTERFACE_DEVICE, name);
   } catch (const Error& error) {
     if (name != "cuda") return nullptr;
-    if (error.code() != Code::kNotFound) Fail(Code::kUnavailable, "the CUDA plugin cannot be used: ", error.what());
+    if (error.code() != Code::kNotFound) throw;
     Fail(Code::kUnavailable, "this build of Tandem has no CUDA plugin; build with --config=cuda, or use --device cpu");
   }
 }
@@ -128,6 +128,13 @@ Placement Place(const LaunchOptions& options, int ranks, const std::vector<Site>
   placement.threads = options.threads > 0 ? options.threads : std::max(1, CoreCount() / ranks_here);
 
   placement.communicator = options.communicator;
+  Require(options.communicator != "mpi" || !sites.empty() || placement.world_size == 1,
+          "the mpi communicator needs ranks that MPI started; put `mpirun -np ", placement.world_size,
+          "` before tandem");
+  // Only to refuse a misspelt name. CUDA's absence has been found above.
+  if (!options.communicator.empty() && placement.shortage.empty()) {
+    GetEntry<TdmCommunicator>(TDM_INTERFACE_COMMUNICATOR, options.communicator);
+  }
   if (neighbours < std::ssize(sites) && placement.shortage.empty()) {
     Require(options.communicator != "shm", "the ranks are on several hosts, which cannot share memory; use mpi");
     const TdmDevice* device = FindDevice(options.device);

@@ -22,7 +22,7 @@ if [[ "${1:-}" == --fix ]]; then
 fi
 on_files "$cpp" clang-format --dry-run -Werror
 on_files "$starlark" buildifier -mode=check -lint=warn
-on_files '*.sh tools/bazel .ci/run' shellcheck --external-sources
+on_files '*.sh tools/bazel */mpirun .ci/run' shellcheck --external-sources
 on_files '*.py' ruff format --check --quiet
 on_files '*.py' ruff check --quiet
 on_files '*.py' mypy --no-error-summary

@@ -8,7 +8,7 @@
 
 #include "distributed/communicators/shm/communicator.h"
 
-namespace tandem::shm {
+namespace tandem::communicators::shm {
 namespace {
 
 // Zeros, so that repeated sums stay finite.
@@ -49,6 +49,6 @@ void AllReduce(benchmark::State& state) {
 BENCHMARK(AllReduce)->Arg(4)->Arg(4 << 10)->Arg(64 << 10)->Arg(1 << 20)->Arg(64 << 20)->UseRealTime();
 
 }  // namespace
-}  // namespace tandem::shm
+}  // namespace tandem::communicators::shm
 
 BENCHMARK_MAIN();

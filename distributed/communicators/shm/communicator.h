@@ -4,11 +4,11 @@
 
 #include <string>
 
-#include "distributed/communicators/shm/call.h"
+#include "distributed/communicators/common/call.h"
 #include "distributed/communicators/shm/collective.h"
 #include "distributed/communicators/shm/exchange.h"
 
-namespace tandem::shm {
+namespace tandem::communicators::shm {
 
 class Communicator {
  public:
@@ -32,6 +32,6 @@ class Communicator {
   Mailbox mailbox_;
 };
 
-}  // namespace tandem::shm
+}  // namespace tandem::communicators::shm
 
 #endif  // DISTRIBUTED_COMMUNICATORS_SHM_COMMUNICATOR_H_

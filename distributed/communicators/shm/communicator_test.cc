@@ -15,10 +15,10 @@
 #include <random>
 #include <thread>
 
-#include "distributed/communicators/shm/reduce.h"
+#include "distributed/communicators/common/reduce.h"
 #include "testing/support/matchers.h"
 
-namespace tandem::shm {
+namespace tandem::communicators::shm {
 namespace {
 
 using Floats = std::vector<float>;
@@ -306,4 +306,4 @@ TEST_F(ShmTest, RefusesBadCalls) {
 }
 
 }  // namespace
-}  // namespace tandem::shm
+}  // namespace tandem::communicators::shm

@@ -2,33 +2,8 @@
 
 #include <algorithm>
 
-namespace tandem::shm {
+namespace tandem::communicators::shm {
 namespace {
-
-// The first message from `start` on that has this peer and direction, or null.
-const TdmTransfer* FindMessage(const Call& call, const TdmTransfer* start, int peer, bool sends) {
-  const TdmTransfer* end = call.transfers().data() + call.transfers().size();
-  for (const TdmTransfer* message = start; message != end; ++message) {
-    if (message->peer == peer && (message->sends != 0) == sends) return message;
-  }
-  return nullptr;
-}
-
-void DeliverToSelf(const Call& call) {
-  const TdmTransfer* send = call.transfers().data();
-  const TdmTransfer* receive = send;
-  for (;; ++send, ++receive) {
-    send = FindMessage(call, send, call.self(), true);
-    receive = FindMessage(call, receive, call.self(), false);
-    if (send == nullptr && receive == nullptr) return;
-    if (send == nullptr || receive == nullptr || send->dtype != receive->dtype || send->count != receive->count) {
-      Fail(Code::kInvalidArgument, "rank ", call.rank_of(call.self()), " sends itself ",
-           send != nullptr ? DescribeElements(*send) : "nothing", ", but expects ",
-           receive != nullptr ? DescribeElements(*receive) : "nothing", "; one exchange must hold both sides");
-    }
-    Copy(DestinationOf(*receive), SourceOf(*send), BytesOf(*send));
-  }
-}
 
 class Exchange final : Condition {
  public:
@@ -109,9 +84,7 @@ class Exchange final : Condition {
   std::string Activity() const override {
     std::string what;
     for (const Lane& lane : std::span(lanes_, lane_count_)) {
-      const bool sends = lane.message->sends != 0;
-      what += Str(what.empty() ? "" : " and ", sends ? "send of " : "recv of ", DescribeElements(*lane.message),
-                  sends ? " to rank " : " from rank ", PeerOf(lane));
+      what += Str(what.empty() ? "" : " and ", DescribeMessage(call_, *lane.message));
     }
     return call_.Describe(what);
   }
@@ -129,4 +102,4 @@ void RunExchange(const Call& call, Mailbox& mailbox, Waiter& waiter) {
   Exchange(call, mailbox).Run(waiter);
 }
 
-}  // namespace tandem::shm
+}  // namespace tandem::communicators::shm

@@ -8,7 +8,7 @@
 #include "distributed/communicators/shm/segment.h"
 #include "distributed/communicators/shm/waiter.h"
 
-namespace tandem::shm {
+namespace tandem::communicators::shm {
 
 // A rank writes a chunk into one of its own slots, and posts it to any number of readers, who release it when they
 // have read it. So memory grows with the ranks, not with their pairs or groups. Chunks between two ranks arrive in
@@ -100,6 +100,6 @@ class Mailbox {
   std::vector<Reader> readers_[kSlotsPerRank];
 };
 
-}  // namespace tandem::shm
+}  // namespace tandem::communicators::shm
 
 #endif  // DISTRIBUTED_COMMUNICATORS_SHM_MAILBOX_H_

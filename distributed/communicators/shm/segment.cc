@@ -13,7 +13,7 @@
 
 #include "tandem/error.h"
 
-namespace tandem::shm {
+namespace tandem::communicators::shm {
 namespace {
 
 // A rank's line in the roster, a file in the rendezvous folder: where others can open the segment while it lives.
@@ -158,4 +158,4 @@ Presence Segment::Probe(int rank) const {
   return presence == Presence::kClosed ? Presence::kClosed : Presence::kDied;
 }
 
-}  // namespace tandem::shm
+}  // namespace tandem::communicators::shm

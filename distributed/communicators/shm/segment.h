@@ -9,12 +9,14 @@
 #include <string>
 #include <utility>
 
-namespace tandem::shm {
+#include "distributed/communicators/common/explain.h"
+#include "distributed/communicators/common/window.h"
+
+namespace tandem::communicators::shm {
 
 inline constexpr int kMaxRanks = 256;
 inline constexpr int kSlotsPerRank = 2;
 inline constexpr int64_t kMaxSlotBytes = 256 << 10;
-inline constexpr int64_t kCacheLine = 64;
 
 using RankSet = std::bitset<kMaxRanks>;
 
@@ -43,8 +45,6 @@ struct Link {
   std::atomic<uint64_t> requested;
   uint64_t request_fingerprint;
 };
-
-enum class Presence : uint32_t { kNotJoined, kJoined, kClosed, kDied };
 
 // What one rank shows all others; see Waiter.
 struct alignas(2 * kCacheLine) Seat {
@@ -127,6 +127,6 @@ class Segment {
   char* slots_ = nullptr;
 };
 
-}  // namespace tandem::shm
+}  // namespace tandem::communicators::shm
 
 #endif  // DISTRIBUTED_COMMUNICATORS_SHM_SEGMENT_H_

@@ -2,7 +2,7 @@
 #include "distributed/communicators/shm/communicator.h"
 #include "tandem/plugin.h"
 
-namespace tandem::shm {
+namespace tandem::communicators::shm {
 namespace {
 
 TdmError* Open(TdmAttr raw_options, void** self) {
@@ -20,11 +20,11 @@ TdmError* Run(void* self, const TdmCollective* collective, void* /*stream*/) {
 }
 
 }  // namespace
-}  // namespace tandem::shm
+}  // namespace tandem::communicators::shm
 
 TANDEM_PLUGIN(registrar) {
-  registrar.Add(
-      TDM_INTERFACE_COMMUNICATOR, "shm",
-      TdmCommunicator{TDM_END_OF(TdmCommunicator, run), "Shared memory, for the ranks of one host.",
-                      TDM_COMMUNICATOR_FIXED_SUM_ORDER, tandem::shm::Open, tandem::shm::Close, tandem::shm::Run});
+  registrar.Add(TDM_INTERFACE_COMMUNICATOR, "shm",
+                TdmCommunicator{TDM_END_OF(TdmCommunicator, run), "Shared memory, for the ranks of one host.",
+                                TDM_COMMUNICATOR_FIXED_SUM_ORDER, tandem::communicators::shm::Open,
+                                tandem::communicators::shm::Close, tandem::communicators::shm::Run});
 }

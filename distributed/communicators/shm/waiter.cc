@@ -10,7 +10,7 @@
 
 #include "distributed/communicators/shm/diagnosis.h"
 
-namespace tandem::shm {
+namespace tandem::communicators::shm {
 namespace {
 
 using std::chrono::microseconds;
@@ -96,7 +96,8 @@ bool Waiter::Spin(Condition& condition) const {
 }
 
 void Waiter::Sleep(Condition& condition, int waker) {
-  Seat& seat = segment_.seat(segment_.rank());
+  const int self = segment_.rank();
+  Seat& seat = segment_.seat(self);
   const Listening listening(seat, waker);
   const Clock::time_point start = Clock::now();
   for (Clock::time_point next_probe = start + probe_interval_;;) {
@@ -115,10 +116,12 @@ void Waiter::Sleep(Condition& condition, int waker) {
     const RankSet awaited = condition.Awaited();
     if (condition.Holds()) return;
     ShowStuck(condition, awaited, bell);
-    if (gone >= 0 && awaited[gone]) FailJob(Code::kAborted, [&] { return ExplainLoss(segment_, gone); });
-    if (IsDeadlocked(segment_)) FailJob(Code::kInvalidArgument, [&] { return ExplainDeadlock(segment_); });
+    if (gone >= 0 && awaited[gone])
+      FailJob(Code::kAborted, [&] { return ExplainLoss(StatesOfAll(segment_), self, gone); });
+    if (IsDeadlocked(segment_))
+      FailJob(Code::kInvalidArgument, [&] { return ExplainDeadlock(StatesOfAll(segment_), self); });
     if (timeout_seconds_ > 0 && std::chrono::duration<double>(now - start).count() >= timeout_seconds_) {
-      FailJob(Code::kDeadlineExceeded, [&] { return ExplainTimeout(segment_, timeout_seconds_); });
+      FailJob(Code::kDeadlineExceeded, [&] { return ExplainTimeout(StatesOfAll(segment_), self, timeout_seconds_); });
     }
   }
 }
@@ -156,4 +159,4 @@ void Waiter::FailJob(Code code, const std::function<std::string()>& explain) con
   Fail(Code::kAborted, "communication failed, and the rank that noticed stopped before it could say why");
 }
 
-}  // namespace tandem::shm
+}  // namespace tandem::communicators::shm

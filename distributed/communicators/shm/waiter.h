@@ -9,7 +9,7 @@
 #include "distributed/communicators/shm/segment.h"
 #include "tandem/error.h"
 
-namespace tandem::shm {
+namespace tandem::communicators::shm {
 
 class Condition {
  public:
@@ -63,6 +63,6 @@ class Waiter {
   int core_ = 0;
 };
 
-}  // namespace tandem::shm
+}  // namespace tandem::communicators::shm
 
 #endif  // DISTRIBUTED_COMMUNICATORS_SHM_WAITER_H_

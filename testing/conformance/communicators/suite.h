@@ -4,9 +4,11 @@
 
 #include <gtest/gtest.h>
 
+#include <atomic>
 #include <filesystem>
 #include <functional>
 #include <span>
+#include <sstream>
 #include <string>
 #include <thread>
 #include <vector>
@@ -23,8 +25,24 @@ struct Transport {
   friend void PrintTo(const Transport& self, std::ostream* out) { *out << self.communicator << "_" << self.device; }
 };
 
-// A new communicator or device joins the suite here, and in the `data` of the BUILD file.
-inline auto AllTransports() { return testing::Values(Transport{"shm", "cpu"}, Transport{"shm", "sim"}); }
+// A communicator or device joins the suite through the `data` of the BUILD file, and through this variable, which lists
+// COMMUNICATOR:DEVICE with commas between.
+inline auto AllTransports() {
+  const char* chosen = std::getenv("TANDEM_TEST_TRANSPORTS");
+  std::istringstream list(chosen == nullptr ? "shm:cpu,shm:sim" : chosen);
+  std::vector<Transport> transports;
+  for (Transport next; std::getline(list, next.communicator, ':') && std::getline(list, next.device, ',');) {
+    transports.push_back(next);
+  }
+  return testing::ValuesIn(transports);
+}
+
+// The rank of this process if mpirun has started several, and otherwise -1.
+inline int OwnProcess() {
+  const char* size = std::getenv("OMPI_COMM_WORLD_SIZE");
+  const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+  return size == nullptr || rank == nullptr || std::stoi(size) == 1 ? -1 : std::stoi(rank);
+}
 
 inline constexpr DType kAllTypes[] = {DType::kF16, DType::kBF16, DType::kF32, DType::kF64, DType::kI8,
                                       DType::kU8,  DType::kI32,  DType::kI64, DType::kBool};
@@ -79,13 +97,22 @@ struct Rank {
   Attrs feeds;
 };
 
-// Runs a job whose ranks are threads, which is the quick way to run many cases.
+// Runs a job whose ranks are threads, which is the quick way to run many cases. Under mpirun, each process has one.
 inline void OnThreads(const Transport& transport, int world_size, const std::function<void(Rank&)>& body,
                       double timeout = 60) {
+  static std::atomic<int> jobs = 0;
+  const int process = OwnProcess();
   std::string folder = testing::TempDir() + "ranks_XXXXXX";
-  ASSERT_NE(mkdtemp(folder.data()), nullptr);
+  if (process < 0) {
+    ASSERT_NE(mkdtemp(folder.data()), nullptr);
+  } else {
+    const char* job = std::getenv("PMIX_NAMESPACE");
+    folder = Str(testing::TempDir(), "ranks_", job == nullptr ? "" : job, "_", jobs++);
+    std::filesystem::create_directory(folder);
+  }
   std::vector<std::thread> threads;
   for (int index = 0; index < world_size; ++index) {
+    if (process >= 0 && process != index) continue;
     threads.emplace_back([&, index] {
       SCOPED_TRACE(Str("rank ", index));
       try {
@@ -103,7 +130,7 @@ inline void OnThreads(const Transport& transport, int world_size, const std::fun
     });
   }
   for (std::thread& thread : threads) thread.join();
-  std::filesystem::remove_all(folder);
+  if (process < 0) std::filesystem::remove_all(folder);
 }
 
 class ThreadedTest : public testing::TestWithParam<Transport> {

@@ -234,6 +234,26 @@ TEST_P(CollectiveTest, OneRankNeedsNoRendezvous) {
   });
 }
 
+TEST_P(CollectiveTest, LargeTensorsArriveWhole) {
+  const Type type{DType::kI32, {3 * 750'001}};
+  OnRanks(3, [&](Rank& rank) {
+    const Tensor own = Pattern(type, rank.index);
+    const Value x = rank.Feed(own);
+    const Value small = rank.Feed(F32(rank.index));
+    const Values sums = AllReduce({small, x, small});
+    const Value passed = Exchange(rank.main, {{x, (rank.index + 1) % 3}}, {{type, (rank.index + 2) % 3}})[0];
+    const std::vector<Tensor> results = rank.Run({sums[1], AllGather(ReduceScatter(x)), passed, sums[2]});
+    Tensor sum = Tensor::Zeros(type);
+    for (int member = 0; member < 3; ++member) {
+      const Tensor addend = Pattern(type, member);
+      const auto* from = static_cast<const uint32_t*>(addend.raw());
+      auto* to = static_cast<uint32_t*>(sum.raw());
+      for (int64_t i = 0, count = sum.elements(); i < count; ++i) to[i] += from[i];
+    }
+    EXPECT_TRUE(results == (std::vector{sum, sum, Pattern(type, (rank.index + 2) % 3), F32(3)}));
+  });
+}
+
 TEST_P(CollectiveTest, GroupsOverlap) {
   OnRanks(4, [](Rank& rank) {
     const int rows[] = {rank.module.AddGroup({0, 1}), rank.module.AddGroup({2, 3})};

@@ -1,12 +1,12 @@
 // The arithmetic of reductions.
-#ifndef DISTRIBUTED_COMMUNICATORS_SHM_REDUCE_H_
-#define DISTRIBUTED_COMMUNICATORS_SHM_REDUCE_H_
+#ifndef DISTRIBUTED_COMMUNICATORS_COMMON_REDUCE_H_
+#define DISTRIBUTED_COMMUNICATORS_COMMON_REDUCE_H_
 
 #include <span>
 
 #include "tandem/type.h"
 
-namespace tandem::shm {
+namespace tandem::communicators {
 
 // `reduction` is one of TDM_SUM to TDM_MEAN.
 void RequireReducible(DType dtype, int reduction);
@@ -15,6 +15,6 @@ void RequireReducible(DType dtype, int reduction);
 // `output` may be one of them. The 16-bit floats are folded as float32 and rounded once.
 void ReduceElements(DType dtype, int reduction, std::span<const char* const> inputs, char* output, int64_t count);
 
-}  // namespace tandem::shm
+}  // namespace tandem::communicators
 
-#endif  // DISTRIBUTED_COMMUNICATORS_SHM_REDUCE_H_
+#endif  // DISTRIBUTED_COMMUNICATORS_COMMON_REDUCE_H_

@@ -1,6 +1,6 @@
 // A checked call, and what the ranks must agree on about it.
-#ifndef DISTRIBUTED_COMMUNICATORS_SHM_CALL_H_
-#define DISTRIBUTED_COMMUNICATORS_SHM_CALL_H_
+#ifndef DISTRIBUTED_COMMUNICATORS_COMMON_CALL_H_
+#define DISTRIBUTED_COMMUNICATORS_COMMON_CALL_H_
 
 #include <cstring>
 #include <span>
@@ -9,7 +9,7 @@
 #include "tandem/c/runtime.h"
 #include "tandem/type.h"
 
-namespace tandem::shm {
+namespace tandem::communicators {
 
 class Call {
  public:
@@ -30,7 +30,8 @@ class Call {
   uint64_t Fingerprint() const;
   uint64_t Fingerprint(const TdmTransfer& message) const;
 
-  // As Condition::Activity: for a collective, and for an exchange that is at `what`.
+  // One line that says what this rank is in, then optionally a line for each tensor: for a collective, and for an
+  // exchange that is at `what`.
   std::string Describe() const;
   std::string Describe(const std::string& what) const;
 
@@ -50,11 +51,21 @@ inline char* DestinationOf(const TdmTransfer& transfer) { return static_cast<cha
 // "4 f32 elements".
 std::string DescribeElements(const TdmTransfer& transfer);
 
+// "send of 4 f32 elements to rank 1".
+std::string DescribeMessage(const Call& call, const TdmTransfer& message);
+
+// The first message of an exchange from `start` on that has this peer and direction, or null.
+const TdmTransfer* FindMessage(const Call& call, const TdmTransfer* start, int peer, bool sends);
+// Does the part of an exchange that stays on this rank.
+void DeliverToSelf(const Call& call);
+// Does a call whose group has one member.
+void RunAlone(const Call& call);
+
 // The two are equal or disjoint, and may be null if `bytes` is 0.
 inline void Copy(char* to, const char* from, int64_t bytes) {
   if (bytes > 0 && to != from) std::memcpy(to, from, bytes);
 }
 
-}  // namespace tandem::shm
+}  // namespace tandem::communicators
 
-#endif  // DISTRIBUTED_COMMUNICATORS_SHM_CALL_H_
+#endif  // DISTRIBUTED_COMMUNICATORS_COMMON_CALL_H_

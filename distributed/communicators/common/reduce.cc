@@ -1,11 +1,11 @@
-#include "distributed/communicators/shm/reduce.h"
+#include "distributed/communicators/common/reduce.h"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <type_traits>
 
-namespace tandem::shm {
+namespace tandem::communicators {
 namespace {
 
 // Partial results of this many elements stay in the first-level cache.
@@ -119,4 +119,4 @@ void ReduceElements(DType dtype, int reduction, std::span<const char* const> inp
   FolderFor(dtype, reduction)(reduction, inputs, output, count);
 }
 
-}  // namespace tandem::shm
+}  // namespace tandem::communicators

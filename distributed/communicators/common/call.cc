@@ -1,9 +1,11 @@
-#include "distributed/communicators/shm/call.h"
+#include "distributed/communicators/common/call.h"
 
-#include "distributed/communicators/shm/diagnosis.h"
-#include "distributed/communicators/shm/reduce.h"
+#include <algorithm>
 
-namespace tandem::shm {
+#include "distributed/communicators/common/explain.h"
+#include "distributed/communicators/common/reduce.h"
+
+namespace tandem::communicators {
 namespace {
 
 constexpr const char* kKindNames[] = {"all_reduce", "all_gather", "reduce_scatter", "broadcast",
@@ -25,12 +27,13 @@ uint64_t Mix(uint64_t hash, const TdmTransfer& transfer) { return Mix(Mix(hash, 
 
 Call::Call(const TdmCollective& collective, int rank, int world_size) : collective_(collective) {
   Require(kind() >= TDM_ALL_REDUCE && kind() <= TDM_EXCHANGE, "unknown kind of collective ", kind());
-  RankSet members;
+  int highest = -1;
   for (int member = 0; member < size(); ++member) {
     const int other = rank_of(member);
     Require(other >= 0 && other < world_size, "the group has rank ", other, ", but there are ", world_size, " ranks");
-    Require(!members[other], "the group has rank ", other, " twice");
-    members[other] = true;
+    Require(other > highest || std::count(collective.group, collective.group + member, other) == 0,
+            "the group has rank ", other, " twice");
+    highest = std::max(highest, other);
     if (other == rank) self_ = member;
     group_fingerprint_ = Mix(group_fingerprint_, other);
   }
@@ -78,4 +81,41 @@ std::string DescribeElements(const TdmTransfer& transfer) {
   return Str(transfer.count, " ", TypeOf(transfer), transfer.count == 1 ? " element" : " elements");
 }
 
-}  // namespace tandem::shm
+std::string DescribeMessage(const Call& call, const TdmTransfer& message) {
+  const bool sends = message.sends != 0;
+  return Str(sends ? "send of " : "recv of ", DescribeElements(message), sends ? " to rank " : " from rank ",
+             call.rank_of(message.peer));
+}
+
+const TdmTransfer* FindMessage(const Call& call, const TdmTransfer* start, int peer, bool sends) {
+  const TdmTransfer* end = call.transfers().data() + call.transfers().size();
+  for (const TdmTransfer* message = start; message != end; ++message) {
+    if (message->peer == peer && (message->sends != 0) == sends) return message;
+  }
+  return nullptr;
+}
+
+void DeliverToSelf(const Call& call) {
+  const TdmTransfer* send = call.transfers().data();
+  const TdmTransfer* receive = send;
+  for (;; ++send, ++receive) {
+    send = FindMessage(call, send, call.self(), true);
+    receive = FindMessage(call, receive, call.self(), false);
+    if (send == nullptr && receive == nullptr) return;
+    if (send == nullptr || receive == nullptr || send->dtype != receive->dtype || send->count != receive->count) {
+      Fail(Code::kInvalidArgument, "rank ", call.rank_of(call.self()), " sends itself ",
+           send != nullptr ? DescribeElements(*send) : "nothing", ", but expects ",
+           receive != nullptr ? DescribeElements(*receive) : "nothing", "; one exchange must hold both sides");
+    }
+    Copy(DestinationOf(*receive), SourceOf(*send), BytesOf(*send));
+  }
+}
+
+void RunAlone(const Call& call) {
+  if (call.kind() == TDM_EXCHANGE) return DeliverToSelf(call);
+  for (const TdmTransfer& transfer : call.transfers()) {
+    Copy(DestinationOf(transfer), SourceOf(transfer), BytesOf(transfer));
+  }
+}
+
+}  // namespace tandem::communicators

@@ -1,0 +1,147 @@
+// Choosing GPUs, and ranks that mpirun, Slurm or torchrun start, from the command line.
+#include "testing/cli/shell.h"
+
+namespace tandem::cli {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class GpuTest : public ShellTest {
+ protected:
+  // Rank R says "seed R has GPU N". `environment` may take the four GPUs away.
+  Outcome Tandem(const std::string& environment, const std::string& arguments) const {
+    return Shell(Str("unset CUDA_VISIBLE_DEVICES FLAGS_selected_gpus; export FAKE_GPUS=4; env ", environment,
+                     " tandem ", arguments, " --plugin $ROOT/testing/clusters/fake_gpu.so --device fake_gpu --seed 0"));
+  }
+
+  void ExpectGpus(const std::string& environment, const std::string& flags, const std::vector<int>& gpus) const {
+    const Outcome outcome = Tandem(environment, "run mlp " + flags);
+    for (size_t rank = 0; rank < gpus.size(); ++rank) {
+      EXPECT_THAT(outcome, Exits(0, Str("seed ", rank, " has GPU ", gpus[rank]))) << environment << " " << flags;
+    }
+    EXPECT_THAT(outcome.output, Not(HasSubstr(Str("seed ", gpus.size(), " has"))));
+  }
+};
+
+TEST_F(GpuTest, TheFlagBeatsTheVisibleListWhichBeatsTheSelectedOne) {
+  ExpectGpus("", "", {0, 1, 2, 3});
+  ExpectGpus("", "--ranks 2", {0, 1});
+  ExpectGpus("FLAGS_selected_gpus=' 3, ,1,'", "", {3, 1});
+  ExpectGpus("FLAGS_selected_gpus=0 CUDA_VISIBLE_DEVICES=', 2,,3 '", "", {2, 3});
+  ExpectGpus("FLAGS_selected_gpus=0 CUDA_VISIBLE_DEVICES=1,2,3", "--gpus '2, 0,'", {3, 1});
+}
+
+TEST_F(GpuTest, RanksShareOnlyOnRequestAndTheVerdictSaysSo) {
+  const std::string check = "check mlp --pass fuse_all_reduce --ranks 2 ";
+  EXPECT_THAT(Tandem("FAKE_GPUS=1", check), Exits(3, "untested", "2 ranks need as many GPUs", "--share-gpus"));
+  EXPECT_THAT(Tandem("FAKE_GPUS=1", check + "--share-gpus"), Exits(0, "same", "share"));
+  EXPECT_THAT(Tandem("", check + "--share-gpus").output, Not(HasSubstr("share")));
+  ExpectGpus("", "--gpus 3,1 --ranks 3 --share-gpus", {3, 1, 3});
+}
+
+TEST_F(GpuTest, WhatIsAbsentIsExit3AndWhatIsMalformedExit2) {
+  EXPECT_THAT(Tandem("-u FAKE_GPUS", "run mlp"), Exits(3, "no driver"));
+  EXPECT_THAT(Tandem("CUDA_VISIBLE_DEVICES=", "run mlp"), Exits(3, "no GPU is visible"));
+  EXPECT_THAT(Tandem("CUDA_VISIBLE_DEVICES=2,3", "run mlp --gpus 2"), Exits(3, "no GPU 2", "count from 0"));
+  EXPECT_THAT(Tandem("", "run mlp --ranks 5"), Exits(3, "5 ranks need"));
+  EXPECT_THAT(Shell("CUDA_VISIBLE_DEVICES= tandem run mlp --device cuda"), Exits(3, "error"));
+  EXPECT_THAT(Tandem("", "run mlp --gpus 0,x"), Exits(2, "'x' in --gpus"));
+  EXPECT_THAT(Tandem("", "run mlp --gpus 1,1"), Exits(2, "twice"));
+  EXPECT_THAT(Shell("tandem run mlp --gpus 0"), Exits(2, "--device"));
+}
+
+class EngineTest : public ShellTest {
+ protected:
+  // `torchrun N COMMAND...` and `srun N COMMAND...` set those engines' variables, and print each rank's exit status.
+  Outcome Script(const std::string& script) const {
+    return Shell(R"(
+      PATH=$ROOT/testing/clusters:$PATH
+      mkdir -p shared; export TANDEM_SHARED_FOLDER=shared
+      start() {
+        for ((rank = 0; rank < $3; ++rank)); do
+          (env $1=$rank $2=$3 "${@:4}"; echo "rank $rank exits with $?") &
+        done
+        wait
+      }
+      torchrun() { start RANK WORLD_SIZE "$@"; }
+      srun() { start SLURM_PROCID SLURM_NTASKS "$@"; }
+      # Whether rank 1 has taken a step.
+      await_step() { until [[ -s $(echo shared/*/run/rank-1.fetched) ]]; do sleep 0.05; done; }
+      train='run mlp --steps 3 --seed 5 --threads 1'
+    )" + script);
+  }
+
+  void ExpectNothingLeft() const {
+    EXPECT_EQ(WorkerCount(), 0);
+    EXPECT_TRUE(std::filesystem::is_empty(Path("shared")));
+  }
+};
+
+TEST_F(EngineTest, EveryEngineTrainsAsTheLauncherDoes) {
+  const Outcome outcome = Script(R"(
+    set -e
+    tandem $train --ranks 3 --save own.safetensors
+    torchrun 3 tandem $train --save torchrun.safetensors
+    srun 3 tandem $train --save srun.safetensors
+    mpirun -np 3 tandem $train --save shm.safetensors
+    mpirun -np 3 tandem $train --save mpi.safetensors --communicator mpi)");
+  ASSERT_THAT(outcome, Exits(0, "rank 2 exits with 0"));
+  for (const char* name : {"torchrun", "srun", "shm", "mpi"}) {
+    EXPECT_TRUE(Read(Str(name, ".safetensors")) == Read("own.safetensors")) << name;
+  }
+  ExpectNothingLeft();
+}
+
+TEST_F(EngineTest, ChecksGiveTheirVerdictsOverMpi) {
+  const std::string check = "mpirun -np 2 tandem check mlp --communicator mpi $PLANTED --pass ";
+  EXPECT_THAT(Script(check + "fuse_all_reduce"), Exits(0, "same"));
+  ExpectNothingLeft();
+  EXPECT_THAT(Script(check + "planted.average"), Exits(1, "different", "planted.average"));
+  EXPECT_THAT(Script(check + "planted.misbehave:how=crash"), Exits(1, "failed", "rank 1", "signal 11"));
+  EXPECT_EQ(WorkerCount(), 0);
+}
+
+TEST_F(EngineTest, AllRanksExitAsRank0Does) {
+  EXPECT_THAT(Script("srun 2 tandem run absent.tdm"), Exits(0, "rank 0 exits with 2", "rank 1 exits with 2"));
+  EXPECT_THAT(Script("srun 3 tandem run mlp --ranks 2"), Exits(0, "Slurm started 3 ranks", "rank 2 exits with 2"));
+  EXPECT_THAT(Script("torchrun 2 tandem run mlp --ranks 3"), Exits(0, "torchrun started 2", "rank 1 exits with 2"));
+  ExpectNothingLeft();
+}
+
+TEST_F(EngineTest, ARankThatNeverComesIsNamed) {
+  EXPECT_THAT(Script("RANK=0 WORLD_SIZE=2 tandem run mlp --timeout 0.2"), Exits(1, "[1] did not come"));
+  EXPECT_THAT(Script("RANK=1 WORLD_SIZE=2 tandem run mlp --timeout 0.2"), Exits(1, "rank 0 did not come"));
+  ExpectNothingLeft();
+}
+
+TEST_F(EngineTest, FilesOfAKilledJobDoNotDisturbTheNext) {
+  EXPECT_THAT(Script(R"(
+    RANK=1 WORLD_SIZE=2 tandem run mlp &
+    until [[ -s $(echo shared/.tandem-*.news) ]]; do sleep 0.05; done
+    kill -KILL $!; wait
+    torchrun 2 tandem run mlp)"),
+              Exits(0, "rank 0 exits with 0", "rank 1 exits with 0"));
+  ExpectNothingLeft();
+}
+
+TEST_F(EngineTest, ARankThatIsStoppedEndsTheJob) {
+  EXPECT_THAT(Script(R"(
+    export WORLD_SIZE=2
+    RANK=1 tandem run mlp --steps 100000000 & victim=$!
+    RANK=0 tandem run mlp --steps 100000000 & leader=$!
+    await_step; kill $victim; wait $leader)"),
+              Exits(1, "rank 1 was lost while running step", "signal 15"));
+  EXPECT_EQ(WorkerCount(), 0);
+}
+
+TEST_F(EngineTest, OddVariablesAreRefusedAndABatchScriptIsNoEngine) {
+  EXPECT_THAT(Script("RANK=2 WORLD_SIZE=2 tandem run mlp"), Exits(2, "must be below WORLD_SIZE"));
+  EXPECT_THAT(Script("SLURM_PROCID=x SLURM_NTASKS=2 tandem run mlp"), Exits(2, "SLURM_PROCID must be a whole number"));
+  EXPECT_THAT(Script("ENVIRONMENT=BATCH SLURM_PROCID=0 SLURM_NTASKS=2 tandem run mlp"), Exits(0, "step 0"));
+  EXPECT_THAT(Script("tandem run mlp --ranks 2 --communicator mpi"), Exits(2, "mpirun"));
+  EXPECT_THAT(Script("tandem run mlp --ranks 2 --communicator smh"), Exits(2, "'shm'"));
+}
+
+}  // namespace
+}  // namespace tandem::cli
