@@ -65,6 +65,12 @@ std::shared_ptr<void> Device::CreateEvent() {
   return {event, api_.event_destroy};
 }
 
+std::shared_ptr<void> Device::CreateGraph(std::span<const TdmGraphNode> nodes) {
+  void* graph = nullptr;
+  ThrowIfError(api_.graph_create(self_, nodes.data(), static_cast<int32_t>(nodes.size()), &graph));
+  return {graph, api_.graph_destroy};
+}
+
 void Device::CopyNow(int32_t direction, void* destination, const void* source, int64_t bytes) {
   if (bytes == 0) return;
   if (is_host()) {

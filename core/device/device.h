@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 
 #include "tandem/attr.h"
@@ -54,12 +55,16 @@ class Device {
   const std::string& name() const { return name_; }
   const TdmDevice& api() const { return api_; }
   bool is_host() const { return (api_.flags & TDM_DEVICE_IS_HOST) != 0; }
+  bool has_clock() const { return api_.size >= TDM_END_OF(TdmDevice, stamp) && api_.stamp != nullptr; }
+  bool has_graphs() const { return api_.size >= TDM_END_OF(TdmDevice, graph_launch) && api_.graph_launch != nullptr; }
+  void* self() const { return self_; }
   int64_t memory_bytes() const { return static_cast<int64_t>(api_.memory_bytes(self_)); }
   const TdmThreadPool* thread_pool() const { return api_.thread_pool(self_); }
 
   // Made on first use. Negative numbers are the core's own.
   void* Stream(int number);
   std::shared_ptr<void> CreateEvent();
+  std::shared_ptr<void> CreateGraph(std::span<const TdmGraphNode> nodes);
 
   // Copies between this device and the host, and waits. Thread-safe.
   void CopyNow(int32_t direction, void* destination, const void* source, int64_t bytes);

@@ -73,7 +73,8 @@ void DropWait(Plan& plan, int64_t number) {
 Devices OpenDevices(const Attrs& options) {
   Attrs settings{{"index", options.get("device_index", 0)},
                  {"threads", options.get("threads", 1)},
-                 {"seed", options.get<int64_t>("seed", 0)}};
+                 {"seed", options.get<int64_t>("seed", 0)},
+                 {"tf32", options.get("tf32", false)}};
   const auto device = std::make_shared<Device>(options.get<std::string>("device", ""), settings);
   if (device->is_host()) return {{device, nullptr}, kHost};
   settings.set("index", 0);
@@ -89,7 +90,8 @@ Executor::Executor(const Attrs& options)
                {},
                Profiler(options),
                options.get("check_nan", false),
-               options.get("sequential", false)},
+               options.get("sequential", false),
+               options.get("graphs", true)},
       max_cached_plans_(options.get<uint32_t>("max_cached_plans", 16)) {
   const int rank = options.get("rank", 0);
   const int world_size = options.get("world_size", 1);
@@ -119,7 +121,8 @@ void Executor::Connect() {
   const Attr settings = Attrs{{"rank", options_.attr("rank")},
                               {"world_size", options_.attr("world_size")},
                               {"rendezvous", options_.get<std::string>("rendezvous", "")},
-                              {"timeout", options_.get("timeout", 300.0)}};
+                              {"timeout", options_.get("timeout", 300.0)},
+                              {"device_index", options_.get("device_index", 0)}};
   InContext([&] { return Str("cannot open the communicator '", name, "'"); },
             [&] { ThrowIfError(communicator.open(settings.c(), &machine_.connection.self)); });
   machine_.connection.communicator = &communicator;
@@ -223,8 +226,11 @@ Attrs Executor::RunPlan(Prepared& prepared, Scope& scope, const Attrs& feeds) {
                last_run_.downloads + counts.downloads,
                last_run_.waits + counts.waits,
                std::max(last_run_.streams, counts.streams),
-               std::max(last_run_.temporary_bytes, counts.temporary_bytes)};
-  return prepared.runner->Run(scope, feeds);
+               std::max(last_run_.temporary_bytes, counts.temporary_bytes),
+               last_run_.replayed_kernels};
+  Attrs results = prepared.runner->Run(scope, feeds);
+  last_run_.replayed_kernels += prepared.runner->replayed_kernels();
+  return results;
 }
 
 std::vector<Type> Executor::Resolve(const Op& op, Scope& scope, const Attrs& feeds) {
@@ -302,7 +308,8 @@ Attrs Executor::Statistics() const {
           {"device_to_host_copies", last_run_.downloads},
           {"waits", last_run_.waits},
           {"streams", last_run_.streams},
-          {"temporary_bytes", last_run_.temporary_bytes}};
+          {"temporary_bytes", last_run_.temporary_bytes},
+          {"replayed_kernels", last_run_.replayed_kernels}};
 }
 
 }  // namespace tandem::core

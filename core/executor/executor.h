@@ -38,6 +38,7 @@ class Executor {
     int64_t waits = 0;
     int64_t streams = 0;
     int64_t temporary_bytes = 0;
+    int64_t replayed_kernels = 0;
   };
 
   struct Prepared;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <numeric>
 
 #include "core/executor/plan.h"
@@ -46,13 +47,16 @@ void ReuseInPlace(Plan& plan, bool update_variables_in_place) {
       const bool already_shares = readers[fresh] != 0;
       // Waiting for another stream's reader would undo the overlap. Only saving a variable's second copy is worth that.
       const bool would_stall = read_on[old] == kSeveralStreams && plan.storages[old].kind == Storage::kTemporary;
-      if (already_shares || would_stall || readers[old] != 1 || last_use[old] != i ||
+      // The attribute is a seam for the tests that plant a wrong reuse.
+      const bool is_needed =
+          (would_stall || last_use[old] != i) && !instruction.op->attrs().get("test_overwrites_live_operands", false);
+      if (already_shares || is_needed || readers[old] != 1 ||
           !MayShare(plan.storages[old], plan.storages[fresh], variables_allowed)) {
         continue;
       }
       if (plan.storages[old].kind == Storage::kVariable) plan.variables[plan.storages[old].index].is_replaced = false;
       instruction.results[result] = merged_into[fresh] = old;
-      last_use[old] = last_use[fresh];
+      last_use[old] = std::max(last_use[old], last_use[fresh]);
       read_on[old] = kNoStream;
       // Dropped, so that nothing is allocated for it.
       plan.storages[fresh] = {Storage::kTemporary, kHost, 0};

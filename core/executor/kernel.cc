@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/base/context.h"
-#include "core/device/device.h"
 #include "core/ir/type_inference.h"
 #include "core/registry/registry.h"
 
@@ -52,18 +51,21 @@ const TdmKernel* FindKernel(const Op& op, const TdmDevice& device) {
 }
 
 std::optional<PreparedKernel> PrepareKernel(const TdmKernel& kernel, const Op& op,
-                                            const std::vector<const int64_t*>& strides, int thread_count) {
+                                            const std::vector<const int64_t*>& strides, const Device* device) {
+  const int thread_count = device == nullptr ? 1 : device->thread_pool()->thread_count;
   PreparedKernel prepared;
   HintCollector request{
       {TDM_END_OF(TdmPrepare, device), op.handle(), strides.data(), thread_count, &HintCollector::MayOverwrite,
        &HintCollector::IsView, nullptr, nullptr, nullptr, 0, 0, nullptr},
       &op,
       &prepared};
+  request.device = device == nullptr ? nullptr : device->self();
   InContext([&] { return Str(op); }, [&] { ThrowIfError(kernel.prepare(kernel.data, &request)); });
   if (request.launch == nullptr) return std::nullopt;
   prepared.launch = request.launch;
   prepared.state = std::shared_ptr<void>(request.state, request.destroy != nullptr ? request.destroy : +[](void*) {});
   prepared.workspace_bytes = static_cast<int64_t>(request.workspace_bytes);
+  prepared.fits_graphs = (request.flags & TDM_PREPARED_NO_GRAPH) == 0;
   if (std::any_of(prepared.views.begin(), prepared.views.end(), [](const auto& view) { return view.operand < 0; })) {
     prepared.views.clear();
   }
@@ -80,7 +82,7 @@ bool IsPinnedToHost(const Op& op) {
 bool HasKernel(const Op& op, const std::string& run_device) {
   if (op.kind() != OpKind::kPlugin || !HasKnownTypes(op.operands()) || !HasKnownTypes(op.results())) return true;
   const TdmKernel* kernel = FindKernel(op, GetDeviceEntry(IsPinnedToHost(op) ? "" : run_device));
-  return kernel != nullptr && PrepareKernel(*kernel, op, std::vector<const int64_t*>(op.operands().size()), 1);
+  return kernel != nullptr && PrepareKernel(*kernel, op, std::vector<const int64_t*>(op.operands().size()), nullptr);
 }
 
 }  // namespace tandem::core

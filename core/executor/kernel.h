@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "core/device/device.h"
 #include "core/ir/module.h"
 
 namespace tandem::core {
@@ -26,6 +27,7 @@ struct PreparedKernel {
   TdmLaunchFunction launch = nullptr;
   std::shared_ptr<void> state;
   int64_t workspace_bytes = 0;
+  bool fits_graphs = true;
   std::vector<Overwrite> overwrites;
   // One per result, or none.
   std::vector<View> views;
@@ -35,8 +37,9 @@ struct PreparedKernel {
 const TdmKernel* FindKernel(const Op& op, const TdmDevice& device);
 
 // `strides` has an entry per operand, which is null if that is dense. Nothing if the kernel declines.
+// Without a `device`, the result must not be launched.
 std::optional<PreparedKernel> PrepareKernel(const TdmKernel& kernel, const Op& op,
-                                            const std::vector<const int64_t*>& strides, int thread_count);
+                                            const std::vector<const int64_t*>& strides, const Device* device);
 
 // Whether the op's `device` attribute puts it on the host, whatever the run's device. Throws for an unknown placement.
 bool IsPinnedToHost(const Op& op);

@@ -12,6 +12,8 @@ constexpr int kDownloadStream = -2;
 constexpr size_t kMaxStreams = 64;
 // An op is prepared once for each of its strided operands, which would make a wide op's planning quadratic.
 constexpr size_t kMaxOperandsWithStrides = 32;
+// A constant that stays on the device takes its memory for as long as the plan is cached.
+constexpr int64_t kMaxResidentConstantBytes = 1 << 20;
 
 // Where a value is on one device.
 struct Slot {
@@ -121,8 +123,14 @@ class Lowering {
 
   // Copies the value there if it is not there yet. A value with strides is only ever wanted where it is.
   const Slot& Fetch(const Value& value, int device, const Op& user) {
-    if (!SlotOf(value, device).present()) {
-      AddCopy(user, SlotOf(value, 1 - device).ref, Define(value, Storage::kTemporary, device));
+    if (SlotOf(value, device).present()) return SlotOf(value, device);
+    const StorageRef source = SlotOf(value, 1 - device).ref;
+    // A copy in each step would end a graph.
+    if (value.producer()->kind() == OpKind::kConstant && devices_.at[device]->has_graphs() &&
+        value.type().bytes() <= kMaxResidentConstantBytes) {
+      Define(value, Storage::kConstant, device, plan_.storages[source.storage].index);
+    } else {
+      AddCopy(user, source, Define(value, Storage::kTemporary, device));
     }
     return SlotOf(value, device);
   }
@@ -153,7 +161,7 @@ class Lowering {
       const Shape& own = SlotOf(*operand, device).strides;
       strides.push_back(own.empty() ? nullptr : own.data());
     }
-    return PrepareKernel(kernel, op, strides, devices_.at[device]->thread_pool()->thread_count);
+    return PrepareKernel(kernel, op, strides, devices_.at[device].get());
   }
 
   bool UsersAcceptSlot(const Value& value, int device) {

@@ -49,7 +49,7 @@ Runner::Runner(Plan plan, Machine& machine)
   for (const Instruction& instruction : plan_.instructions) {
     const auto& kernel = instruction.kernel;
     const Device& device = *machine.devices.at[plan_.streams[instruction.stream].device];
-    const TdmLaunch launch{TDM_END_OF(TdmLaunch, communicator),
+    const TdmLaunch launch{TDM_END_OF(TdmLaunch, label),
                            &pointers_[next],
                            static_cast<int32_t>(instruction.operands.size()),
                            static_cast<int32_t>(instruction.results.size()),
@@ -74,6 +74,51 @@ Runner::Runner(Plan plan, Machine& machine)
   for (size_t i = 0; i < plan_.storages.size(); ++i) {
     if (plan_.storages[i].kind != Storage::kTemporary) external_.push_back(static_cast<int>(i));
   }
+  LabelSteps();
+  if (machine.graphs && !machine.check_nan && !machine.sequential) FindStretches();
+  UploadConstants();
+}
+
+// Only for a device that works after its launch functions have returned. Elsewhere LaunchStep names the op.
+void Runner::LabelSteps() {
+  if (!machine_.devices.at[machine_.devices.run]->has_clock()) return;
+  labels_.reserve(steps_.size());
+  for (Step& step : steps_) step.launch.label = labels_.emplace_back(Str(*step.instruction->op)).c_str();
+}
+
+// Communication stays out, since its members would all have to record, and replay, in the same steps.
+bool Runner::FitsGraphs(const Step& step) const {
+  const Instruction& instruction = *step.instruction;
+  return instruction.kernel && instruction.kernel->fits_graphs && !instruction.op->communicates() &&
+         instruction.stream != kInlineStream && DeviceOf(instruction.stream).has_graphs();
+}
+
+// A stretch is kernels that follow each other on one stream. Only its first waits, and only its last is waited for.
+void Runner::FindStretches() {
+  const auto continues = [&](const Step& last, const Step& next) {
+    return !last.event && next.instruction->waits.empty() && next.instruction->stream == last.instruction->stream &&
+           FitsGraphs(last) && FitsGraphs(next);
+  };
+  for (size_t first = 0, end = 1; first < steps_.size(); first = end++) {
+    while (end < steps_.size() && continues(steps_[end - 1], steps_[end])) ++end;
+    if (end - first == 1) continue;
+    std::vector<TdmGraphNode> nodes;
+    for (size_t i = first; i < end; ++i) nodes.push_back({LaunchStep, &steps_[i], &steps_[i].launch});
+    void* const* limit = end == steps_.size() ? pointers_.data() + pointers_.size() : steps_[end].launch.buffers;
+    steps_[first].replay = std::make_unique<Replay>(DeviceOf(steps_[first].instruction->stream), std::move(nodes),
+                                                    std::span(steps_[first].launch.buffers, limit));
+  }
+}
+
+void Runner::UploadConstants() {
+  std::erase_if(external_, [&](int index) {
+    const Storage& storage = plan_.storages[index];
+    if (storage.kind != Storage::kConstant || storage.device == kHost) return false;
+    const Buffer& buffer = resident_constants_.emplace_back(Allocate(storage.device, storage.bytes, "a constant"));
+    buffer.device()->CopyNow(TDM_HOST_TO_DEVICE, buffer.address(), plan_.constants[storage.index].raw(), storage.bytes);
+    Bind(index, buffer.address());
+    return true;
+  });
 }
 
 Buffer Runner::Allocate(int device, int64_t bytes, const std::string& purpose) {
@@ -153,8 +198,6 @@ void Runner::BindStorages(const std::vector<Tensor>& feeds, const std::vector<Te
   }
 }
 
-const TdmDevice& Runner::ApiOf(int stream) const { return machine_.devices.at[plan_.streams[stream].device]->api(); }
-
 TdmError* Runner::LaunchStep(void* raw_step, const TdmLaunch* launch) {
   Step& step = *static_cast<Step*>(raw_step);
   if (step.timed) step.start = Profiler::Now();
@@ -163,52 +206,87 @@ TdmError* Runner::LaunchStep(void* raw_step, const TdmLaunch* launch) {
   return error == nullptr ? nullptr : NameOp(*step.instruction->op, error);
 }
 
-void Runner::IssueCopy(Step& step) {
-  static constexpr TdmLaunch kNoBuffers{TDM_END_OF(TdmLaunch, communicator), {}, 0, 0, {}, {}, {}, {}, {}};
-  const Instruction& instruction = *step.instruction;
-  const int64_t bytes = plan_.storages[instruction.results[0]].bytes;
-  const TdmDevice& api = ApiOf(instruction.stream);
-  void* stream = streams_[instruction.stream];
-  const auto stamp = [&](int64_t& time) {
-    if (step.timed)
-      ThrowIfError(stream == nullptr ? Stamp(&time, nullptr) : api.launch(stream, Stamp, &time, &kNoBuffers));
-  };
-  stamp(step.start);
-  if (bytes > 0 && stream == nullptr) {
-    std::memcpy(step.launch.buffers[1], step.launch.buffers[0], bytes);
-  } else if (bytes > 0) {
-    ThrowIfError(api.copy(stream, instruction.copy_direction, step.launch.buffers[1], step.launch.buffers[0], bytes));
+void Runner::IssueStamp(int stream, int64_t& time) {
+  static constexpr TdmLaunch kNoBuffers{TDM_END_OF(TdmLaunch, label), {}, 0, 0, {}, {}, {}, {}, {}};
+  if (stream == kInlineStream) {
+    time = Profiler::Now();
+  } else if (DeviceOf(stream).has_clock()) {
+    ThrowIfError(ApiOf(stream).stamp(streams_[stream], &time));
+  } else {
+    ThrowIfError(ApiOf(stream).launch(streams_[stream], Stamp, &time, &kNoBuffers));
   }
-  stamp(step.end);
 }
 
-void Runner::Issue(Step& step) {
+void Runner::IssueCopy(Step& step) {
   const Instruction& instruction = *step.instruction;
-  const TdmDevice& api = ApiOf(instruction.stream);
+  const int64_t bytes = plan_.storages[instruction.results[0]].bytes;
+  void* const* buffers = step.launch.buffers;
+  void* stream = streams_[instruction.stream];
+  if (bytes > 0 && stream == nullptr) {
+    std::memcpy(buffers[1], buffers[0], bytes);
+  } else if (bytes > 0) {
+    ThrowIfError(ApiOf(instruction.stream).copy(stream, instruction.copy_direction, buffers[1], buffers[0], bytes));
+  }
+}
+
+void Runner::IssueWaits(const Instruction& instruction) {
   void* stream = streams_[instruction.stream];
   for (const int other : instruction.waits) {
     const int source = plan_.instructions[other].stream;
     const bool on_device =
         stream != nullptr && plan_.streams[source].device == plan_.streams[instruction.stream].device;
     void* event = steps_[other].event.get();
-    ThrowIfError(on_device ? api.event_wait(event, stream) : ApiOf(source).event_synchronize(event));
+    ThrowIfError(on_device ? ApiOf(source).event_wait(event, stream) : ApiOf(source).event_synchronize(event));
   }
-  step.timed = machine_.profiler.active();
-  if (step.function == nullptr) {
+}
+
+void Runner::Issue(Step& step) {
+  const Instruction& instruction = *step.instruction;
+  const TdmDevice& api = ApiOf(instruction.stream);
+  void* stream = streams_[instruction.stream];
+  IssueWaits(instruction);
+  const bool is_copy = step.function == nullptr;
+  const bool stamped = machine_.profiler.active() && (is_copy || DeviceOf(instruction.stream).has_clock());
+  step.timed = machine_.profiler.active() && !stamped;
+  if (stamped) IssueStamp(instruction.stream, step.start);
+  if (is_copy) {
     IssueCopy(step);
   } else {
     ThrowIfError(stream == nullptr ? LaunchStep(&step, &step.launch)
                                    : api.launch(stream, LaunchStep, &step, &step.launch));
   }
+  if (stamped) IssueStamp(instruction.stream, step.end);
   if (step.event) ThrowIfError(api.event_record(step.event.get(), stream));
   if (stream != nullptr && (machine_.sequential || machine_.check_nan)) ThrowIfError(api.stream_synchronize(stream));
   if (machine_.check_nan) CheckFinite(step);
 }
 
+bool Runner::IssueGraph(size_t first) {
+  Replay* replay = steps_[first].replay.get();
+  void* graph = replay == nullptr || machine_.profiler.active() ? nullptr : replay->Graph();
+  if (graph == nullptr) return false;
+  const Instruction& instruction = *steps_[first].instruction;
+  const TdmDevice& api = ApiOf(instruction.stream);
+  void* stream = streams_[instruction.stream];
+  IssueWaits(instruction);
+  ThrowIfError(api.graph_launch(graph, stream));
+  const Step& last = steps_[first + replay->size() - 1];
+  if (last.event) ThrowIfError(api.event_record(last.event.get(), stream));
+  replayed_kernels_ += replay->size();
+  return true;
+}
+
 void Runner::IssueAll() {
+  replayed_kernels_ = 0;
   if (machine_.check_nan) holds_excused_infinity_.assign(plan_.storages.size(), false);
   if (!plain_ || machine_.check_nan || machine_.profiler.active()) {
-    for (Step& step : steps_) Issue(step);
+    for (size_t next = 0; next < steps_.size();) {
+      if (IssueGraph(next)) {
+        next += steps_[next].replay->size();
+      } else {
+        Issue(steps_[next++]);
+      }
+    }
     return;
   }
   for (const Step& step : steps_) {
@@ -226,7 +304,7 @@ void Runner::CheckFinite(const Step& step) {
   });
   for (const int result : instruction.results) holds_excused_infinity_[result] = excused && !instruction.kernel;
   if (!instruction.kernel) return;
-  Device& device = *machine_.devices.at[plan_.streams[step.instruction->stream].device];
+  Device& device = DeviceOf(instruction.stream);
   for (int i = 0; i < step.launch.result_count; ++i) {
     const Value& result = *op.results()[i];
     if (!IsFloat(result.type().dtype)) continue;

@@ -4,10 +4,12 @@
 
 #include <array>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "core/executor/plan.h"
 #include "core/executor/profiler.h"
+#include "core/executor/replay.h"
 #include "core/executor/scope.h"
 
 namespace tandem::core {
@@ -21,6 +23,7 @@ struct Machine {
   Profiler profiler;
   bool check_nan = false;
   bool sequential = false;
+  bool graphs = true;
 };
 
 // What an `input` op yields: the feed (none: its default), or this rank's part of it.
@@ -33,6 +36,8 @@ class Runner {
   Runner& operator=(const Runner&) = delete;
 
   const Plan& plan() const { return plan_; }
+  // In the last run.
+  int64_t replayed_kernels() const { return replayed_kernels_; }
 
   // The feeds have been checked against the inputs. Every stream is idle afterwards, after an error too.
   Attrs Run(Scope& scope, const Attrs& feeds);
@@ -46,6 +51,9 @@ class Runner {
     const Instruction* instruction;
     // Recorded after the step, if another waits for it.
     std::shared_ptr<void> event;
+    // Set on the first step of a stretch that can be replayed.
+    std::unique_ptr<Replay> replay = {};
+    // Whether its launch function does the work, and is timed.
     bool timed = false;
     int64_t start = 0;
     int64_t end = 0;
@@ -59,14 +67,24 @@ class Runner {
 
   static TdmError* LaunchStep(void* step, const TdmLaunch* launch);
 
+  void LabelSteps();
+  bool FitsGraphs(const Step& step) const;
+  void FindStretches();
+  void UploadConstants();
+
   Buffer Allocate(int device, int64_t bytes, const std::string& purpose);
   void BindArenas();
   void BindVariables(Scope& scope);
   void Bind(int storage, void* address);
   void BindStorages(const std::vector<Tensor>& feeds, const std::vector<Tensor>& results);
 
-  const TdmDevice& ApiOf(int stream) const;
+  Device& DeviceOf(int stream) const { return *machine_.devices.at[plan_.streams[stream].device]; }
+  const TdmDevice& ApiOf(int stream) const { return DeviceOf(stream).api(); }
   void IssueAll();
+  void IssueWaits(const Instruction& instruction);
+  // False if the stretch that starts here has no graph for now.
+  bool IssueGraph(size_t first);
+  void IssueStamp(int stream, int64_t& time);
   void Issue(Step& step);
   void IssueCopy(Step& step);
   void CheckFinite(const Step& step);
@@ -78,7 +96,10 @@ class Runner {
   Plan plan_;
   Machine& machine_;
   std::vector<void*> streams_;
+  std::vector<std::string> labels_;
+  std::vector<Buffer> resident_constants_;
   std::vector<Step> steps_;
+  int64_t replayed_kernels_ = 0;
   // Whether every step is a kernel on the executor's own thread.
   bool plain_ = true;
   // Every step's buffers, then its workspace.

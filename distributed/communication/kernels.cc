@@ -1,9 +1,6 @@
-// The kernels of the communication ops. They lay the elements out as a communicator wants them, and call it.
-#include <cstring>
+#include "distributed/communication/kernels.h"
 
 #include "distributed/communication/attributes.h"
-#include "distributed/communication/registration.h"
-#include "tandem/kernel.h"
 
 namespace tandem::communication {
 namespace {
@@ -42,7 +39,7 @@ class Call {
     collective_.label = label_.c_str();
     ThrowIfError(connection->communicator->run(connection->self, &collective_, stream));
   }
-  void Run(const Launch& launch) { Run(launch.c().communicator, launch.c().stream); }
+  void Run(const Launch& launch, const Memory& memory) { Run(launch.c().communicator, memory.StreamFor(launch)); }
 
  private:
   std::string label_;
@@ -56,8 +53,10 @@ class Call {
 // turns instead.
 class Parts {
  public:
-  Parts(const Type& whole, int axis, int members)
-      : members_(members), turns_(ElementCount(Shape(whole.shape.begin(), whole.shape.begin() + axis))) {
+  Parts(const Memory& memory, const Type& whole, int axis, int members)
+      : memory_(&memory),
+        members_(members),
+        turns_(ElementCount(Shape(whole.shape.begin(), whole.shape.begin() + axis))) {
     if (turns_ > 1 && members > 1) run_bytes_ = whole.bytes() / turns_ / members;
   }
 
@@ -65,34 +64,27 @@ class Parts {
   int64_t buffer_bytes() const { return members_ * turns_ * run_bytes_; }
 
   // Returns where the parts lie one after another.
-  const void* Separate(const void* whole, char* buffer) const {
+  const void* Separate(const Launch& launch, const void* whole, char* buffer) const {
     if (run_bytes_ == 0) return whole;
-    Transpose(static_cast<const char*>(whole), turns_, members_, buffer);
+    memory_->Transpose(launch, static_cast<const char*>(whole), turns_, members_, run_bytes_, buffer);
     return buffer;
   }
 
   // Where the parts must arrive for Interleave.
   void* Arrival(void* whole, char* buffer) const { return run_bytes_ == 0 ? whole : buffer; }
-  void Interleave(const char* buffer, void* whole) const {
-    if (run_bytes_ != 0) Transpose(buffer, members_, turns_, static_cast<char*>(whole));
+  void Interleave(const Launch& launch, const char* buffer, void* whole) const {
+    if (run_bytes_ != 0) memory_->Transpose(launch, buffer, members_, turns_, run_bytes_, static_cast<char*>(whole));
   }
 
  private:
-  void Transpose(const char* from, int64_t rows, int64_t columns, char* to) const {
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t column = 0; column < columns; ++column) {
-        std::memcpy(to + (column * rows + row) * run_bytes_, from + (row * columns + column) * run_bytes_, run_bytes_);
-      }
-    }
-  }
-
+  const Memory* memory_;
   int64_t members_;
   int64_t turns_;
   int64_t run_bytes_ = 0;
 };
 
 // For the collectives whose results have the types of their operands.
-Kernel PrepareInPlace(const KernelSetup& setup, int kind) {
+Kernel PrepareInPlace(const Memory& memory, const KernelSetup& setup, int kind) {
   const Op op = setup.op();
   const int count = op.operand_count();
   Call call(op, kind);
@@ -102,32 +94,33 @@ Kernel PrepareInPlace(const KernelSetup& setup, int kind) {
   }
   const bool gets_zeros = kind == TDM_REDUCE && op.get<int>("root") != call.self();
   const int64_t zero_bytes = gets_zeros ? op.result().type().bytes() : 0;
-  return [=](const Launch& launch) mutable {
+  return [=, &memory](const Launch& launch) mutable {
     for (int i = 0; i < count; ++i) call.Bind(i, launch.operand(i), launch.result(i));
-    call.Run(launch);
-    if (zero_bytes > 0) std::memset(launch.result(), 0, zero_bytes);
+    call.Run(launch, memory);
+    if (zero_bytes > 0) memory.Zero(launch, launch.result(), zero_bytes);
   };
 }
 
 // For the collectives that part their operand along one axis, join their result along another, or both.
-Kernel PrepareParted(const KernelSetup& setup, int kind, const char* split_axis, const char* concat_axis) {
+Kernel PrepareParted(const Memory& memory, const KernelSetup& setup, int kind, const char* split_axis,
+                     const char* concat_axis) {
   const Op op = setup.op();
   const Type operand = op.operand(0).type();
   Call call(op, kind);
   const auto parts = [&](const Type& type, const char* axis) {
-    return axis == nullptr ? Parts(type, 0, 1) : Parts(type, AxisOf(op, axis), call.members());
+    return axis == nullptr ? Parts(memory, type, 0, 1) : Parts(memory, type, AxisOf(op, axis), call.members());
   };
   const Parts outgoing = parts(operand, split_axis);
   const Parts incoming = parts(op.result().type(), concat_axis);
   call.Add(operand.dtype, operand.elements() / (split_axis == nullptr ? 1 : call.members()));
   setup.set_workspace_bytes(outgoing.buffer_bytes() + incoming.buffer_bytes());
   if (kind == TDM_ALL_TO_ALL) setup.MayOverwrite(0, 0);
-  return [=](const Launch& launch) mutable {
+  return [=, &memory](const Launch& launch) mutable {
     char* departures = launch.workspace<char>();
     char* arrivals = departures + outgoing.buffer_bytes();
-    call.Bind(0, outgoing.Separate(launch.operand(0), departures), incoming.Arrival(launch.result(), arrivals));
-    call.Run(launch);
-    incoming.Interleave(arrivals, launch.result());
+    call.Bind(0, outgoing.Separate(launch, launch.operand(0), departures), incoming.Arrival(launch.result(), arrivals));
+    call.Run(launch, memory);
+    incoming.Interleave(launch, arrivals, launch.result());
   };
 }
 
@@ -143,8 +136,9 @@ class Handshake {
     std::copy(type.shape.begin(), type.shape.end(), own_.dims);
   }
 
-  void Run(const TdmConnection* connection, void* stream) {
-    call_.Bind(0, &own_, nullptr).Bind(1, nullptr, &theirs_).Run(connection, stream);
+  // The headers are in the host's memory, whatever the device.
+  void Run(const TdmConnection* connection) {
+    call_.Bind(0, &own_, nullptr).Bind(1, nullptr, &theirs_).Run(connection, nullptr);
     const int self = call_.rank_of(call_.self());
     const int peer = call_.rank_of(peer_);
     Require(theirs_.mark != own_.mark, "rank ", self, " and rank ", peer, " both ", sends_ ? "send" : "recv",
@@ -183,62 +177,63 @@ class Handshake {
 };
 
 // The operands go to `send_peers`, and the results come from `recv_peers`.
-Kernel PrepareMessages(Op op, const std::vector<int>& send_peers, const std::vector<int>& recv_peers) {
+Kernel PrepareMessages(const Memory& memory, Op op, const std::vector<int>& send_peers,
+                       const std::vector<int>& recv_peers) {
   const int sends = op.operand_count();
   const int receives = op.result_count();
   Call call(op, TDM_EXCHANGE);
   for (int i = 0; i < sends; ++i) call.Add(op.operand(i), send_peers[i], true);
   for (int i = 0; i < receives; ++i) call.Add(op.result(i), recv_peers[i], false);
-  return [=](const Launch& launch) mutable {
+  return [=, &memory](const Launch& launch) mutable {
     for (int i = 0; i < sends; ++i) call.Bind(i, launch.operand(i), nullptr);
     for (int i = 0; i < receives; ++i) call.Bind(sends + i, nullptr, launch.result(i));
-    call.Run(launch);
+    call.Run(launch, memory);
   };
 }
 
-Kernel PrepareSend(const KernelSetup& setup) {
+Kernel PrepareSend(const Memory& memory, const KernelSetup& setup) {
   const Op op = setup.op();
-  Kernel send = PrepareMessages(op, {op.get<int>("peer")}, {});
+  Kernel send = PrepareMessages(memory, op, {op.get<int>("peer")}, {});
   if (!IsDynamic(op)) return send;
   return [send, handshake = Handshake(op, op.operand(0).type())](const Launch& launch) mutable {
-    handshake.Run(launch.c().communicator, launch.c().stream);
+    handshake.Run(launch.c().communicator);
     send(launch);
   };
 }
 
-Kernel PrepareRecv(const KernelSetup& setup) { return PrepareMessages(setup.op(), {}, {setup.op().get<int>("peer")}); }
+Kernel PrepareRecv(const Memory& memory, const KernelSetup& setup) {
+  return PrepareMessages(memory, setup.op(), {}, {setup.op().get<int>("peer")});
+}
 
-Kernel PrepareExchange(const KernelSetup& setup) {
+Kernel PrepareExchange(const Memory& memory, const KernelSetup& setup) {
   const Op op = setup.op();
-  return PrepareMessages(op, op.get<std::vector<int>>("send_peers", {}), op.get<std::vector<int>>("recv_peers", {}));
+  return PrepareMessages(memory, op, op.get<std::vector<int>>("send_peers", {}),
+                         op.get<std::vector<int>>("recv_peers", {}));
 }
 
 }  // namespace
 
 Types ReceiveShape(Op op, const std::vector<Tensor>& /*operands*/, const TdmConnection* connection) {
   Handshake handshake(op, {op.result().dtype(), {}});
-  handshake.Run(connection, nullptr);
+  handshake.Run(connection);
   return {handshake.PeerType()};
 }
 
-void AddKernels(Registrar& registrar) {
-  const auto in_place = [&](const char* name, int kind) {
-    AddKernel(registrar, "cpu", name, [=](const KernelSetup& setup) { return PrepareInPlace(setup, kind); });
+void AddKernels(Registrar& registrar, const std::string& target, const Memory& memory) {
+  const auto add = [&](const char* name, auto prepare, auto... arguments) {
+    AddKernel(registrar, target, name,
+              [=, &memory](const KernelSetup& setup) { return prepare(memory, setup, arguments...); });
   };
-  in_place("all_reduce", TDM_ALL_REDUCE);
-  in_place("broadcast", TDM_BROADCAST);
-  in_place("reduce", TDM_REDUCE);
-  in_place("barrier", TDM_BARRIER);
-  const auto parted = [&](const char* name, int kind, const char* split_axis, const char* concat_axis) {
-    AddKernel(registrar, "cpu", name,
-              [=](const KernelSetup& setup) { return PrepareParted(setup, kind, split_axis, concat_axis); });
-  };
-  parted("all_gather", TDM_ALL_GATHER, nullptr, "axis");
-  parted("reduce_scatter", TDM_REDUCE_SCATTER, "axis", nullptr);
-  parted("all_to_all", TDM_ALL_TO_ALL, "split_axis", "concat_axis");
-  AddKernel(registrar, "cpu", "send", PrepareSend);
-  AddKernel(registrar, "cpu", "recv", PrepareRecv);
-  AddKernel(registrar, "cpu", "exchange", PrepareExchange);
+  add("all_reduce", PrepareInPlace, TDM_ALL_REDUCE);
+  add("broadcast", PrepareInPlace, TDM_BROADCAST);
+  add("reduce", PrepareInPlace, TDM_REDUCE);
+  add("barrier", PrepareInPlace, TDM_BARRIER);
+  add("all_gather", PrepareParted, TDM_ALL_GATHER, nullptr, "axis");
+  add("reduce_scatter", PrepareParted, TDM_REDUCE_SCATTER, "axis", nullptr);
+  add("all_to_all", PrepareParted, TDM_ALL_TO_ALL, "split_axis", "concat_axis");
+  add("send", PrepareSend);
+  add("recv", PrepareRecv);
+  add("exchange", PrepareExchange);
 }
 
 }  // namespace tandem::communication

@@ -1,5 +1,6 @@
 // The type rules of the communication ops, and the plugin's entry point.
 #include "distributed/communication/attributes.h"
+#include "distributed/communication/kernels.h"
 #include "distributed/communication/registration.h"
 
 namespace tandem::communication {
@@ -154,6 +155,6 @@ void AddOps(Registrar& registrar) {
 
 TANDEM_PLUGIN(registrar) {
   tandem::communication::AddOps(registrar);
-  tandem::communication::AddKernels(registrar);
+  tandem::communication::AddKernels(registrar, "cpu", *registrar.Keep(tandem::communication::Memory()));
   tandem::communication::AddGradients(registrar);
 }

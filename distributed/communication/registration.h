@@ -6,11 +6,7 @@
 
 namespace tandem::communication {
 
-void AddKernels(Registrar& registrar);
 void AddGradients(Registrar& registrar);
-
-// The ShapeResolver of a dynamic recv.
-Types ReceiveShape(Op op, const std::vector<Tensor>& operands, const TdmConnection* connection);
 
 }  // namespace tandem::communication
 
