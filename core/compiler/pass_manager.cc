@@ -90,8 +90,7 @@ class Compilation {
       : module_(module),
         target_(DescribeTarget(options)),
         observer_(observer),
-        context_(nullptr, options.get<Attrs>("context", {})),
-        verified_edits_(module.edits()) {}
+        context_(nullptr, options.get<Attrs>("context", {})) {}
 
   void NoteApplied(const std::string& name) { applied_.push_back(name); }
 
@@ -137,10 +136,9 @@ class Compilation {
     InContext([&] { return Str("the pass '", listed.name, "'"); },
               [&] { ThrowIfError(listed.pass->run(listed.pass->data, &run)); });
     own.set("numerics", run.numerics);
-    if (std::exchange(verified_edits_, module_.edits()) != module_.edits()) {
-      InContext([&] { return Str("the pass '", listed.name, "' left an invalid program"); }, [&] { Verify(module_); });
-    }
     if (module_.edits() == edits) return;
+    InContext([&] { return Str("the pass '", listed.name, "' left an invalid program"); }, [&] { Verify(module_); });
+    module_.MarkValid();
     if (layouts) layouts->RestoreLost();
     own.set("changed", listed.index < 0 || PrintText(module_) != before);
     TANDEM_LOG(3, "After the pass ", listed.name, ":\n", PrintText(module_));
@@ -157,8 +155,6 @@ class Compilation {
   AttrTable context_;
   std::vector<std::string> applied_;
   std::vector<Attrs> reports_;
-  // The module's count of edits when it was last verified.
-  uint64_t verified_edits_;
 };
 
 }  // namespace
@@ -175,6 +171,7 @@ void CompileInPlace(Module& module, const Attrs& options, const TdmPassObserver*
 
   SetRank(module, options, reached >= stages.Index("partition") || module.attrs().get("per_rank", false));
   Verify(module);
+  module.MarkValid();
   if (options.has("fetches")) SetFetches(module.main(), options.get<std::vector<std::string>>("fetches"));
   BindFeedShapes(module.program(TDM_STARTUP), {});
   BindFeedShapes(module.main(), options.get<Attrs>("feed_shapes", {}));
@@ -186,7 +183,9 @@ void CompileInPlace(Module& module, const Attrs& options, const TdmPassObserver*
     }
   }
   for (const ListedPass& listed : passes) compilation.Run(listed, *report);
+  const bool is_valid = module.valid_at() == module.edits();
   module.attrs().set("stage", stages.name(stop));
+  if (is_valid) module.MarkValid();
   *report = {{"passes", compilation.reports()}, {"notices", list.notices}, {"context", compilation.context()}};
 }
 

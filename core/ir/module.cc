@@ -32,7 +32,7 @@ void RequireNoNul(std::string_view name) {
 void AttrTable::set(std::string_view name, Attr value) {
   if (entries_.attr(name) == value) return;
   entries_.set(name, std::move(value));
-  if (edits_ != nullptr) ++*edits_;
+  NoteEdit();
 }
 
 Value::Value(Module* module, Op* producer, Type type)
@@ -42,7 +42,7 @@ void Value::set_type(Type type) {
   if (type == type_) return;
   type.Validate();
   type_ = std::move(type);
-  ++module_->edits_;
+  attrs_.NoteEdit();
 }
 
 void Value::set_name(std::string_view name) {
@@ -107,7 +107,7 @@ void Op::set_operand(int index, Value* value) {
   DropUse(index);
   operands_[index] = value;
   AddUse(index);
-  ++program_->module()->edits_;
+  attrs_.NoteEdit();
 }
 
 void Op::MoveBefore(Op* position) {

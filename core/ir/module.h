@@ -27,15 +27,23 @@ class Program;
 class AttrTable : public AttrReader<AttrTable> {
  public:
   // `edits` is null for attributes that are not part of the module's meaning.
-  explicit AttrTable(uint64_t* edits, Attrs entries = {}) : entries_(std::move(entries)), edits_(edits) {}
+  explicit AttrTable(uint64_t* edits, Attrs entries = {}) : entries_(std::move(entries)), edits_(edits) { NoteEdit(); }
 
   Attr attr(std::string_view name) const { return entries_.attr(name); }
   const Attrs& entries() const { return entries_; }
   void set(std::string_view name, Attr value);
 
+  // Counts an edit of the thing that has these attributes.
+  void NoteEdit() {
+    if (edits_ != nullptr) edited_at_ = ++*edits_;
+  }
+  // The module's count of edits when that thing was made or last edited.
+  uint64_t edited_at() const { return edited_at_; }
+
  private:
   Attrs entries_;
   uint64_t* edits_;
+  uint64_t edited_at_ = 0;
 };
 
 // An op's result or, with no producer, a variable.
@@ -230,6 +238,9 @@ class Module final : public internal::Counted {
   // The pair of these changes whenever the module does, and is never another module's.
   uint64_t id() const { return id_; }
   uint64_t edits() const { return edits_; }
+  // The count of edits at which it was last known to be valid; 0 if never.
+  uint64_t valid_at() const { return valid_at_; }
+  void MarkValid() { valid_at_ = edits_; }
 
   TdmModule* handle() const { return reinterpret_cast<TdmModule*>(const_cast<Module*>(this)); }
   static Module* From(const TdmModule* handle) { return reinterpret_cast<Module*>(const_cast<TdmModule*>(handle)); }
@@ -245,6 +256,7 @@ class Module final : public internal::Counted {
 
   uint64_t id_;
   uint64_t edits_ = 0;
+  uint64_t valid_at_ = 0;
   AttrTable attrs_{&edits_};
   std::vector<std::unique_ptr<Value>> variables_;
   absl::flat_hash_map<std::string_view, Value*> variables_by_name_;

@@ -50,6 +50,7 @@ void CloneProgram(const Program& source, Program& destination) {
 ModulePtr Clone(const Module& module) {
   ModulePtr clone = CloneDeclarations(module);
   for (const int which : kBothPrograms) CloneProgram(module.program(which), clone->program(which));
+  if (module.valid_at() == module.edits()) clone->MarkValid();
   return clone;
 }
 

@@ -123,10 +123,14 @@ class ProgramVerifier {
   ProgramVerifier(const Program& program, int depth)
       : defined_(program.value_capacity()),
         group_count_(program.module()->attrs().attr("groups").c().count),
-        depth_(depth) {}
+        depth_(depth),
+        module_(*program.module()) {}
 
   void Check(const Op& op) {
     InContext([&] { return Str(op); }, [&] { CheckStructure(op); });
+    for (const Value* result : op.results()) defined_[result->serial()] = true;
+    if (IsAsWhenValid(op)) return;
+    InContext([&] { return Str(op); }, [&] { CheckAttrs(op); });
     const std::vector<Type> types = InferTypes(op);
     Require(types.size() == op.results().size(), op, " has ", op.results().size(), " results, but should have ",
             types.size());
@@ -135,15 +139,27 @@ class ProgramVerifier {
       Require(Compatible(types[i], result.type()), op, ": %", result.name(), " has type ", result.type(),
               ", but should have type ", types[i]);
       InContext([&] { return Str("%", result.name()); }, [&] { VerifyValue(result, depth_); });
-      defined_[result.serial()] = true;
     }
   }
 
  private:
+  // Whether nothing that its type rule reads has been edited since the module was valid.
+  bool IsAsWhenValid(const Op& op) const {
+    const auto is_old = [&](const auto* thing) { return thing->attrs().edited_at() <= module_.valid_at(); };
+    return op.kind() == OpKind::kPlugin && is_old(&module_) && is_old(&op) &&
+           std::ranges::all_of(op.operands(), is_old) && std::ranges::all_of(op.results(), is_old);
+  }
+
   void CheckStructure(const Op& op) {
     for (const Value* operand : op.operands()) {
       Require(defined_[operand->serial()], "it uses %", operand->name(), " before that is defined");
     }
+    if (op.kind() == OpKind::kInput || op.kind() == OpKind::kOutput || op.kind() == OpKind::kAssign) {
+      Require(symbols_.emplace(op.kind(), op.symbol()).second, "the program has another ", op.name(), " of that name");
+    }
+  }
+
+  void CheckAttrs(const Op& op) const {
     const AttrTable& attrs = op.attrs();
     VerifyNesting(attrs, depth_);
     for (const auto& [name, value] : attrs.entries()) {
@@ -157,15 +173,13 @@ class ProgramVerifier {
       const int ring_id = attrs.get("ring_id", 0);
       Require(ring_id >= 0 && ring_id <= group_count_, "no group has the ring_id ", ring_id);
     }
-    if (op.kind() == OpKind::kInput || op.kind() == OpKind::kOutput || op.kind() == OpKind::kAssign) {
-      Require(symbols_.emplace(op.kind(), op.symbol()).second, "the program has another ", op.name(), " of that name");
-    }
   }
 
   std::vector<bool> defined_;
   absl::flat_hash_set<std::pair<OpKind, std::string>> symbols_;
   int64_t group_count_;
   int depth_;
+  const Module& module_;
 };
 
 void VerifyModule(const Module& module, int depth, const Op** culprit) {
@@ -195,6 +209,8 @@ void VerifyModule(const Module& module, int depth, const Op** culprit) {
 
 }  // namespace
 
-void Verify(const Module& module, const Op** culprit) { VerifyModule(module, 0, culprit); }
+void Verify(const Module& module, const Op** culprit) {
+  if (module.valid_at() != module.edits()) VerifyModule(module, 0, culprit);
+}
 
 }  // namespace tandem::core

@@ -6,6 +6,7 @@
 namespace tandem::core {
 
 // Throws at the first thing that breaks the IR's rules or an op's type rule. If that is in an op, `culprit` is set.
+// It looks again only at what has changed since Module::valid_at.
 void Verify(const Module& module, const Op** culprit = nullptr);
 
 }  // namespace tandem::core

@@ -62,6 +62,15 @@ TEST_F(Compiling, APassThatBreaksTheProgramIsNamed) {
   EXPECT_EQ(module.ToText(), before);
 }
 
+TEST_F(Compiling, EveryKindOfEditIsVerifiedAgain) {
+  module = With({}).module;
+  module.set("stage", "per-rank");
+  for (const char* how : {"operand", "operand_type", "result_type", "op_attribute", "result_attribute", "new_op"}) {
+    EXPECT_THAT(Using(Str("test.spoil:how=", how)), FailsWith(Code::kInvalidArgument, "left an invalid program"))
+        << how;
+  }
+}
+
 TEST_F(Compiling, FeedsSettleUnknownDimensions) {
   EXPECT_EQ(With({}).module.main().Find("y").shape(), (Shape{3, 2}));
   options.feed_shapes.set("z", Shape{4});

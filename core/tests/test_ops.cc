@@ -41,6 +41,16 @@ void AddPasses(Registrar& registrar) {
     run.context().set("test.count", run.context().get("test.count", 0) + 1);
     run.context().set("test.count.applied", run.context().applied());
   });
+  AddPass(registrar, {"test.spoil", "", "per-rank", Numerics::kExact, {{"how", "", ""}}}, [](const PassRun& run) {
+    const Program main = run.module().main();
+    const auto how = run.option<std::string>("how");
+    if (how == "operand") main.Find("y").producer().set_operand(0, main.Find("z"));
+    if (how == "operand_type") main.Find("x").set_type({DType::kI32, {3, 2}});
+    if (how == "result_type") main.Find("y").set_type({DType::kI32, {3, 2}});
+    if (how == "op_attribute") main.Find("y").producer().set("stream", -1);
+    if (how == "result_attribute") main.Find("y").set("offsets", Shape{0});
+    if (how == "new_op") main.CreateTyped("test.copy", {}, {}, {});
+  });
   AddPass(registrar, {"test.undo", ""},
           [](const PassRun& run) { run.module().main().Constant(Tensor()).producer().Erase(); });
   AddPass(registrar, {"test.break", ""}, [](const PassRun& run) { run.module().main().first().MoveBefore(Op()); });
