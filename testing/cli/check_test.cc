@@ -19,9 +19,45 @@ TEST_F(Check, ASoundPassIsTheSameAndLeavesNothing) {
 TEST_F(Check, AWrongPassIsBlamedAndItsLogsAreKept) {
   EXPECT_THAT(Shell("tandem check gpt --ranks 2 $PLANTED --pass planted.average --json v.json"),
               Exits(1, "different", "'loss' on rank 0 at step 0", "without the passes"));
-  EXPECT_TRUE(Json("v.json").AsDict().get<Attrs>("blame") ==
-              (Attrs{{"pass", "planted.average"}, {"tensor", "loss"}, {"rank", 0}, {"step", 0}}));
+  const auto blame = Json("v.json").AsDict().get<Attrs>("blame");
+  for (const auto& [name, value] :
+       Attrs{{"pass", "planted.average"}, {"op", "all_reduce"}, {"tensor", "loss"}, {"rank", 0}, {"step", 0}}) {
+    EXPECT_TRUE(blame.attr(name) == value) << name;
+  }
   EXPECT_THAT(Shell("cat tmp/*/on/rank-0.log"), Exits(0, "Step 0", "Step 2", "loss = "));
+}
+
+TEST_F(Check, SaysWhatThePassesBoughtAndAssertsOnIt) {
+  const std::string command = "tandem check mlp --ranks 2 --pass fuse_all_reduce --json v.json --assert ";
+  EXPECT_THAT(Shell(command + "'all_reduce<=2'"), Exits(0, "bytes sent", "peak memory", "step time"));
+  EXPECT_EQ(Json("v.json").AsDict().get<Attrs>("off").get<int>("collectives"), 7);
+  EXPECT_THAT(Shell(command + "'bytes_sent<off'"), Exits(1, "same", "does not hold"));
+  EXPECT_THAT(Shell(command + "'allreduce<=2'"), Exits(2, "did you mean 'all_reduce'"));
+}
+
+TEST_F(Check, TakesThePassManagersFlags) {
+  EXPECT_THAT(Shell("tandem check mlp --ranks 2 -O"), Exits(0, "same"));
+  EXPECT_THAT(Shell("tandem check mlp --ranks 2 -O $PLANTED --pass planted.average"), Exits(1, "pass: planted.average"));
+  const std::string conflict = "tandem check mlp --ranks 2 --pass fuse_elementwise --pass fuse_all_reduce";
+  EXPECT_THAT(Shell(conflict), Exits(2, "fuse_all_reduce"));
+  EXPECT_THAT(Shell(conflict + " --auto-solve-conflict"), Exits(0, "same", "note: "));
+  EXPECT_THAT(Shell("tandem check mlp $PLANTED --pass planted.reroute --pass planted.jealous --auto-solve-conflict"),
+              Exits(3, "untested", "dropped"));
+  for (const char* command : {"run", "check"}) {
+    EXPECT_THAT(Shell(Str("tandem ", command, " mlp $PLANTED --pass planted.reroute --print-ir-before --print-ir-after ",
+                          "--print-ir-diff --time-passes")),
+                Exits(0, "# Before the pass planted.reroute", "# After the pass", "\n-  output", " ms\n"));
+  }
+}
+
+TEST_F(Check, AgainstComparesTwoModels) {
+  EXPECT_THAT(Shell("tandem opt mlp --seed 1 --pass fuse_elementwise -o b.tdm && "
+                    "tandem check mlp --against b.tdm --seed 1"),
+              Exits(0, "same", "6 gradients"));
+  EXPECT_THAT(Shell("sed 's/= gelu(/= silu(/' <(tandem opt mlp --seed 1) > c.tdm; tandem check mlp --against c.tdm"),
+              Exits(1, "different", "first to differ: 'block0', from silu"));
+  EXPECT_THAT(Shell("tandem check mlp --against mlp:width=32"), Exits(1, "different", "only their outputs"));
+  EXPECT_THAT(Shell("tandem check mlp --against absent.tdm"), Exits(2, "absent.tdm"));
 }
 
 TEST_F(Check, ACrashEndsTheJobWithoutWaitingForATimeout) {
@@ -74,7 +110,7 @@ TEST_F(Check, BadUsageAndABrokenBaselineAreNotThePassesFault) {
   EXPECT_THAT(Shell("tandem check mlp --pass dce --ranks 257"), Exits(2, "at most 256"));
   EXPECT_TRUE(WorkFoldersAreGone());
   EXPECT_THAT(Shell("tandem check mlp --ranks 2 $PLANTED --base-pass planted.misbehave:how=crash --pass dce"),
-              Exits(2, "side without the passes", "/off"));
+              Exits(2, "side without the passes", "/verdict"));
 }
 
 TEST_F(Check, AFlagBeatsTheEnvironmentWhichBeatsTheTarget) {
@@ -87,7 +123,7 @@ TEST_F(Check, AFlagBeatsTheEnvironmentWhichBeatsTheTarget) {
 
 TEST_F(Check, DebugKeepsTheFolderAndVerbosityReachesPluginsInWorkers) {
   EXPECT_THAT(Shell("DEBUG=1 GLOG_v=1 tandem check mlp --ranks 2 $PLANTED --pass planted.misbehave"),
-              Exits(3, "[passes on: rank 1]", "The planted pass is at work", "work folder is kept"));
+              Exits(3, "[rank 1]", "The planted pass is at work", "work folder is kept"));
   EXPECT_FALSE(WorkFoldersAreGone());
 }
 

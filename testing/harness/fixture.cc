@@ -3,6 +3,8 @@
 #include <signal.h>
 
 #include "testing/harness/harness.h"
+#include "testing/harness/packing.h"
+#include "testing/harness/verdict_text.h"
 #include "testing/harness/worker.h"
 
 namespace tandem::harness {
@@ -14,48 +16,10 @@ std::vector<Attrs>& History() {
   return *history;
 }
 
-// Visits the fields of a result, in a fixed order.
-template <class Visit>
-void Fields(LaunchResult& r, const Visit& visit) {
-  visit(r.ok, r.message, r.failed_rank, r.code, r.bad_input, r.failed_step);
-}
-
-template <class Visit>
-void Fields(RunResult& r, const Visit& visit) {
-  Fields(static_cast<LaunchResult&>(r), visit);
-  visit(r.seed, r.step_seconds, r.peak_rss_bytes, r.scalars, r.outputs, r.rank_outputs, r.variables);
-}
-
-template <class Visit>
-void Fields(CheckResult& r, const Visit& visit) {
-  bool has_blame = r.blame.has_value();
-  Blame blame = r.blame.value_or(Blame());
-  visit(r.verdict, r.message, r.seed, r.bit_exact, has_blame, blame.pass, blame.op, blame.tensor, blame.rank,
-        blame.step);
-  if (has_blame) r.blame = blame;
-}
-
 template <class Result>
-Attrs Pack(Result result) {
-  std::vector<Attr> values;
-  const auto pack = [&]<class T>(const T& field) {
-    values.emplace_back(static_cast<std::conditional_t<std::is_enum_v<T>, int, T>>(field));
-  };
-  Fields(result, [&](auto&... fields) { (pack(fields), ...); });
-  return {{"values", values}};
-}
-
-template <class Result>
-Result Unpack(const Attrs& packed) {
-  if (packed.has("error")) Fail(static_cast<Code>(packed.get<int>("code")), packed.get<std::string>("error"));
-  const auto values = packed.get<std::vector<Attr>>("values");
-  size_t next = 0;
-  const auto unpack = [&]<class T>(T& field) {
-    field = static_cast<T>(values.at(next++).As<std::conditional_t<std::is_enum_v<T>, int, T>>());
-  };
-  Result result;
-  Fields(result, [&](auto&... fields) { (unpack(fields), ...); });
-  return result;
+Result Replay(const Attrs& call) {
+  if (call.has("error")) Fail(static_cast<Code>(call.get<int>("code")), call.get<std::string>("error"));
+  return Unpack<Result>(call.attr("result"));
 }
 
 WorkerCommand ThisTest() {
@@ -78,13 +42,13 @@ Result Dispatch(const std::function<Result()>& launch, const std::function<bool(
     const auto earlier = worker->job().extra.get<std::vector<Attrs>>("history");
     const size_t call = History().size();
     History().emplace_back();
-    if (call < earlier.size()) return Unpack<Result>(earlier[call]);
+    if (call < earlier.size()) return Replay<Result>(earlier[call]);
     if (call == earlier.size() && !work(*worker)) ADD_FAILURE() << "This rank failed.";
     LeaveTestBody();
   }
   try {
     Result result = launch();
-    History().push_back(Pack(result));
+    History().push_back({{"result", Pack(result)}});
     return result;
   } catch (const Error& error) {
     History().push_back({{"error", error.what()}, {"code", static_cast<int>(error.code())}});
@@ -107,11 +71,12 @@ CheckResult PassTest::Check(const Model& model, const CheckOptions& options) {
         CheckResult result = harness::Check(options, {ThisTest(), model.build != nullptr});
         if (result.verdict != options.expect) {
           ADD_FAILURE() << "Expected the verdict '" << ToString(options.expect) << "', but with SEED=" << result.seed
-                        << " it is '" << ToString(result.verdict) << "': " << result.message;
+                        << " it is " << VerdictText(result);
         }
+        for (const std::string& violation : result.unmet) ADD_FAILURE() << violation;
         return result;
       },
-      [&](Worker& worker) { return worker.RunModel(model); });
+      [&](Worker& worker) { return worker.RunModel(model, options.align); });
 }
 
 RunResult PassTest::RunModel(const Model& model, const RunOptions& options) {

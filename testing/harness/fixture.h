@@ -24,7 +24,8 @@ class PassTest : public ::testing::Test {
   // The model of the calls that are given none. By default it is the one that the options name.
   virtual Model GetModel() { return {}; }
 
-  // Runs the model without and with the passes. The test fails unless the verdict is `options.expect`.
+  // Runs the model without and with the passes. The test fails unless the verdict is `options.expect` and
+  // `options.asserts` hold.
   // Throws Error for bad options, and if the side without the passes cannot run.
   CheckResult Check(const CheckOptions& options) { return Check(GetModel(), options); }
   static CheckResult Check(const Model& model, const CheckOptions& options);

@@ -33,7 +33,7 @@ void VisitFields(JobType& job, const Visit& visit) {
                options.steps, options.load, options.check_nan, options.profile, options.profile_start,
                options.profile_stop, options.profile_events, job.world_size, job.seed, job.first_step,
                job.placement.device_indices, job.placement.communicator, job.sequential, job.statistics_file,
-               job.other_passes, job.keep_variables, job.extra, options.loss, options.frozen, options.dims,
+               job.records_timeline, job.against, job.keep_variables, job.extra, options.loss, options.frozen, options.dims,
                job.draws_feeds, options.auto_solve_conflict, options.print.before, options.print.after,
                options.print.diff, options.print.time, job.base_passes, job.modules, job.feeds, job.trial));
 }
@@ -161,7 +161,7 @@ ExecutorOptions Job::ExecutorOptionsFor(int rank, const std::string& rendezvous)
   executor.timeout = options.timeout;
   executor.check_nan = options.check_nan;
   executor.sequential = sequential;
-  if (!options.profile.empty() || !statistics_file.empty()) {
+  if (!options.profile.empty() || !statistics_file.empty() || records_timeline) {
     executor.profile_start = options.profile_start;
     executor.profile_stop = options.profile_stop == 0 ? INT64_MAX : options.profile_stop;
     executor.profile_host = options.profile_events != "device";

@@ -24,8 +24,10 @@ struct Job {
   bool sequential = false;
   std::string statistics_file = {};
 
-  // The passes of the other side. Only their names and options are checked, so that a typo is not blamed on a pass.
-  std::vector<std::string> other_passes = {};
+  // Whether the outcomes hold a profile even if no file is to.
+  bool records_timeline = false;
+  // A model to run in place of the job's, on the data of the job's.
+  std::string against = {};
   bool keep_variables = false;
   // Whether a model file that is given no feed gets seeded inputs.
   bool draws_feeds = false;

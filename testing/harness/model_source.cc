@@ -212,13 +212,6 @@ std::vector<Op> InputsOf(Program program) {
   return inputs;
 }
 
-void CheckPassSpec(const std::string& spec) {
-  const auto [name, text] = SplitSpec(spec);
-  const TdmPass* pass = &GetEntry<TdmPass>(TDM_INTERFACE_PASS, name);
-  Require(pass->required == 0, "the pass '", name, "' is part of every compilation, and cannot be asked for");
-  ParseOptions("pass", name, *pass, text);
-}
-
 LoadedModel LoadModel(const Job& job, int rank, const Model& own) {
   const RunOptions& options = job.options;
   const bool from_zoo = !own.build && !IsModelFile(options.model);

@@ -38,9 +38,6 @@ std::vector<Op> InputsOf(Program program);
 // The two parts of "NAME:OPTIONS".
 std::pair<std::string, std::string> SplitSpec(const std::string& spec);
 
-// Throws if "NAME:key=value,..." names no pass, or gives it a bad option.
-void CheckPassSpec(const std::string& spec);
-
 }  // namespace tandem::harness
 
 #endif  // TESTING_HARNESS_MODEL_SOURCE_H_

@@ -30,11 +30,21 @@ _check_test = rule(
     },
 )
 
+def _is_file(model):
+    return model != None and model.endswith((".tdm", ".tdmb", ".onnx")) and "{rank}" not in model
+
+def _as_argument(model):
+    return "$(rootpath %s)" % model if _is_file(model) else model
+
 def tandem_pass_test(
         name,
         model,
-        passes,
+        passes = [],
         base_passes = [],
+        optimize = False,
+        auto_solve_conflict = False,
+        against = None,
+        asserts = [],
         plugins = [],
         mesh = None,
         ranks = None,
@@ -55,9 +65,13 @@ def tandem_pass_test(
 
     Args:
       name: the target.
-      model: a zoo model with its options, or the label of a .tdm or .tdmb file.
+      model: a zoo model with its options, or the label of a .tdm, .tdmb or .onnx file.
       passes: the passes under test, as "NAME" or "NAME:key=value,...".
       base_passes: passes that run on both sides.
+      optimize: whether to apply -O: as what is tested or, beside `passes`, on both sides.
+      auto_solve_conflict: whether passes that conflict are moved or dropped.
+      against: another model, as `model`, to compare with it.
+      asserts: limits on the cost with the passes, such as "all_reduce<=4" and "peak_bytes<=0.5*off".
       plugins: tandem_plugin targets to load.
       mesh: such as "dp=2,tp=2".
       ranks: short for a mesh of "dp=N".
@@ -65,8 +79,8 @@ def tandem_pass_test(
       gpus: such as "0,1".
       steps: 3 by default.
       seed: a positive SEED in the environment beats it.
-      rtol: as a string or a number.
-      atol: as a string or a number.
+      rtol: as a string or a number. It selects the fixed rule, in place of the measured one.
+      atol: likewise.
       equal_nan: whether NaN equals NaN.
       expect: "same", "different", "failed" or "untested".
       args: more flags. $(rootpath LABEL) is expanded.
@@ -75,10 +89,11 @@ def tandem_pass_test(
       size: Bazel's test size.
       **kwargs: common attributes of tests.
     """
-    if model.endswith((".tdm", ".tdmb")) and "{rank}" not in model:
-        data = data + ([] if model in data else [model])
-        model = "$(rootpath %s)" % model
+    for each in [model, against]:
+        if _is_file(each) and each not in data:
+            data = data + [each]
     flags = {
+        "against": _as_argument(against),
         "atol": atol,
         "device": device,
         "expect": expect,
@@ -91,10 +106,13 @@ def tandem_pass_test(
     }
     _check_test(
         name = name,
-        arguments = [model] +
+        arguments = [_as_argument(model)] +
                     ["--%s=%s" % (flag, value) for flag, value in flags.items() if value != None] +
                     ["--pass=" + spec for spec in passes] +
                     ["--base-pass=" + spec for spec in base_passes] +
+                    ["--assert=" + limit for limit in asserts] +
+                    (["-O"] if optimize else []) +
+                    (["--auto-solve-conflict"] if auto_solve_conflict else []) +
                     (["--equal-nan"] if equal_nan else []) +
                     args,
         data = data,

@@ -111,6 +111,8 @@ struct CheckResult {
   std::string rule = {};
   // The tensor that came closest to its bound, or went furthest over it.
   std::optional<ErrorPoint> margin = {};
+  // The same against the unsharded run, if there was one.
+  std::optional<ErrorPoint> unsharded = {};
   // The same for each step, and for each tensor in the program's order.
   std::vector<ErrorPoint> by_step = {};
   std::vector<ErrorPoint> by_op = {};

@@ -1,5 +1,7 @@
 #include "testing/harness/run_files.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <filesystem>
 
@@ -110,6 +112,12 @@ std::vector<Record> ReadOutcomes(const Job& job, const LaunchFiles& files) {
   outcomes.reserve(job.world_size);
   for (int rank = 0; rank < job.world_size; ++rank) outcomes.push_back(ReadRecord(files.outcome(rank)));
   return outcomes;
+}
+
+void ShowPrinted(const Job& job, const LaunchFiles& files) {
+  const PassPrinting& print = job.options.print;
+  if (!(print.before || print.after || print.diff || print.time) || !std::filesystem::exists(files.printed())) return;
+  files::WriteFully(STDERR_FILENO, files::FileBytes(files.printed()).bytes(), "the standard error");
 }
 
 RunResult CollectRun(const Job& job, const LaunchFiles& files, bool all_tensors) {

@@ -25,6 +25,9 @@ class StepReader {
 
 std::vector<Record> ReadOutcomes(const Job& job, const LaunchFiles& files);
 
+// Copies what the job's PassPrinting asked for to the standard error.
+void ShowPrinted(const Job& job, const LaunchFiles& files);
+
 // Reads the results of a launch that succeeded, and writes the outputs, the checkpoint and the profile.
 RunResult CollectRun(const Job& job, const LaunchFiles& files, bool all_tensors);
 

@@ -34,6 +34,8 @@ struct LaunchFiles {
   std::string log(int rank) const { return Str(folder, "/rank-", rank, ".log"); }
   // A record for each step.
   std::string fetched(int rank) const { return Str(folder, "/rank-", rank, ".fetched"); }
+  // What rank 0 has to print about the passes.
+  std::string printed() const { return folder + "/passes.txt"; }
   // One record, written last: what else the rank has to tell, or its error.
   std::string outcome(int rank) const { return Str(folder, "/rank-", rank, ".outcome"); }
 };

@@ -4,13 +4,16 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <chrono>
+#include <fstream>
 #include <map>
 
 #include "tandem/embed.h"
 #include "testing/harness/checkpoint.h"
+#include "testing/harness/cost.h"
 #include "testing/harness/feeds.h"
+#include "testing/harness/ir_text.h"
+#include "testing/harness/judge/judge.h"
 
 namespace tandem::harness {
 namespace {
@@ -18,50 +21,15 @@ namespace {
 // A compiled module, with what each step needs of it.
 struct Variant {
   Module module;
-  std::vector<std::string> inputs;
   std::map<std::string, Value> outputs;
 };
 
-std::vector<std::string> InputNames(Program program) {
-  std::vector<std::string> names;
-  for (const Op input : InputsOf(program)) names.push_back(input.get<std::string>("name"));
-  return names;
-}
-
 Variant Index(const Module& module) {
-  Variant variant{module, InputNames(module.main()), {}};
+  Variant variant{module, {}};
   for (const Op op : module.main().ops()) {
     if (op.is("output")) variant.outputs[op.get<std::string>("name")] = op.operand(0);
   }
   return variant;
-}
-
-// A rank of a pipeline has only some of the model's inputs.
-Attrs Only(const std::vector<std::string>& names, const Attrs& feeds) {
-  Attrs kept;
-  for (const std::string& name : names) kept.set(name, feeds.attr(name));
-  return kept;
-}
-
-// With no fetches, everything that is read counts. The executor has the last word; this only makes it a usage error.
-void RequireFed(const Job& job, const Module& module, const Attrs& feeds) {
-  if (!job.options.fetches.empty()) return;
-  for (const Op input : InputsOf(module.main())) {
-    const auto name = input.get<std::string>("name");
-    Require(feeds.has(name.c_str()) || input.has("default") || input.result().use_count() == 0, "the input '", name,
-            "' of type ", input.result().type(), " is not fed; give it with --feed");
-  }
-}
-
-// The fetches that another rank may have instead.
-std::vector<std::string> AbsentFetches(const Job& job, const Module& module) {
-  if (job.world_size == 1 || job.options.fetches.empty() || !IsWrittenPerRank(module)) return {};
-  const Variant own = Index(module);
-  std::vector<std::string> absent = job.options.fetches;
-  std::erase_if(absent, [&](const std::string& name) {
-    return own.outputs.contains(name) || module.main().Find(name.starts_with('%') ? name.substr(1) : name);
-  });
-  return absent;
 }
 
 std::string DescribeScalars(const Attrs& results) {
@@ -80,21 +48,6 @@ int64_t PeakResidentBytes() {
 
 }  // namespace
 
-CompileOptions CompileOptionsFor(const Job& job, int rank, const Module& module, const Attrs& feeds) {
-  CompileOptions options{job.options.passes, rank, job.world_size, job.options.device, "", ShapesOf(feeds)};
-  if (!job.options.fetches.empty()) options.fetches = job.options.fetches;
-  for (const std::string& name : AbsentFetches(job, module)) std::erase(*options.fetches, name);
-  return options;
-}
-
-bool IsPassFault(const Job& job, const Error& error) {
-  const std::string_view message = error.what();
-  return std::any_of(job.options.passes.begin(), job.options.passes.end(), [&](const std::string& spec) {
-    const std::string start = Str("the pass '", SplitSpec(spec).first, "'");
-    return message.starts_with(start + ":") || message.starts_with(start + " left");
-  });
-}
-
 Worker* Worker::Current() {
   static Worker* const worker = WorkerLink::Current() == nullptr ? nullptr : new Worker(*WorkerLink::Current());
   return worker;
@@ -110,8 +63,10 @@ bool Worker::TakeJob() {
   if (!files) return false;
   files_ = *files;
   job_ = Job::FromAttrs(ReadRecord(files_.job()).fields);
-  reading_input_ = true;
-  step_ = -1;
+  progress_ = {[this](const std::string& phase) { Announce(phase); },
+               [this](const std::string& text) {
+                 if (rank_ == 0) std::ofstream(files_.printed(), std::ios::app) << text;
+               }};
   return true;
 }
 
@@ -135,80 +90,71 @@ bool Worker::Attempt(const std::function<Record()>& work) {
   unlink(files_.outcome(rank_).c_str());
   AppendRecord(
       files_.outcome(rank_),
-      {{{"error", message}, {"code", Api().error_code(error)}, {"bad_input", reading_input_}, {"step", step_}}});
+      {{{"error", message}, {"code", Api().error_code(error)}, {"bad_input", progress_.reading_input}, {"step", progress_.step}}});
   Api().error_destroy(error);
   return false;
 }
 
 bool Worker::RunBody(const std::function<void()>& body) {
   return Serve([&] {
-    reading_input_ = false;
+    progress_.reading_input = false;
     Announce("running the test");
     body();
     return Record();
   });
 }
 
-bool Worker::RunModel(const Model& own) {
-  return Serve([&] { return RunSteps(own); });
+bool Worker::RunModel(const Model& own, const Alignment& align) {
+  return Serve([&] {
+    ExecutorOptions settings = executor_options();
+    settings.experimental.set("connect_at_once", job_.world_size > 1);
+    if (job_.trial.empty()) return RunSteps(Executor(settings), own);
+    const judge::Ruling ruling = judge::Judge(job_, settings, progress_, own, align);
+    return Record{{{"ruling", rank_ == 0 ? Pack(ruling) : Attr()}}};
+  });
 }
 
-Compiled Worker::CompileFor(const Module& module, const Attrs& feeds) {
+Module Worker::CompileFor(const Module& module, const Attrs& feeds, bool prints) {
   Announce("compiling");
   RequireFed(job_, module, feeds);
+  CompileOptions options = CompileOptionsFor(job_, rank_, module, feeds);
+  if (prints) PrintPasses(job_.options.print, progress_.print, options);
   try {
-    return Compile(module, CompileOptionsFor(job_, rank_, module, feeds));
+    return Compile(module, options).module;
   } catch (const Error& error) {
-    reading_input_ = !IsPassFault(job_, error);
+    progress_.reading_input = !IsPassFault(error);
     throw;
   }
 }
 
-Record Worker::RunSteps(const Model& own) {
-  for (const auto* specs : {&job_.options.passes, &job_.other_passes})
-    std::for_each(specs->begin(), specs->end(), CheckPassSpec);
-  ExecutorOptions settings = executor_options();
-  settings.experimental.set("connect_at_once", job_.world_size > 1);
-  const Executor executor(settings);
-  const LoadedModel model = LoadModel(job_, rank_, own);
+Record Worker::RunSteps(const Executor& executor, const Model& own) {
+  const LoadedModel model = ModelOfJob(job_, rank_, own);
   const Feeds source(job_, rank_, model);
   // By the feeds' shapes.
   std::map<std::string, Variant> variants;
   const Variant* variant = nullptr;
-  std::vector<int> changing_passes;
-  // Loading drops much of the startup program, and with it whatever a pass did there.
-  Attr loaded_module_hash;
 
   for (int64_t step = 0; step < job_.options.steps; ++step) {
-    reading_input_ = true;
-    step_ = -1;
+    progress_.reading_input = true;
+    progress_.step = -1;
     const Attrs feeds = source.ForStep(step);
-    std::string key;
-    for (const auto& [name, shape] : ShapesOf(feeds)) key += Str(name, shape.As<Shape>());
-    if (!variants.contains(key)) {
-      const Compiled compiled = CompileFor(model.module, feeds);
-      for (const PassReport& pass : compiled.passes) {
-        if (pass.index >= 0 && pass.changed) changing_passes.push_back(pass.index);
-      }
-      variants.emplace(key, Index(compiled.module));
-    }
+    const std::string key = ShapeSignature(feeds);
+    if (!variants.contains(key)) variants.emplace(key, Index(CompileFor(model.module, feeds, step == 0)));
     variant = &variants.at(key);
     if (step == 0) {
       Announce("running the startup program");
       const std::string& checkpoint = job_.options.load;
-      if (!checkpoint.empty()) {
-        LoadCheckpoint(checkpoint, model.module, variant->module, executor.scope());
-        loaded_module_hash = static_cast<int64_t>(std::hash<std::string>()(variant->module.ToText()));
-      }
-      reading_input_ = false;
-      executor.Run(variant->module.startup(), Only(InputNames(variant->module.startup()), source.ForStartup()));
+      if (!checkpoint.empty()) LoadCheckpoint(checkpoint, model.module, variant->module, executor.scope());
+      progress_.reading_input = false;
+      executor.Run(variant->module.startup(), FeedsFor(variant->module.startup(), source.ForStartup()));
     }
 
-    reading_input_ = false;
-    step_ = step;
+    progress_.reading_input = false;
+    progress_.step = step;
     Announce(Str("running step ", step, " of 0 to ", job_.options.steps - 1));
+    const Attrs own_feeds = FeedsFor(variant->module.main(), feeds);
     const auto start = std::chrono::steady_clock::now();
-    const Attrs results = executor.Run(variant->module.main(), Only(variant->inputs, feeds));
+    const Attrs results = executor.Run(variant->module.main(), own_feeds);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     if (rank_ == 0) TANDEM_LOG(TDM_LOG_INFO, "Step ", step, " took ", elapsed.count(), " s", DescribeScalars(results));
     Record record{{{"seconds", elapsed.count()}}};
@@ -218,10 +164,9 @@ Record Worker::RunSteps(const Model& own) {
     AppendRecord(files_.fetched(rank_), record);
   }
 
-  step_ = -1;
+  progress_.step = -1;
   Announce("writing its results");
-  Record outcome{{{"changing_passes", changing_passes},
-                  {"loaded_module_hash", loaded_module_hash},
+  Record outcome{{{"cost", Pack(CostOf(variant->module, executor.statistics().get<int64_t>("temporary_bytes")))},
                   {"absent_fetches", AbsentFetches(job_, model.module)},
                   {"peak_rss_bytes", PeakResidentBytes()},
                   {"statistics", executor.statistics()},

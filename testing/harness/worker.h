@@ -5,8 +5,7 @@
 #include <functional>
 #include <string>
 
-#include "tandem/compile.h"
-#include "testing/harness/job.h"
+#include "testing/harness/compilation.h"
 #include "testing/harness/records.h"
 #include "testing/harness/worker_link.h"
 
@@ -22,7 +21,7 @@ class Worker {
 
   // Each does the rank's work for job after job, tells the launcher how each went, and returns whether the last went
   // well.
-  bool RunModel(const Model& own);
+  bool RunModel(const Model& own, const Alignment& align = nullptr);
   bool RunBody(const std::function<void()>& body);
 
  private:
@@ -33,22 +32,15 @@ class Worker {
   bool Serve(const std::function<Record()>& work);
   bool Attempt(const std::function<Record()>& work);
   void Announce(const std::string& phase) const { link_.Announce(phase); }
-  Record RunSteps(const Model& own);
-  Compiled CompileFor(const Module& module, const Attrs& feeds);
+  Record RunSteps(const Executor& executor, const Model& own);
+  Module CompileFor(const Module& module, const Attrs& feeds, bool prints);
 
   WorkerLink& link_;
   int rank_;
   LaunchFiles files_;
   Job job_;
-  // How an error is to be taken, at this point of the work.
-  bool reading_input_ = true;
-  int64_t step_ = -1;
+  Progress progress_;
 };
-
-CompileOptions CompileOptionsFor(const Job& job, int rank, const Module& module, const Attrs& feeds);
-
-// Whether a compilation's error came from one of the job's passes, and so is no fault of the input.
-bool IsPassFault(const Job& job, const Error& error);
 
 }  // namespace tandem::harness
 

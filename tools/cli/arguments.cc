@@ -29,6 +29,12 @@ void AddModelFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
   app.add_option("MODEL", options.model, "A .tdm, .tdmb or .onnx file, or a zoo model such as gpt:size=tiny")
       ->required();
   AddRepeated(app, "--pass", options.passes, "NAME[:KEY=VALUE,...]", "A pass to apply; repeatable, in order");
+  app.add_flag("-O", options.optimize, "Apply the passes that are recommended for the device");
+  app.add_flag("--auto-solve-conflict", options.auto_solve_conflict, "Move or drop passes that conflict, and say so");
+  app.add_flag("--print-ir-before", options.print.before, "Print rank 0's program before each pass");
+  app.add_flag("--print-ir-after", options.print.after, "Print rank 0's program after each pass");
+  app.add_flag("--print-ir-diff", options.print.diff, "Print what each pass changes in rank 0's program");
+  app.add_flag("--time-passes", options.print.time, "Print the time that each pass takes");
   AddRepeated(app, "--plugin", options.plugins, "FILE", "A plugin to load; repeatable");
   AddRepeated(app, "--feed", options.feeds, "FILE",
               "Inputs: a .npz or .safetensors file, or NAME=FILE.npy; repeatable");
@@ -87,8 +93,18 @@ void AddLaunchFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
 void AddCheckFlags(CLI::App& app, Arguments& arguments) {
   harness::CheckOptions& options = arguments.options;
   AddRepeated(app, "--base-pass", options.base_passes, "NAME[:...]", "A pass to apply on both sides; repeatable");
-  app.add_option("--rtol", options.tolerance.rtol, "Relative tolerance; 1e-5 by default")->type_name("X");
-  app.add_option("--atol", options.tolerance.atol, "Absolute tolerance; 1e-8 by default")->type_name("X");
+  app.add_option("--against", options.against, "Compare MODEL with another tool's rewrite of it")->type_name("OTHER");
+  app.add_option("--rtol", options.tolerance.rtol, "Compare only the fetches, within this; with only --atol, 1e-5")
+      ->type_name("X");
+  app.add_option("--atol", options.tolerance.atol, "Compare only the fetches, within this; with only --rtol, 1e-8")
+      ->type_name("X");
+  AddRepeated(app, "--assert", options.asserts, "LIMIT",
+              "A limit on the cost with the passes, such as 'all_reduce<=4' or 'peak_bytes<off'; repeatable");
+  app.add_flag("!--no-unsharded", options.unsharded, "Do not compare a sharded model with its unsharded run");
+  AddCount(app, "--schedules", options.schedules, "How often to take each step with the passes; 4 on sim, else 1");
+  app.add_option("--memory", options.memory, "Do without the runs that need more than this, such as 8GiB")
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->type_name("BYTES");
   app.add_flag("--equal-nan", options.tolerance.equal_nan, "Let NaN equal NaN");
   app.add_option("--expect", arguments.expect, "Exit with 0 on this verdict, and with 1 on another")
       ->check(CLI::IsMember({"same", "different", "failed", "untested"}));
@@ -146,6 +162,7 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
     return kExitBadInput;
   }
   arguments.command = app.get_subcommands()[0]->get_name();
+  arguments.options.measured = check.count("--rtol") + check.count("--atol") == 0;
   arguments.seed_is_forced = loose.seed.has_value();
   if (loose.seed) arguments.options.seed = loose.seed;
   arguments.options.wrapper = CLI::detail::split_up(loose.wrapper);

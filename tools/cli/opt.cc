@@ -1,6 +1,8 @@
 // `tandem opt`.
+#include "testing/files/file.h"
+#include "testing/harness/compilation.h"
 #include "testing/harness/feeds.h"
-#include "testing/harness/worker.h"
+#include "testing/harness/ir_text.h"
 #include "tools/cli/commands.h"
 
 namespace tandem::cli {
@@ -9,10 +11,12 @@ namespace {
 // With nothing asked for, the model stays as it is, unknown dimensions and all.
 Module Optimise(const harness::Job& job, int rank, const std::string& stage) {
   const harness::LoadedModel model = harness::LoadModel(job, rank, {});
-  if (stage.empty() && job.options.passes.empty() && job.options.fetches.empty()) return model.module;
+  const bool has_passes = !job.options.passes.empty() || !job.base_passes.empty();
+  if (stage.empty() && !has_passes && job.options.fetches.empty()) return model.module;
   CompileOptions options =
       harness::CompileOptionsFor(job, rank, model.module, harness::Feeds(job, rank, model).ForStep(0));
   options.stop_after = stage.empty() ? "last-pass" : stage;
+  harness::PrintPasses(job.options.print, [](const std::string& text) { std::fputs(text.c_str(), stderr); }, options);
   const Compiled compiled = Compile(model.module, options);
   for (const PassReport& pass : compiled.passes) {
     if (pass.index < 0 || pass.changed) continue;
@@ -26,7 +30,10 @@ Module Optimise(const harness::Job& job, int rank, const std::string& stage) {
 int OptCommand(const Arguments& arguments) {
   harness::RunOptions options = arguments.options;
   options.seed = options.seed.value_or(0);
-  const harness::Job job = harness::Job::Resolve(options, false);
+  harness::Job job = harness::Job::Resolve(options, false);
+  for (const std::string& notice : harness::SettlePasses(job, /*tests_optimize=*/false).notices) {
+    std::fprintf(stderr, "warning: %s\n", notice.c_str());
+  }
   const std::string& output = arguments.output;
   Require(output.empty() || output.ends_with(".tdm") || output.ends_with(".tdmb"), "cannot write ", output,
           ": the name must end in .tdm or .tdmb");
@@ -41,7 +48,7 @@ int OptCommand(const Arguments& arguments) {
       const std::string bytes = output.ends_with(".tdmb") ? module.ToBinary() : module.ToText();
       output.empty() ? Print(bytes) : files::WriteFile(harness::ForRank(output, rank), {bytes});
     } catch (const Error& error) {
-      if (!harness::IsPassFault(job, error)) throw;
+      if (!harness::IsPassFault(error)) throw;
       std::fprintf(stderr, "error: %s\n", error.what());
       return kExitFault;
     }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "testing/harness/harness.h"
+#include "testing/harness/verdict_text.h"
 #include "tools/cli/commands.h"
 
 namespace tandem::cli {
@@ -33,16 +34,6 @@ void PrintRun(const harness::RunResult& result) {
   Print(text);
 }
 
-Attrs BlameFields(const harness::Blame& blame) {
-  const auto name = [](const std::string& text) { return text.empty() ? Attr() : Attr(text); };
-  const auto number = [](int64_t value) { return value < 0 ? Attr() : Attr(value); };
-  return {{"pass", name(blame.pass)},
-          {"op", name(blame.op)},
-          {"tensor", name(blame.tensor)},
-          {"rank", number(blame.rank)},
-          {"step", number(blame.step)}};
-}
-
 }  // namespace
 
 int RunCommand(const Arguments& arguments) {
@@ -66,12 +57,9 @@ int CheckCommand(const Arguments& arguments) {
   using harness::Verdict;
   const harness::CheckResult result = harness::Check(arguments.options, ThisProgram());
   const std::string verdict = harness::ToString(result.verdict);
-  WriteJson(arguments, {{"verdict", verdict},
-                        {"seed", result.seed},
-                        {"message", result.message},
-                        {"bit_exact", result.bit_exact},
-                        {"blame", result.blame ? Attr(BlameFields(*result.blame)) : Attr()}});
-  Print(Str(verdict, ": ", result.message, "\n  seed ", result.seed, "\n"));
+  WriteJson(arguments, harness::VerdictFields(result));
+  Print(harness::VerdictText(result));
+  if (!result.unmet.empty()) return kExitFault;
   if (!arguments.expect.empty()) {
     if (verdict == arguments.expect) return kExitSuccess;
     Print(Str("The expected verdict was '", arguments.expect, "'.\n"));

@@ -71,6 +71,39 @@ TEST_F(SumModel, TheToleranceIsTheTests) {
   Expecting(Verdict::kDifferent, "planted.scale:by=1.000001");
 }
 
+TEST_F(SumModel, TheMeasuredRuleIsOneLineAway) {
+  options.measured = true;
+  EXPECT_EQ(Expecting(Verdict::kDifferent, "planted.scale:by=1.000001").rule, "exact");
+}
+
+TEST_F(SumModel, CostsCanBeAssertedOn) {
+  options.asserts = {"all_reduce<=1", "collectives<off"};
+  const CheckResult result = Expecting(Verdict::kSame, "fuse_all_reduce");
+  EXPECT_EQ(result.off.count("all_reduce"), 2);
+  EXPECT_EQ(result.on.bytes_sent, 16);
+  options.asserts = {"all_reduce==0"};
+  if (InWorker()) Expecting(Verdict::kSame, "fuse_all_reduce");
+  EXPECT_NONFATAL_FAILURE(Expecting(Verdict::kSame, "fuse_all_reduce"), "all_reduce is 1 with the passes, and 2");
+}
+
+TEST_F(SumModel, SidesMayTakeDifferentArgumentsAndBeAligned) {
+  options.on_arguments = {{"gain", 5.0}};
+  Expecting(Verdict::kDifferent, "fuse_all_reduce");
+  options.on_steps = 4;
+  options.align = [](bool with_passes, std::vector<Attrs> steps) {
+    steps.resize(3);
+    for (Attrs& step : steps) {
+      const Tensor y = step.get<Tensor>("y");
+      if (with_passes) step.set("y", Tensor::FromValues(y.type(), {2 * y.at(0), 2 * y.at(1)}));
+    }
+    return steps;
+  };
+  Expecting(Verdict::kSame, "fuse_all_reduce");
+  options.measured = true;
+  EXPECT_FALSE(Expecting(Verdict::kSame, "planted.scale:by=1.0000002").bit_exact);
+  Expecting(Verdict::kDifferent, "planted.scale:by=1.001");
+}
+
 TEST_F(SumModel, PassesReachTheStartupProgram) { Expecting(Verdict::kDifferent, "planted.startup"); }
 
 TEST_F(SumModel, ShapesAndCountsComeFirst) {

@@ -76,5 +76,7 @@ TANDEM_PLUGIN(registrar) {
       if (op.is("all_reduce") && run.module().rank() == run.option<int>("rank")) op.ReplaceWith(op.operands());
     }
   });
+  AddPass(registrar, {.name = "planted.jealous", .summary = "Conflicts on purpose.", .excludes = {"planted.reroute"}},
+          [](const PassRun&) {});
   add("planted.drop_output", {}, [](const PassRun& run) { FindOp(run.module().main(), "output").Erase(); });
 }

@@ -1,0 +1,337 @@
+#include "testing/harness/judge/ledger.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "testing/files/tensor_file.h"
+#include "testing/harness/judge/rewrites.h"
+
+namespace tandem::harness::judge {
+namespace {
+
+std::string Plural(int64_t count, const char* noun) { return Str(count, " ", noun, count == 1 ? "" : "s"); }
+
+// With enough digits to tell any two values of the type apart.
+std::string Spell(const Tensor& tensor, int64_t position) {
+  const int digits = !IsFloat(tensor.dtype()) ? 20 : tensor.dtype() == DType::kF64 ? 17 : 9;
+  return absl::StrFormat("%.*g", digits, files::ExactAt(tensor, position));
+}
+
+int64_t Hash(const Tensor& tensor) { return static_cast<int64_t>(std::hash<std::string_view>()(files::BytesOf(tensor))); }
+
+// The elements that the ranks' different shards hold between them.
+int64_t Coverage(const std::vector<Frame>& frames, const std::string& key) {
+  std::set<Box> seen;
+  int64_t elements = 0;
+  for (const Frame& frame : frames) {
+    const auto found = frame.find(key);
+    if (found != frame.end() && seen.insert(found->second).second) elements += ElementCount(found->second.shape);
+  }
+  return elements;
+}
+
+// This rank's if it has one.
+const Box* FindBox(const std::vector<Frame>& frames, const std::string& key, int rank) {
+  for (size_t turn = 0; turn < frames.size(); ++turn) {
+    const Frame& frame = frames[(rank + turn) % frames.size()];
+    if (const auto found = frame.find(key); found != frame.end()) return &found->second;
+  }
+  return nullptr;
+}
+
+void KeepWorse(const ErrorPoint& point, ErrorPoint& kept) {
+  if (kept.test.empty() || point.share() > kept.share()) kept = point;
+}
+
+std::string DescribeBound(const ErrorPoint& point) {
+  if (point.test == "exact") return "The passes declare themselves exact, so every bit must agree.";
+  if (point.bound == 0 || !std::isfinite(point.error)) return "No rounding explains that.";
+  return absl::StrFormat("The error, %.3g, is %.3g times the bound '%s', %.3g.", point.error, point.share(), point.test,
+                         point.bound);
+}
+
+}  // namespace
+
+void SetWorstElement(const Shard& off, const Shard& on, int64_t position, Blame& blame) {
+  blame.off = off.tensor.at(position);
+  blame.on = on.tensor.at(position);
+  const Shape& shape = on.tensor.shape();
+  Shape index = on.offsets;
+  for (size_t axis = shape.size(); axis-- > 0; position /= shape[axis]) index[axis] += position % shape[axis];
+  blame.element = index;
+}
+
+std::string Ledger::Without() const {
+  return trial_.is_of_sharding ? "unsharded" : trial_.against.empty() ? "without the passes" : "in the model";
+}
+
+std::string Ledger::With() const {
+  return trial_.is_of_sharding ? "sharded" : trial_.against.empty() ? "with them" : "in the other";
+}
+
+int Ledger::Precedence(const std::string& key) const { return IsVariable(key) ? 2 : gradients_.contains(key) ? 1 : 0; }
+
+std::string Ledger::Describe(const std::string& key) const {
+  constexpr const char* kKinds[] = {"", "the gradient ", "the variable "};
+  return Str(kKinds[Precedence(key)], "'", NameOf(key), "'");
+}
+
+void Ledger::Begin(int64_t step, Program on, const Keys& gradients) {
+  step_ = step;
+  gradients_ = gradients;
+  if (std::exchange(program_, on) == on) return;
+  std::unordered_map<Op, int> positions;
+  for (const Op op : on.ops()) positions.emplace(op, positions.size());
+  for (const auto& [key, value] : ResultsOf(on)) {
+    producers_[key] = {std::string(value.producer().name()), positions.at(value.producer())};
+  }
+}
+
+Fault Ledger::FaultIn(const std::string& key, const std::string& description) const {
+  const auto producer = producers_.find(key);
+  return {Str(Describe(key), " on rank ", peers_.rank(),
+              step_ < 0 ? " after the startup program" : Str(" at step ", step_), ": ", description),
+          key,
+          {"", producer == producers_.end() ? "" : producer->second.first, NameOf(key), peers_.rank(), step_}};
+}
+
+std::string Ledger::DescribeElements(const Shard& off, const Shard& on, Differences found, Blame& blame) const {
+  SetWorstElement(off, on, found.worst, blame);
+  return Str(found.count, " of ", on.tensor.elements(), " elements differ; the worst is at ", *blame.element, ": ",
+             Spell(off.tensor, found.worst), " ", Without(), ", ", Spell(on.tensor, found.worst), " ", With());
+}
+
+std::optional<Fault> Ledger::Agree(const std::optional<Fault>& own) {
+  std::optional<Fault> first;
+  for (const Attr& packed : peers_.Gather(own ? Pack(*own) : Attr())) {
+    if (packed.is_none()) continue;
+    auto fault = Unpack<Fault>(packed);
+    if (!first || Precedence(fault.key) < Precedence(first->key)) first = std::move(fault);
+  }
+  return first;
+}
+
+std::optional<Fault> Ledger::FindMisfit(const Tensors& off, const Tensors& on) {
+  const std::vector<Frame> off_frames = peers_.GatherFrames(FrameOf(off));
+  const std::vector<Frame> on_frames = peers_.GatherFrames(FrameOf(on));
+  const auto count = [&](const Tensors& side) {
+    return std::ranges::count_if(side, [&](const auto& entry) { return Precedence(entry.first) == 0; });
+  };
+  const std::string counts = Str(" (", count(off), " outputs ", Without(), ", ", count(on), " ", With(), ")");
+  for (const auto& [key, shard] : Overlay(off, on)) {
+    const Box* before = FindBox(off_frames, key, peers_.rank());
+    const Box* after = FindBox(on_frames, key, peers_.rank());
+    // A pass does not move an output to other ranks.
+    const bool stays = Precedence(key) == 0 && !trial_.is_of_sharding && trial_.against.empty();
+    if (before == nullptr || (stays && !off.contains(key))) return FaultIn(key, Str("it is absent ", Without(), counts));
+    if (after == nullptr || (stays && !on.contains(key))) return FaultIn(key, Str("it is there only ", Without(), counts));
+    if (before->whole != after->whole) {
+      const DType dtype = shard.tensor.dtype();
+      return FaultIn(key, Str("its type is ", Type{off.contains(key) ? off.at(key).tensor.dtype() : dtype, before->whole},
+                              " ", Without(), ", ", Type{dtype, after->whole}, " ", With()));
+    }
+    if (*before != *after && Coverage(on_frames, key) < ElementCount(after->whole)) {
+      return FaultIn(key, Str("it is the part ", before->shape, " at ", before->offsets, " of ", before->whole, " ",
+                              Without(), ", and ", after->shape, " at ", after->offsets, " ", With(),
+                              ", which leaves some of it on no rank"));
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Fault> Ledger::Align(Tensors& off, const Tensors& on) {
+  if (peers_.Any(FrameOf(off) != FrameOf(on))) {
+    if (auto fault = Agree(FindMisfit(off, on))) return fault;
+    off = peers_.Move(off, FrameOf(on));
+  }
+  std::optional<Fault> own;
+  for (const auto& [key, shard] : on) {
+    if (own) break;
+    if (!off.contains(key)) {
+      own = FaultIn(key, Str("no rank has the part at ", shard.offsets, " ", Without()));
+    } else if (Precedence(key) == 0 && off.at(key).tensor.dtype() != shard.tensor.dtype()) {
+      own = FaultIn(key, Str("its type is ", off.at(key).tensor.type(), " ", Without(), ", ", shard.tensor.type(), " ",
+                             With()));
+    }
+  }
+  return Agree(own);
+}
+
+void Ledger::Record(const std::string& key, ErrorPoint point) {
+  const auto& [op, position] = producers_[key];
+  point.name = NameOf(key);
+  point.op = op;
+  point.rank = peers_.rank();
+  point.step = step_;
+  if (step_ >= 0 || point.error > 0) KeepWorse(point, by_step_[step_]);
+  if (step_ < 0 && point.error == 0) return;
+  by_key_[key].first = position;
+  KeepWorse(point, by_key_[key].second);
+}
+
+std::optional<Fault> Ledger::Settle(const Points& points, const Tensors& off, const Tensors& on) {
+  const std::string* worst = nullptr;
+  const auto order = [&](const std::string& key) { return std::pair(Precedence(key), -points.at(key).share()); };
+  for (const auto& [key, point] : points) {
+    Record(key, point);
+    if (point.share() > 1 && (worst == nullptr || order(key) < order(*worst))) worst = &key;
+  }
+  if (worst == nullptr) return Agree(std::nullopt);
+  const Shard& before = off.at(*worst);
+  const Shard& after = on.at(*worst);
+  Fault fault = FaultIn(*worst, "");
+  fault.message += Str(DescribeElements(before, after, FindDifferences(before.tensor, after.tensor), fault.blame),
+                       "\n  ", DescribeBound(points.at(*worst)));
+  fault.point = by_key_.at(*worst).second;
+  return Agree(fault);
+}
+
+std::optional<Fault> Ledger::ApplyFixedRule(const Tensors& off, const Tensors& on) {
+  const Tolerance& tolerance = trial_.tolerance;
+  std::optional<Fault> own;
+  for (const auto& [key, after] : on) {
+    const Shard& before = off.at(key);
+    const FixedComparison found = CompareWithin(before.tensor, after.tensor, tolerance);
+    Record(key, {.name = "", .op = "", .error = found.error, .bound = found.bound, .test = "fixed"});
+    if (found.count == 0 || (own && producers_[own->key].second <= producers_[key].second)) continue;
+    own = FaultIn(key, "");
+    own->message += DescribeElements(before, after, found, own->blame);
+    own->message += std::isnan(own->blame.off) && std::isnan(own->blame.on)
+                        ? " (NaN equals nothing unless equal_nan is set)"
+                        : Str(" (rtol ", tolerance.rtol, ", atol ", tolerance.atol, ")");
+    own->point = by_key_.at(key).second;
+  }
+  return Agree(own);
+}
+
+std::optional<Fault> Ledger::CompareReplicas(const Tensors& off, const Tensors& on, bool is_global) {
+  if (peers_.size() == 1) return std::nullopt;
+  // By what the copies should be: what they are.
+  std::map<std::string, int64_t> own;
+  std::map<std::string, std::string> keys;
+  for (const auto& [key, shard] : on) {
+    if ((!is_global && !IsVariable(key)) || HasNan(shard.tensor)) continue;
+    const std::string part = Str(Precedence(key), key, shard.offsets, shard.tensor.shape(), Hash(off.at(key).tensor));
+    own[part] = Hash(shard.tensor);
+    keys[part] = key;
+  }
+  std::map<std::string, std::pair<int, int64_t>> firsts;
+  std::optional<std::tuple<std::string, int, int>> parting;
+  const std::vector<Attr> all = peers_.Gather(Pack(own));
+  for (int rank = 0; rank < peers_.size(); ++rank) {
+    for (const auto& [part, hash] : Unpack<std::map<std::string, int64_t>>(all[rank])) {
+      const auto [first_rank, first_hash] = firsts.try_emplace(part, rank, hash).first->second;
+      if (hash != first_hash && (!parting || part < std::get<0>(*parting))) parting = {part, first_rank, rank};
+    }
+  }
+  if (!parting) return std::nullopt;
+  const auto& [part, first_rank, rank] = *parting;
+  const bool sends = peers_.rank() == first_rank;
+  const bool receives = peers_.rank() == rank;
+  const Tensors copy = sends || receives ? Only(on, {keys.at(part)}) : Tensors();
+  const Tensors other = peers_.Move(sends ? copy : Tensors(), receives ? FrameOf(copy) : Frame());
+  if (!receives) return Agree(std::nullopt);
+  const Shard& theirs = other.begin()->second;
+  const Shard& ours = copy.begin()->second;
+  const Differences found = FindDifferences(theirs.tensor, ours.tensor);
+  Fault fault = FaultIn(keys.at(part), "");
+  SetWorstElement(theirs, ours, found.worst, fault.blame);
+  fault.message += Str("its replicas have parted in ", found.count, " of ", ours.tensor.elements(),
+                       " elements; the worst is at ", *fault.blame.element, ": ", Spell(theirs.tensor, found.worst),
+                       " on rank ", first_rank, ", ", Spell(ours.tensor, found.worst), " on rank ", rank);
+  return Agree(fault);
+}
+
+std::optional<Fault> Ledger::CompareSchedules(const Tensors& first, const Tensors& again, int schedule) {
+  std::optional<Fault> own;
+  for (const auto& [key, shard] : again) {
+    const Shard& earlier = first.at(key);
+    if (Identical(earlier.tensor, shard.tensor) || (own && Precedence(own->key) <= Precedence(key))) continue;
+    own = FaultIn(key, "it depends on how the streams are scheduled, so two of them race");
+    if (earlier.tensor.type() != shard.tensor.type()) continue;
+    const int64_t worst = FindDifferences(earlier.tensor, shard.tensor).worst;
+    SetWorstElement(earlier, shard, worst, own->blame);
+    own->message += Str("; at ", *own->blame.element, " it is ", Spell(earlier.tensor, worst), " on schedule 0, and ",
+                        Spell(shard.tensor, worst), " on schedule ", schedule);
+  }
+  return Agree(own);
+}
+
+void Ledger::Count(const Tensors& off, const Tensors& on) {
+  for (const auto& [key, shard] : on) {
+    const Tensor& before = off.at(key).tensor;
+    bit_exact_ = bit_exact_ && Identical(before, shard.tensor);
+    if (step_ < 0) continue;
+    has_elements_ |= shard.tensor.elements() > 0;
+    if (counted_.insert(key).second) compared_[Precedence(key)].push_back(key);
+    if (trial_.tolerance.equal_nan || Precedence(key) > 0 || !HasNan(before)) continue;
+    Doubt(Str(Describe(key), " has a NaN on both sides at step ", step_,
+              ", which shows nothing; give --equal-nan if that is meant"));
+  }
+}
+
+void Ledger::Note(const std::string& note) {
+  if (std::ranges::find(notes_, note) == notes_.end()) notes_.push_back(note);
+}
+
+void Ledger::Doubt(const std::string& reason) {
+  if (doubt_.empty()) doubt_ = reason;
+}
+
+CheckResult Ledger::Close(const std::optional<Fault>& fault, int64_t steps) {
+  CheckResult own;
+  own.message = doubt_;
+  own.bit_exact = bit_exact_;
+  own.notes = notes_;
+  for (const auto& entry : by_step_) own.by_step.push_back(entry.second);
+  std::multimap<int, ErrorPoint> in_order;
+  for (const auto& entry : by_key_) in_order.insert(entry.second);
+  for (const auto& entry : in_order) own.by_op.push_back(entry.second);
+
+  CheckResult all;
+  all.bit_exact = !fault;
+  std::map<std::string, size_t> places;
+  for (const Attr& packed : peers_.Gather(Pack(own))) {
+    const auto part = Unpack<CheckResult>(packed);
+    all.bit_exact &= part.bit_exact;
+    if (!part.message.empty()) Doubt(part.message);
+    for (const std::string& note : part.notes) Note(note);
+    for (const ErrorPoint& point : part.by_step) KeepWorse(point, by_step_[point.step]);
+    for (const ErrorPoint& point : part.by_op) {
+      const auto [place, is_new] = places.try_emplace(point.name, all.by_op.size());
+      KeepWorse(point, is_new ? all.by_op.emplace_back() : all.by_op[place->second]);
+    }
+  }
+  all.notes = notes_;
+  for (const auto& [step, point] : by_step_) {
+    all.by_step.push_back(point);
+    KeepWorse(point, all.margin ? *all.margin : all.margin.emplace());
+  }
+  if (fault) {
+    all.verdict = fault->verdict;
+    all.message = fault->message;
+    all.blame = fault->blame;
+    all.margin = fault->point;
+    return all;
+  }
+
+  std::vector<std::string> kinds;
+  for (int kind = 0; const char* noun : {"output", "gradient", "variable"}) {
+    const Keys keys = peers_.Union({compared_[kind].begin(), compared_[kind].end()});
+    if (!keys.empty()) kinds.push_back(Plural(std::ssize(keys), noun));
+    ++kind;
+  }
+  if (!peers_.Any(has_elements_)) Doubt("the model has no outputs to compare; give it some, or use --fetch");
+  all.verdict = doubt_.empty() ? Verdict::kSame : Verdict::kUntested;
+  all.message = !doubt_.empty() ? doubt_
+                                : Str(absl::StrJoin(kinds, ", "), " over ", Plural(steps, "step"), " on ",
+                                      Plural(peers_.size(), "rank"), " agree ",
+                                      all.bit_exact     ? "bit for bit"
+                                      : trial_.measured ? "within rounding"
+                                                        : "within the tolerance");
+  return all;
+}
+
+}  // namespace tandem::harness::judge

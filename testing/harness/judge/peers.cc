@@ -1,0 +1,241 @@
+#include "testing/harness/judge/peers.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "tandem/ops/communication.h"
+
+namespace tandem::harness::judge {
+namespace {
+
+// Shares the bytes. Not every element type can be communicated.
+Tensor Reinterpreted(const Tensor& tensor, Type type) {
+  if (tensor.bytes() == 0) return Tensor(type);
+  const Attr holder = tensor;
+  DLTensor view = Tensor(Type{type.dtype, {0}}).ToDLPack();
+  view.data = tensor.raw();
+  view.ndim = type.rank();
+  view.shape = type.shape.data();
+  return Tensor::FromDLPack(view, holder.c().owner);
+}
+
+Type BytesFor(const Type& type) { return {DType::kU8, {type.bytes()}}; }
+
+// It has no elements if they do not meet.
+Box Overlap(const Box& a, const Box& b) {
+  Box both = a;
+  for (size_t i = 0; i < a.shape.size(); ++i) {
+    both.offsets[i] = std::max(a.offsets[i], b.offsets[i]);
+    const int64_t end = std::min(a.offsets[i] + a.shape[i], b.offsets[i] + b.shape[i]);
+    both.shape[i] = std::max<int64_t>(0, end - both.offsets[i]);
+  }
+  return both;
+}
+
+bool Covers(const Box& outer, const Box& inner) {
+  return outer.whole == inner.whole && Overlap(outer, inner).shape == inner.shape;
+}
+
+Shape Within(const Shape& origin, Shape offsets) {
+  for (size_t i = 0; i < offsets.size(); ++i) offsets[i] -= origin[i];
+  return offsets;
+}
+
+Tensor Cut(const Shard& shard, const Box& part) {
+  if (part.shape == shard.tensor.shape()) return shard.tensor;
+  if (ElementCount(part.shape) == 0) return Tensor(Type{shard.tensor.dtype(), part.shape});
+  return shard.tensor.Block(Within(shard.offsets, part.offsets), part.shape);
+}
+
+struct Piece {
+  int source;
+  Box box;
+};
+
+// Where the rank `receiver` gets the box from. Nothing if the ranks' shards do not make it up.
+std::vector<Piece> PiecesOf(const std::string& key, const Box& wanted, const std::vector<Frame>& held, int receiver) {
+  std::vector<Piece> pieces;
+  std::set<Box> seen;
+  int64_t missing = ElementCount(wanted.shape);
+  for (int turn = 0; turn < std::ssize(held) && missing > 0; ++turn) {
+    const int source = (receiver + turn) % static_cast<int>(held.size());
+    const auto found = held[source].find(key);
+    if (found == held[source].end() || found->second.whole != wanted.whole) continue;
+    const Box part = Overlap(wanted, found->second);
+    if (ElementCount(part.shape) == 0 || !seen.insert(part).second) continue;
+    pieces.push_back({source, part});
+    missing -= ElementCount(part.shape);
+  }
+  return missing == 0 ? pieces : std::vector<Piece>();
+}
+
+}  // namespace
+
+Peers::Peers(const ExecutorOptions& options, std::function<void(const std::string&)> announce)
+    : executor_(options),
+      rank_(options.rank),
+      size_(options.world_size),
+      device_(options.device),
+      announce_(std::move(announce)) {}
+
+Module Peers::NewModule() const {
+  Module module;
+  module.set("rank", rank_);
+  module.set("world_size", size_);
+  return module;
+}
+
+Tensor Peers::AllGather(const Tensor& own) {
+  if (size_ == 1) return own;
+  auto found = programs_.find(Str(own.type()));
+  if (found == programs_.end()) {
+    found = programs_.emplace(Str(own.type()), NewModule()).first;
+    const Program main = found->second.main();
+    const Value all = tandem::AllGather(main.Input("own", own.type()));
+    if (prefers_host()) all.producer().set("device", "cpu");
+    main.Output("all", all);
+  }
+  return executor_.Run(found->second.main(), {{"own", own}}).get<Tensor>("all");
+}
+
+std::vector<Tensor> Peers::Exchange(const std::vector<std::pair<int, Tensor>>& sends,
+                                    const std::vector<std::pair<int, Type>>& receives) {
+  if (sends.empty() && receives.empty()) return {};
+  std::string signature;
+  std::vector<Attrs::Entry> feeds;
+  for (const auto& [peer, tensor] : sends) {
+    signature += Str(">", peer, ":", tensor.bytes());
+    feeds.emplace_back(Str("part", feeds.size()), Reinterpreted(tensor, BytesFor(tensor.type())));
+  }
+  std::vector<Incoming> incoming;
+  for (const auto& [peer, type] : receives) {
+    signature += Str("<", peer, ":", type.bytes());
+    incoming.push_back({BytesFor(type), peer});
+  }
+  const auto [entry, is_new] = programs_.try_emplace(signature, NewModule());
+  const Program main = entry->second.main();
+  if (is_new) {
+    std::vector<Outgoing> outgoing;
+    for (size_t i = 0; i < sends.size(); ++i) {
+      outgoing.push_back({main.Input(feeds[i].first, BytesFor(sends[i].second.type())), sends[i].first});
+    }
+    const Values arrived = tandem::Exchange(main, outgoing, incoming);
+    for (size_t i = 0; i < arrived.size(); ++i) main.Output(Str(i), arrived[i]);
+    for (const Op op : main.ops()) {
+      if (op.communicates() && prefers_host()) op.set("device", "cpu");
+    }
+  }
+  std::vector<Tensor> parts(receives.size());
+  for (const auto& [name, bytes] : executor_.Run(main, Attrs(std::move(feeds)))) {
+    const size_t index = std::stoul(name);
+    parts[index] = Reinterpreted(bytes.AsTensor(), receives[index].second);
+  }
+  return parts;
+}
+
+bool Peers::Any(bool own) { return Norm(AllGather(Tensor::Of<int64_t>({1}, {own ? 1 : 0}))) > 0; }
+
+std::vector<Attr> Peers::Gather(const Attr& own) {
+  if (size_ == 1) return {own};
+  std::string bytes;
+  if (!own.is_none()) {
+    const Module carrier;
+    carrier.set("value", own);
+    bytes = carrier.ToBinary();
+  }
+  const Tensor lengths = AllGather(Tensor::Of<int64_t>({1}, {std::ssize(bytes)}));
+  const int64_t* length = lengths.data<int64_t>();
+  const int64_t longest = *std::max_element(length, length + size_);
+  std::vector<Attr> all(size_);
+  if (longest == 0) return all;
+  // Few sizes need few plans.
+  const auto slot = static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(longest, 4096)));
+  const Tensor padded = Tensor::Zeros({DType::kU8, {slot}});
+  std::memcpy(padded.raw(), bytes.data(), bytes.size());
+  const Tensor slots = AllGather(padded);
+  for (int rank = 0; rank < size_; ++rank) {
+    if (length[rank] == 0) continue;
+    const std::string_view part(static_cast<const char*>(slots.raw()) + rank * slot, length[rank]);
+    all[rank] = rank == rank_ ? own : Module::Parse(part, "another rank's message").attr("value");
+  }
+  return all;
+}
+
+Keys Peers::Union(const Keys& own) {
+  Keys all;
+  for (const Attr& keys : Gather(own.empty() ? Attr() : Attr(std::vector<std::string>(own.begin(), own.end())))) {
+    if (keys.is_none()) continue;
+    for (std::string& key : keys.As<std::vector<std::string>>()) all.insert(std::move(key));
+  }
+  return all;
+}
+
+std::vector<Frame> Peers::GatherFrames(const Frame& own) {
+  std::vector<Attrs::Entry> entries;
+  for (const auto& [key, box] : own) entries.emplace_back(key, std::vector{box.offsets, box.shape, box.whole});
+  std::vector<Frame> frames;
+  for (const Attr& packed : Gather(Attrs(std::move(entries)))) {
+    Frame& frame = frames.emplace_back();
+    for (const auto& [key, box] : packed.AsDict()) {
+      const auto parts = box.As<std::vector<Shape>>();
+      frame.emplace(key, Box{parts[0], parts[1], parts[2]});
+    }
+  }
+  return frames;
+}
+
+Tensors Peers::Move(const Tensors& held, const Frame& wanted) {
+  Tensors moved;
+  Frame lacking;
+  for (const auto& [key, box] : wanted) {
+    const auto found = held.find(key);
+    if (found != held.end() && (Covers(BoxOf(found->second), box) || ElementCount(box.shape) == 0)) {
+      moved[key] = {key, Cut(found->second, box), box.whole, box.offsets};
+    } else {
+      lacking.emplace(key, box);
+    }
+  }
+  if (!Any(!lacking.empty())) return moved;
+
+  const std::vector<Frame> all_held = GatherFrames(FrameOf(held));
+  const std::vector<Frame> all_lacking = GatherFrames(lacking);
+  std::vector<Attrs::Entry> own_dtypes;
+  for (const auto& [key, shard] : held) own_dtypes.emplace_back(key, shard.tensor.dtype());
+  std::vector<std::map<std::string, DType>> dtypes;
+  for (const Attr& packed : Gather(Attrs(std::move(own_dtypes)))) {
+    dtypes.emplace_back();
+    for (const auto& [key, dtype] : packed.AsDict()) dtypes.back()[key] = dtype.As<DType>();
+  }
+
+  std::vector<std::pair<int, Tensor>> sends;
+  std::vector<std::pair<int, Type>> receives;
+  std::vector<std::pair<std::string, Box>> places;
+  for (int receiver = 0; receiver < size_; ++receiver) {
+    for (const auto& [key, box] : all_lacking[receiver]) {
+      for (const auto& [source, part] : PiecesOf(key, box, all_held, receiver)) {
+        if (source == rank_) sends.emplace_back(receiver, Cut(held.at(key), part));
+        if (receiver != rank_) continue;
+        receives.emplace_back(source, Type{dtypes[source].at(key), part.shape});
+        places.emplace_back(key, part);
+      }
+    }
+  }
+  for (const auto& [key, box] : lacking) {
+    const auto holder = std::ranges::find_if(dtypes, [&](const auto& types) { return types.contains(key); });
+    if (ElementCount(box.shape) > 0 || holder == dtypes.end()) continue;
+    moved[key] = {key, Tensor(Type{holder->at(key), box.shape}), box.whole, box.offsets};
+  }
+  const std::vector<Tensor> parts = Exchange(sends, receives);
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const auto& [key, part] = places[i];
+    const Box& box = lacking.at(key);
+    const bool is_all = part.shape == box.shape;
+    if (!moved.contains(key)) {
+      moved[key] = {key, is_all ? parts[i] : Tensor(Type{parts[i].dtype(), box.shape}), box.whole, box.offsets};
+    }
+    if (!is_all) moved[key].tensor.SetBlock(Within(box.offsets, part.offsets), parts[i]);
+  }
+  return moved;
+}
+
+}  // namespace tandem::harness::judge

@@ -1,0 +1,226 @@
+#include "testing/harness/judge/referee.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "absl/strings/str_format.h"
+
+namespace tandem::harness::judge {
+namespace {
+
+// Multiples of the noise.
+constexpr double kMeaningBound = 4;
+constexpr double kKernelBound = 16;
+constexpr double kPrecisionBound = 4;
+// From the noise of float32 to the least that 16 bits are allowed.
+constexpr double kPrecisionFloor = 0x1p13;
+// Of an optimizer's step: a bias correction of 1 - 0.999^t in float32 is no more accurate.
+constexpr double kStepNoise = 0x1p-18;
+constexpr int kJitters = 2;
+// More samples of the noise can only raise a bound, so they are taken only if this share of one is used.
+constexpr double kComfortableShare = 0.25;
+
+// A small tensor's noise is a sample of few terms, and may be low by chance.
+double SmallSampleFactor(int64_t elements) { return 1 + 16 / std::sqrt(static_cast<double>(std::max<int64_t>(elements, 1))); }
+
+ErrorPoint Point(double error, double bound, const char* test) {
+  return {.name = "", .op = "", .error = error, .bound = bound, .test = test};
+}
+
+// Leaves out what overflows on one side only, which says nothing of rounding.
+double Noise(const Tensor& sample, const Tensor& reference) {
+  const double distance = Distance(sample, reference, sample);
+  return std::isfinite(distance) ? distance : 0;
+}
+
+}  // namespace
+
+ErrorPoint ExactPoint(const Tensor& off, const Tensor& on, bool measures) {
+  if (Identical(off, on)) return Point(0, 0, "exact");
+  return Point(std::max(measures ? Distance(off, on, off) : 0, std::numeric_limits<double>::min()), 0, "exact");
+}
+
+class Referee::Measurement {
+ public:
+  Measurement(Referee& referee, const Party& off, const Party& on, const Keys& weights)
+      : peers_(referee.peers_),
+        off_(off),
+        on_(on),
+        is_wide_(referee.CanWiden(off.subject) && referee.CanWiden(on.subject)),
+        lowers_(referee.numerics_ == Numerics::kLowersPrecision) {
+    const double unit = UnitRoundoff(NarrowestFloat(off.subject.program()));
+    const bool off_is_narrow = peers_.Any(unit > UnitRoundoff(DType::kF32));
+    off_is_wide_ = !peers_.Any(unit > UnitRoundoff(DType::kF64));
+    precision_floor_ = off_is_narrow ? kKernelBound / kPrecisionBound : kPrecisionFloor;
+    has_rounded_constants_ = lowers_ && peers_.Any(HasRoundedConstants(on.subject.program()));
+    for (const auto& [key, shard] : on.results) {
+      if (Identical(off.results.at(key).tensor, shard.tensor)) continue;
+      Figures& figures = figures_[key];
+      figures.factor = SmallSampleFactor(shard.tensor.elements());
+      if (!weights.contains(key)) continue;
+      // Under Adam the error sits in the few elements whose gradient is nearly 0, and rounding may flip their steps.
+      figures.factor = SmallSampleFactor(1);
+      figures.outliers = std::min<int64_t>(16, shard.tensor.elements() / 256);
+    }
+    frame_ = Only(FrameOf(on.results), KeysOf(figures_));
+  }
+
+  Points Run() {
+    reference_ = is_wide_ ? RerunOff({Variation::kWide, 0, true}) : off_.results;
+    for (auto& [key, figures] : figures_) {
+      const Tensor& plain = off_.results.at(key).tensor;
+      const double unit = std::max(UnitRoundoff(plain.dtype()), UnitRoundoff(off_is_wide_ ? DType::kF64 : DType::kF32));
+      if (IsFloat(plain.dtype())) figures.noise = unit * Norm(reference_.at(key).tensor);
+    }
+    Sample(off_.results, &Figures::noise);
+    MeasureErrors();
+    if (lowers_) Sample(RerunOff({Variation::kRounded}), &Figures::rounded_noise);
+    for (int draw = 1; draw <= kJitters && AnyOver(kComfortableShare); ++draw) {
+      Sample(RerunOff({Variation::kPlain, draw, is_wide_}), &Figures::noise);
+    }
+    if (is_wide_ && AnyOver(1) && (off_.subject.HasDecisions() || on_.subject.HasDecisions())) LetTiesFallFreely();
+    Points points;
+    for (const auto& [key, shard] : on_.results) points[key] = figures_.contains(key) ? PointOf(key) : Point(0, 0, "exact");
+    return points;
+  }
+
+ private:
+  struct Figures {
+    double factor = 1;
+    int64_t outliers = 0;
+    double noise = 0;
+    double rounded_noise = 0;
+    double meaning_error = 0;
+    double kernel_error = 0;
+  };
+
+  Tensors Rerun(const Party& party, Variation variation) const {
+    peers_.Announce(Str("measuring rounding", variation.form == Variation::kWide ? kWidePhase : ""));
+    Tensors results = party.rerun(variation);
+    peers_.Announce("comparing");
+    return results;
+  }
+  Tensors RerunOff(Variation variation) const { return peers_.Move(Rerun(off_, variation), frame_); }
+
+  void Sample(const Tensors& run, double Figures::* kind) {
+    for (auto& [key, figures] : figures_) {
+      const Tensor& sample = run.at(key).tensor;
+      if (IsFloat(sample.dtype())) figures.*kind = std::max(figures.*kind, Noise(sample, reference_.at(key).tensor));
+    }
+  }
+
+  double Error(const std::string& key, const Tensors& a, const Tensors& b) const {
+    return Distance(a.at(key).tensor, b.at(key).tensor, off_.results.at(key).tensor, figures_.at(key).outliers);
+  }
+
+  void MeasureErrors() {
+    const Tensors meaning = is_wide_ ? Rerun(on_, {Variation::kWide, 0, true}) : reference_;
+    for (auto& [key, figures] : figures_) {
+      figures.meaning_error = Error(key, meaning, reference_);
+      const bool keeps_specials = KeepsNonFinite(off_.results.at(key).tensor, on_.results.at(key).tensor);
+      figures.kernel_error = keeps_specials ? Error(key, on_.results, meaning) : INFINITY;
+    }
+  }
+
+  // Each side has replayed its own ties, and rounding may have broken one differently for the two.
+  void LetTiesFallFreely() {
+    reference_.clear();
+    const Tensors off = RerunOff({Variation::kWide});
+    const Tensors on = Rerun(on_, {Variation::kWide});
+    for (auto& [key, figures] : figures_) figures.meaning_error = std::min(figures.meaning_error, Error(key, on, off));
+  }
+
+  ErrorPoint PointOf(const std::string& key) const {
+    const Figures& figures = figures_.at(key);
+    const double noise = figures.factor * figures.noise;
+    const double low = kPrecisionBound * std::max(figures.factor * figures.rounded_noise, precision_floor_ * noise);
+    const ErrorPoint kernels = lowers_ ? Point(figures.kernel_error, low, "precision")
+                                       : Point(figures.kernel_error, kKernelBound * noise, "kernels");
+    // A float64 program has no wider form, so its meaning is as noisy as its kernels.
+    const ErrorPoint meaning = has_rounded_constants_
+                                   ? Point(figures.meaning_error, low, "precision")
+                                   : Point(figures.meaning_error, (off_is_wide_ ? kKernelBound : kMeaningBound) * noise, "meaning");
+    return meaning.share() > std::min(1.0, kernels.share()) ? meaning : kernels;
+  }
+
+  bool AnyOver(double share) const {
+    return peers_.Any(std::ranges::any_of(figures_, [&](const auto& entry) { return PointOf(entry.first).share() > share; }));
+  }
+
+  Peers& peers_;
+  const Party& off_;
+  const Party& on_;
+  // If not, the plain run without the passes is the reference.
+  const bool is_wide_;
+  const bool lowers_;
+  bool off_is_wide_;
+  bool has_rounded_constants_;
+  double precision_floor_;
+  // Of the results that differ on this rank.
+  std::map<std::string, Figures> figures_;
+  Frame frame_;
+  Tensors reference_;
+};
+
+bool Referee::Fits(int64_t own_bytes, const std::string& what) {
+  int64_t total = 0;
+  for (const Attr& bytes : peers_.Gather(own_bytes)) total += bytes.AsInt();
+  if (total <= trial_.memory) return true;
+  ledger_.Note(absl::StrFormat("The verdict does without %s, which would take about %.3g GiB of the %.3g GiB of memory.",
+                               what, 0x1p-30 * static_cast<double>(total), 0x1p-30 * static_cast<double>(trial_.memory)));
+  return false;
+}
+
+void Referee::PlanMemory(int64_t own_bytes) {
+  if (has_room_) return;
+  has_room_ = trial_.uses_float64 &&
+              Fits(own_bytes, trial_.is_of_sharding ? "the unsharded run's float64 runs" : "float64 runs");
+}
+
+bool Referee::CanWiden(Subject& subject) {
+  if (!has_room_.value_or(trial_.uses_float64)) return false;
+  const std::string obstacle = subject.ObstacleToWidening();
+  if (!obstacle.empty()) ledger_.Note(Str("The verdict does without float64 runs: ", obstacle, "."));
+  return obstacle.empty();
+}
+
+Points Referee::Measure(const Party& off, const Party& on, const Keys& weights) {
+  Points points;
+  bool differs = false;
+  for (const auto& [key, shard] : on.results) {
+    points[key] = ExactPoint(off.results.at(key).tensor, shard.tensor, numerics_ == Numerics::kExact);
+    differs |= points[key].error > 0;
+  }
+  if (numerics_ == Numerics::kExact || !peers_.Any(differs)) return points;
+  return Measurement(*this, off, on, weights).Run();
+}
+
+Points Referee::MeasureUpdate(Subject& subject, const Tensors& inputs, const Tensors& actual, const Keys& weights,
+                              Tensors& expected) {
+  expected = Only(subject.Run(inputs), KeysOf(actual));
+  Points points;
+  Keys differing;
+  for (const auto& [key, shard] : expected) {
+    points[key] = Point(0, 0, "optimizer");
+    if (!Identical(shard.tensor, actual.at(key).tensor)) differing.insert(key);
+  }
+  if (!subject.Any(!differing.empty())) return points;
+  peers_.Announce(Str("checking the update", kWidePhase));
+  const Tensors reference = CanWiden(subject) ? subject.Run(inputs, {Variation::kWide, 0, true}) : expected;
+  peers_.Announce("checking the update");
+  const Tensors nudged = subject.Run(inputs, {Variation::kNudged});
+  for (const std::string& key : differing) {
+    const Tensor& plain = expected.at(key).tensor;
+    const Tensor& exact = reference.at(key).tensor;
+    const Tensor& given = actual.at(key).tensor;
+    const double unit = std::max(UnitRoundoff(plain.dtype()), UnitRoundoff(given.dtype()));
+    double noise = std::max({unit * Norm(exact), Noise(plain, exact), Noise(nudged.at(key).tensor, exact)});
+    if (weights.contains(key)) noise = std::max(noise, kStepNoise * Noise(inputs.at(key).tensor, exact));
+    points[key].error = KeepsNonFinite(plain, given) ? Distance(given, exact, plain) : INFINITY;
+    points[key].bound = IsFloat(plain.dtype()) ? kKernelBound * SmallSampleFactor(plain.elements()) * noise : 0;
+  }
+  return points;
+}
+
+}  // namespace tandem::harness::judge

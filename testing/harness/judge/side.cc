@@ -1,0 +1,183 @@
+#include "testing/harness/judge/side.h"
+
+#include <algorithm>
+
+#include "testing/harness/checkpoint.h"
+#include "testing/harness/ir_text.h"
+#include "testing/harness/judge/rewrites.h"
+#include "testing/static_check/recording.h"
+
+namespace tandem::harness::judge {
+namespace {
+
+Tensors AsTensors(const Attrs& feeds) {
+  Tensors tensors;
+  for (const auto& [name, feed] : feeds) tensors[name] = {name, feed.AsTensor(), {}, {}};
+  return tensors;
+}
+
+Tensors VariablesIn(const Scope& scope, const Module& module) {
+  Tensors variables;
+  for (Shard& shard : VariableShards(module, scope)) variables[VariableKey(shard.name)] = std::move(shard);
+  return variables;
+}
+
+}  // namespace
+
+Side::Side(Peers& peers, Progress& progress, Role role, Job job, LoadedModel model)
+    : peers_(peers),
+      progress_(progress),
+      role_(role),
+      job_(std::move(job)),
+      model_(std::move(model)),
+      source_(job_, peers.rank(), model_),
+      is_idle_(role == kUnsharded && peers.rank() > 0) {
+  if (role != kUnsharded) return;
+  model_.module = is_idle_ ? Module() : model_.module.Clone();
+  model_.module.set("per_rank", true);
+  model_.module.set("rank", peers.rank());
+  model_.module.set("world_size", peers.size());
+}
+
+Keys Side::GradientNames() const {
+  const Program main = source().main();
+  Keys names;
+  for (const Value variable : source().variables()) {
+    const Value gradient = main.Find(variable.name() + ".grad");
+    const bool is_partial = gradient && !gradient.get<Sharding>("shard", {}).partial.empty();
+    if (gradient && !is_partial) names.insert(gradient.name());
+  }
+  for (const Op op : main.ops()) {
+    for (const Value result : op.is("gradient") ? op.results() : Values()) {
+      const bool is_output = std::ranges::all_of(result.users(), [](Op user) { return user.is("output"); });
+      if (!is_output && !names.contains(result.name())) names.insert("%" + result.name());
+    }
+  }
+  return names;
+}
+
+void Side::Announce(const std::string& phase) const {
+  progress_.announce(phase + (role_ == kOn ? kOnPhase : role_ == kUnsharded ? kUnshardedPhase : kOffPhase));
+}
+
+void Side::AnnounceRun() const {
+  progress_.reading_input = false;
+  progress_.step = step_;
+  Announce(Str("running step ", step_, " of 0 to ", job_.options.steps - 1));
+}
+
+Tensors Side::feeds() const { return AsTensors(feeds_); }
+Tensors Side::startup_feeds() const { return AsTensors(source_.ForStartup()); }
+
+Compiled Side::Recompile(bool tapped, const std::function<void(CompileOptions&)>& observe) const {
+  CompileOptions options = CompileOptionsFor(job_, peers_.rank(), source(), feeds_);
+  if (tapped) {
+    std::vector<std::string> fetches = options.fetches.value_or(std::vector<std::string>());
+    for (const Op op : source().main().ops()) {
+      if (op.is("output") && !options.fetches) fetches.push_back(op.get<std::string>("name"));
+    }
+    const Keys own = GradientNames();
+    std::ranges::set_intersection(own, gradients_, std::back_inserter(fetches));
+    options.fetches = fetches;
+  }
+  options.before_pass = [&](const PassReport& pass, const Module&) {
+    if (!pass.required) Announce(PassPhase(pass.name));
+  };
+  options.after_pass = [&](const PassReport& pass, const Module&) {
+    if (!pass.required) Announce("compiling");
+  };
+  observe(options);
+  Announce("compiling");
+  return Compile(source(), options);
+}
+
+void Side::NotePasses(const std::vector<PassReport>& passes) {
+  // The position and the numerics of each pass under test that did something.
+  std::vector<std::vector<int>> own;
+  bool partitions = false;
+  for (const PassReport& pass : passes) {
+    partitions |= pass.required && pass.changed && pass.stage == "partition";
+    // A base pass may round differently on what a pass under test has left it.
+    const bool follows = pass.index < 0 && !pass.required && !own.empty() && pass.numerics != Numerics::kExact;
+    if (pass.changed && (pass.index >= 0 || follows)) {
+      own.push_back({pass.index, static_cast<int>(follows ? Numerics::kReassociates : pass.numerics)});
+    }
+  }
+  is_partitioned_ |= peers_.Any(partitions);
+  for (const Attr& packed : peers_.Gather(own.empty() ? Attr() : Attr(own))) {
+    for (const auto& pass : packed.is_none() ? decltype(own)() : packed.As<decltype(own)>()) {
+      const auto numerics = static_cast<Numerics>(pass[1]);
+      numerics_ = std::max(numerics_, numerics);
+      if (pass[0] >= 0) changing_.insert(pass[0]);
+      if (pass[0] >= 0 && numerics != Numerics::kExact) inexact_.insert(pass[0]);
+    }
+  }
+}
+
+std::optional<Fault> Side::MatchCommunication(const std::string& recording) {
+  static_check::Recordings all(peers_.size());
+  for (int rank = 0; const Attr& each : peers_.Gather(recording)) all.Add(rank++, each.AsString());
+  const std::optional<static_check::Fault> fault = all.Match().fault;
+  if (!fault) return std::nullopt;
+  Require(role_ != kOff, "without the passes, the ranks cannot communicate: ", fault->message);
+  return Fault{fault->message, "", {fault->pass, fault->op, fault->tensor, fault->rank}, Verdict::kFailed};
+}
+
+std::optional<Fault> Side::CompileVariant(bool tapped, Module& module) {
+  const bool matches = peers_.size() > 1 && role_ != kUnsharded;
+  static_check::Recorder recorder(matches && !peers_.Any(IsWrittenPerRank(source())));
+  Compiled compiled;
+  try {
+    compiled = Recompile(tapped, [&](CompileOptions& options) {
+      if (matches) recorder.Observe(options);
+      if (!tapped && variants_.size() == 1) PrintPasses(job_.options.print, progress_.print, options);
+    });
+  } catch (const PassError& error) {
+    // The other side has compiled, so even a required pass fails by the doing of those under test.
+    progress_.reading_input = !IsPassFault(error) && job_.options.passes.empty();
+    throw;
+  }
+  module = compiled.module;
+  NotePasses(compiled.passes);
+  return matches ? MatchCommunication(recorder.Finish(module)) : std::nullopt;
+}
+
+std::optional<Fault> Side::Prepare(int64_t step) {
+  if (std::exchange(step_, step) == step) return std::nullopt;
+  progress_.reading_input = true;
+  progress_.step = -1;
+  Announce("reading its input");
+  feeds_ = is_idle_ ? Attrs() : source_.ForStep(step);
+  std::string signature;
+  for (const Attr& each : peers_.Gather(ShapeSignature(feeds_))) signature += each.AsString() + ";";
+  const auto [entry, is_new] = variants_.try_emplace(signature);
+  current_ = &entry->second;
+  if (!is_new) return std::nullopt;
+  RequireFed(job_, source(), feeds_);
+  if (auto fault = CompileVariant(false, entry->second.module)) return fault;
+  entry->second.tapped = entry->second.module;
+  return gradients_.empty() ? std::nullopt : CompileVariant(true, entry->second.tapped);
+}
+
+Tensors Side::Start() {
+  Announce("running the startup program");
+  progress_.reading_input = true;
+  const Scope scope;
+  if (!job_.options.load.empty() && !is_idle_) LoadCheckpoint(job_.options.load, source(), module(), scope);
+  progress_.reading_input = false;
+  peers_.executor().Run(scope, module().startup(), FeedsFor(module().startup(), source_.ForStartup()));
+  return VariablesIn(scope, module());
+}
+
+Tensors Side::Step(const Tensors& variables) {
+  AnnounceRun();
+  const Scope scope;
+  for (const auto& [key, shard] : variables) scope.Set(NameOf(key), shard.tensor);
+  const Attrs outputs = peers_.executor().Run(scope, module().main(), FeedsFor(module().main(), feeds_));
+  Tensors results = VariablesIn(scope, module());
+  const KeyedValues values = ResultsOf(module().main());
+  for (const auto& [name, output] : outputs) results[name] = MakeShard(name, output.AsTensor(), values.at(name));
+  return results;
+}
+
+}  // namespace tandem::harness::judge

@@ -1,0 +1,91 @@
+// One rank's named tensors, and the arithmetic that verdicts need of them.
+#ifndef TESTING_HARNESS_JUDGE_TENSORS_H_
+#define TESTING_HARNESS_JUDGE_TENSORS_H_
+
+#include <map>
+#include <set>
+#include <string>
+
+#include "testing/harness/options.h"
+#include "testing/harness/records.h"
+
+namespace tandem::harness::judge {
+
+// A key is the name of a feed or an output, or a VariableKey.
+using Tensors = std::map<std::string, Shard>;
+using Keys = std::set<std::string>;
+
+std::string VariableKey(const std::string& variable);
+bool IsVariable(const std::string& key);
+// The name that the model uses.
+std::string NameOf(const std::string& key);
+
+// Where a shard lies in its whole.
+struct Box {
+  Shape offsets;
+  Shape shape;
+  Shape whole;
+
+  friend auto operator<=>(const Box&, const Box&) = default;
+};
+using Frame = std::map<std::string, Box>;
+
+Box BoxOf(const Shard& shard);
+Frame FrameOf(const Tensors& tensors);
+
+// The entries whose keys are among `keys`.
+template <class Map>
+Map Only(Map map, const Keys& keys) {
+  std::erase_if(map, [&](const auto& entry) { return !keys.contains(entry.first); });
+  return map;
+}
+template <class Map>
+Keys KeysOf(const Map& map) {
+  Keys keys;
+  for (const auto& entry : map) keys.insert(keys.end(), entry.first);
+  return keys;
+}
+int64_t BytesOf(const Tensors& tensors);
+// Both sets of tensors. Where they share a key, `over` has it.
+Tensors Overlay(const Tensors& under, Tensors over);
+
+// Half the distance from 1 to the next number of the type, or 0 for an integer.
+double UnitRoundoff(DType dtype);
+
+// Equal types and bits, except that any NaN equals any other.
+bool Identical(const Tensor& a, const Tensor& b);
+bool HasNan(const Tensor& tensor);
+bool AllFinite(const Tensor& tensor);
+// Whether `b` has the NaNs and infinities of `a`.
+bool KeepsNonFinite(const Tensor& a, const Tensor& b);
+
+// Of the finite elements.
+double Norm(const Tensor& tensor);
+// The L2 norm of a - b, without the places where `excuse` is not finite, and without the `outliers` largest terms. It
+// is infinite if only one of the two is finite somewhere. Element types may differ.
+double Distance(const Tensor& a, const Tensor& b, const Tensor& excuse, int64_t outliers = 0);
+
+struct Differences {
+  int64_t count = 0;
+  // The row-major position of the largest.
+  int64_t worst = 0;
+};
+Differences FindDifferences(const Tensor& a, const Tensor& b);
+
+// The elements that are out of tolerance. The error and the bound are those of the element that is nearest to its bound,
+// or furthest over it.
+struct FixedComparison : Differences {
+  double error = 0;
+  double bound = 0;
+};
+FixedComparison CompareWithin(const Tensor& off, const Tensor& on, const Tolerance& tolerance);
+
+// Between floating-point types.
+Tensor Converted(const Tensor& tensor, DType dtype);
+// Moves each fraction by up to `relative`. The amount depends on the element's value and on `draw` alone, so copies of
+// a number stay equal wherever they lie.
+Tensor Jittered(const Tensor& tensor, double relative, int draw);
+
+}  // namespace tandem::harness::judge
+
+#endif  // TESTING_HARNESS_JUDGE_TENSORS_H_

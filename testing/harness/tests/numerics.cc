@@ -1,0 +1,112 @@
+// Passes that change a program's numbers a little: soundly, or by a fault that is close to rounding.
+#include "tandem/kernel.h"
+#include "tandem/op_definition.h"
+#include "tandem/ops/elementwise.h"
+#include "tandem/ops/reduce.h"
+#include "tandem/ops/shape.h"
+#include "tandem/pass.h"
+#include "tandem/sharding_rule.h"
+
+namespace tandem {
+namespace {
+
+// Sound: each product becomes the sum of two.
+void SplitSums(const PassRun& run) {
+  for (const Op op : run.module().main().ops()) {
+    if (!op.is("matmul") || op.get<int>("contract_dims", 1) == 0) continue;
+    const auto axis = [&](int operand, bool leads) {
+      return leads ? op.get<int>("batch_dims", 0) : op.operand(operand).rank() - op.get<int>("contract_dims", 1);
+    };
+    const int a = axis(0, op.get("transpose_a", false));
+    const int b = axis(1, !op.get("transpose_b", false));
+    const int64_t length = op.operand(0).dim(a);
+    const InsertBefore cursor(op);
+    const auto part = [&](int64_t start, int64_t stop) {
+      const Values operands{Slice(op.operand(0), a, start, stop), Slice(op.operand(1), b, start, stop)};
+      return op.program().Create("matmul", operands, op.attrs()).result();
+    };
+    const Value first = part(0, length / 3);
+    op.ReplaceWith({first + part(length / 3, length)});
+  }
+}
+
+// Sound: no fast kernel is left.
+void Unfuse(const PassRun& run) {
+  DecomposeWhere(run.module().main(), [](Op) { return true; });
+}
+
+void Skew(const PassRun& run) {
+  const Value value = run.module().main().Find(run.option<std::string>("value"));
+  const int rank = run.option<int>("rank");
+  if (!value || (rank >= 0 && rank != run.module().rank())) return;
+  for (const Op user : value.users()) {
+    if (user.is("output") && run.option<bool>("hides")) return;
+  }
+  const InsertAfter cursor(value.producer());
+  const auto by = run.option<double>("by");
+  const auto op = run.option<std::string>("op");
+  value.ReplaceWith(value.program().Create(op, {value}, {{"scale", by}}).result());
+}
+
+void SkewRate(const PassRun& run) {
+  for (const Op op : run.module().main().ops()) {
+    if (op.has("lr")) op.set("lr", op.get<double>("lr") * 1.01);
+  }
+}
+
+// The op `user` goes to a stream of its own, and does not wait for its first operand.
+void Race(const PassRun& run) {
+  const Op op = run.module().main().Find(run.option<std::string>("user")).producer();
+  op.set("stream", 1);
+  op.set("test_unawaited_operands", std::vector{0});
+}
+
+Types SameType(Op op) { return {op.operand(0).type()}; }
+
+Kernel ScaleFloats(const KernelSetup& setup) {
+  if (setup.op().result().dtype() != DType::kF32) return nullptr;
+  return [count = setup.op().result().type().elements(), by = setup.op().get<float>("scale")](const Launch& launch) {
+    for (int64_t i = 0; i < count; ++i) launch.result<float>()[i] = launch.operand<float>(0)[i] * by;
+  };
+}
+
+void AddOps(Registrar& registrar) {
+  AddOp(registrar, "numerics.copy", "The identity, with a kernel that scales.", SameType);
+  AddDecomposition(registrar, "numerics.copy", [](Op op) { return op.operands(); });
+  AddKernel(registrar, "cpu", "numerics.copy", ScaleFloats);
+
+  AddOp(registrar, "numerics.narrow", "Scales, in float32 only.", SameType);
+  AddKernel(registrar, "cpu", "numerics.narrow", ScaleFloats);
+
+  AddOp(registrar, "numerics.centre", "Takes away the mean row, with a rule that lets rows be split.", SameType);
+  AddDecomposition(registrar, "numerics.centre",
+                   [](Op op) { return Values{op.operand(0) - Mean(op.operand(0), {0}, true)}; });
+  AddShardingRule(registrar, "numerics.centre", [](Op op) {
+    ShardingRule rule;
+    rule.operands = rule.results = {rule.AddFactors(op.result().shape())};
+    return rule;
+  });
+}
+
+}  // namespace
+}  // namespace tandem
+
+TANDEM_PLUGIN(registrar) {
+  using namespace tandem;
+  AddOps(registrar);
+  const auto add = [&](const char* name, Numerics numerics, std::vector<Option> options, void (*run)(const PassRun&)) {
+    AddPass(registrar, {name, "For tests of the verdict.", "per-rank", numerics, std::move(options)}, run);
+  };
+  add("numerics.split_sums", Numerics::kReassociates, {}, SplitSums);
+  add("numerics.split_sums_exactly", Numerics::kExact, {}, SplitSums);
+  add("numerics.unfuse", Numerics::kReassociates, {}, Unfuse);
+  add("numerics.skew", Numerics::kReassociates,
+      {{"value", "", "which"},
+       {"by", 1.0001, "the factor"},
+       {"op", "scale", "the op that applies it"},
+       {"rank", -1, "where; -1 is everywhere"},
+       {"hides", false, "whether a fetched value is spared"}},
+      Skew);
+  add("numerics.skew_rate", Numerics::kReassociates, {}, SkewRate);
+  add("numerics.race", Numerics::kExact, {{"user", "", "its result"}}, Race);
+}

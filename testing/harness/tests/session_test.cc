@@ -1,0 +1,250 @@
+// The measured rule, on one set of live workers.
+#include "testing/harness/session.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <random>
+
+#include "tandem/embed.h"
+#include "testing/harness/verdict_text.h"
+
+namespace tandem::harness {
+
+void PrintTo(const CheckResult& result, std::ostream* out) { *out << VerdictText(result); }
+
+namespace {
+
+using ::testing::AllOf;
+using ::testing::Contains;
+using ::testing::HasSubstr;
+
+constexpr const char* kWeight = "transformer.h.0.mlp.c_fc.weight";
+
+MATCHER_P(Is, verdict, ToString(verdict)) { return arg.verdict == verdict; }
+MATCHER_P(Says, text, text) { return VerdictText(arg).find(text) != std::string::npos; }
+MATCHER_P3(Blames, pass, op, tensor, Str(pass, ", ", op, ", ", tensor)) {
+  return arg.verdict == Verdict::kDifferent && arg.blame->pass == pass && arg.blame->op == op &&
+         arg.blame->tensor == tensor;
+}
+
+// Its ReLUs have ties to break if the batch is large.
+constexpr const char* kReluNetwork = R"(tandem 1
+variable "w" : f32[16,64] {trainable = true}
+variable "v" : f32[64,4] {trainable = true}
+startup {
+  %state = input "random_state" : i64[2]
+  %w = random_normal(%state) {shape = [16, 64], dtype = "f32", key = 0, mean = 0.0, stddev = 0.25}
+  %v = random_normal(%state) {shape = [64, 4], dtype = "f32", key = 1, mean = 0.0, stddev = 0.125}
+  assign "w" %w
+  assign "v" %v
+}
+main {
+  %x = input "x" : f32[?,16]
+  %w = read "w"
+  %v = read "v"
+  %h = matmul(%x, %w)
+  %a = relu(%h)
+  %y = matmul(%a, %v)
+  %square = mul(%y, %y)
+  %loss = reduce_mean(%square) {axes = [0, 1]}
+  output "loss" %loss
+  %w.grad, %v.grad = gradient(%loss, %w, %v)
+  %w.next = sgd(%w, %w.grad) {lr = 0.1, role = "update"}
+  %v.next = sgd(%v, %v.grad) {lr = 0.1, role = "update"}
+  assign "w" %w.next
+  assign "v" %v.next
+})";
+
+class Verdicts : public ::testing::Test {
+ protected:
+  static void SetUpTestSuite() { session = new Session({{{"tools/cli/tandem_without_plugins", "worker"}}}); }
+  static void TearDownTestSuite() { delete session; }
+
+  Verdicts() {
+    options.plugins = {"testing/harness/tests/numerics.so"};
+    options.measured = true;
+    options.model = "mlp";
+    options.ranks = 2;
+    options.steps = 2;
+  }
+
+  CheckResult Judge(std::vector<std::string> passes) {
+    options.passes = std::move(passes);
+    return session->Judge(judged);
+  }
+
+  void UseModule(const std::string& text, const Shape& x_shape) {
+    LoadPlugin(options.plugins[0]);
+    std::mt19937_64 generator(options.seed.value_or(1));
+    std::vector<double> x(ElementCount(x_shape));
+    for (double& element : x) element = std::ldexp(static_cast<double>(generator() >> 40), -23) - 1;
+    judged.modules = {Module::Parse(text)};
+    judged.feeds = {{{{"x", Tensor::FromValues({DType::kF32, x_shape}, x)}}}};
+  }
+
+  static inline Session* session = nullptr;
+  Case judged;
+  CheckOptions& options = judged.options;
+};
+
+TEST_F(Verdicts, ReorderedSumsAreRounding) {
+  const CheckResult result = Judge({"numerics.split_sums"});
+  ASSERT_THAT(result, AllOf(Is(Verdict::kSame), Says("1 output, 6 gradients, 20 variables over 2 steps")));
+  EXPECT_EQ(result.rule, "measured");
+  EXPECT_FALSE(result.bit_exact);
+  EXPECT_GT(result.margin.value().share(), 0);
+  EXPECT_LT(result.unsharded.value().share(), 1);
+  EXPECT_EQ(result.by_step.size(), 2);
+}
+
+TEST_F(Verdicts, APassThatSaysItIsExactMustKeepEveryBitBesideALooserOneToo) {
+  EXPECT_THAT(Judge({"numerics.split_sums_exactly"}), AllOf(Is(Verdict::kDifferent), Says("every bit")));
+  EXPECT_EQ(Judge({"numerics.split_sums_exactly", "numerics.unfuse"}).blame.value().pass, "numerics.split_sums_exactly");
+}
+
+TEST_F(Verdicts, AHundredthOfAPercentInOneGradientIsCaughtInTheGraphAndInAKernelAlone) {
+  options.model = "gpt";
+  const std::string gradient = Str(kWeight, ".grad");
+  const CheckResult graph = Judge({"numerics.skew:value=" + gradient});
+  EXPECT_THAT(graph, AllOf(Blames("numerics.skew", "scale", gradient), Says("the bound 'meaning'")));
+  const CheckResult kernel = Judge({"numerics.skew:op=numerics.copy,value=" + gradient});
+  EXPECT_THAT(kernel, AllOf(Blames("numerics.skew", "numerics.copy", gradient), Says("the bound 'kernels'")));
+  options.measured = false;
+  EXPECT_THAT(Judge({"numerics.skew:value=" + gradient}), Is(Verdict::kSame));
+}
+
+TEST_F(Verdicts, BlameNamesThePassInAPipelineAndTheFirstValue) {
+  const CheckResult result = Judge({"numerics.split_sums", "numerics.skew:value=block0,rank=1,by=1.01", "fuse_all_reduce"});
+  ASSERT_THAT(result, Blames("numerics.skew", "scale", "block0"));
+  const Blame& blame = *result.blame;
+  EXPECT_EQ(blame.rank, 1);
+  EXPECT_EQ(blame.step, 0);
+  EXPECT_THAT(blame.location, HasSubstr("mlp.cc:"));
+  EXPECT_GE(blame.element.value().at(0), 8) << "rank 1 has the second half of the rows";
+  EXPECT_NEAR(blame.on / blame.off, 1.01, 1e-6);
+  EXPECT_THAT(blame.ir_before, HasSubstr("> %block0 = gelu("));
+  EXPECT_THAT(blame.ir_after, HasSubstr("> %block0 = scale("));
+  EXPECT_LE(std::ranges::count(VerdictText(result), '\n'), 24);
+}
+
+TEST_F(Verdicts, AWrongUpdateIsCaughtAtItsOwnStep) {
+  options.steps = 1;
+  const CheckResult result = Judge({"numerics.split_sums", "numerics.skew_rate"});
+  EXPECT_THAT(result, AllOf(Says("the bound 'optimizer'"), Says("pass: numerics.skew_rate"), Says("from adamw")));
+}
+
+TEST_F(Verdicts, ReplicasMustNotPartEvenByRounding) {
+  EXPECT_THAT(Judge({"numerics.skew:value=fc0.weight.next,rank=1,by=1.0000002"}),
+              AllOf(Is(Verdict::kDifferent), Says("'fc0.weight' on rank 1"), Says("replicas have parted")));
+}
+
+TEST_F(Verdicts, AFaultThatFetchingHidesIsCaught) {
+  EXPECT_THAT(Judge({"numerics.skew:value=fc0.weight.grad,hides=true,by=1.01"}),
+              AllOf(Blames("numerics.skew", "scale", "fc0.weight.grad"), Says("not fetched")));
+  EXPECT_THAT(Judge({"numerics.skew:value=fc0.weight.grad,hides=true,by=1.0000001"}), Is(Verdict::kSame));
+}
+
+TEST_F(Verdicts, AWrongShardingRuleShowsAgainstTheUnshardedRun) {
+  UseModule(R"(tandem 1
+    mesh @m = [0, 1] as dp=2
+    main {
+      %x = input "x" {shard = @m[dp, _]} : f32[5,3]
+      %dead = neg(%x)
+      %centred = numerics.centre(%x)
+      %y = exp(%centred)
+      output "y" %y
+    })", {5, 3});
+  EXPECT_THAT(Judge({"dce"}), AllOf(Blames("partition", "numerics.centre", "centred"), Says("<text>:6")));
+  EXPECT_THAT(Judge({}), Is(Verdict::kDifferent));
+  options.unsharded = false;
+  EXPECT_THAT(Judge({"dce"}), Is(Verdict::kSame));
+}
+
+TEST_F(Verdicts, ARaceOnSimIsCaught) {
+  options.device = "sim";
+  options.model = "mlp:train=false";
+  options.ranks = 1;
+  EXPECT_THAT(Judge({"numerics.race:user=block1"}), Is(Verdict::kDifferent));
+  EXPECT_THAT(Judge({"numerics.split_sums"}), Is(Verdict::kSame));
+}
+
+TEST_F(Verdicts, WhatDoesNotFitOrCannotWidenIsDoneWithoutAndSaid) {
+  const CheckResult narrow = Judge({"numerics.skew:op=numerics.narrow,value=block0,by=1.0000001"});
+  EXPECT_THAT(narrow, AllOf(Is(Verdict::kSame), Says("numerics.narrow has neither a float64 kernel")));
+  options.memory = 1000;
+  EXPECT_THAT(Judge({"numerics.split_sums"}),
+              AllOf(Is(Verdict::kSame), Says("without float64 runs"), Says("without an unsharded run")));
+  EXPECT_THAT(Judge({"numerics.skew:value=fc1.weight.grad"}), Blames("numerics.skew", "scale", "fc1.weight.grad"));
+}
+
+TEST_F(Verdicts, ATieThatRoundingBreaksIsNoFaultAndHidesNone) {
+  // The first column of h is 0 in exact arithmetic, so its one row that is not all zeros has a sign by chance.
+  const std::string text = R"(tandem 1
+    main {
+      %x = input "x" : f32[64,6]
+      %first = constant() {value = dense<f32[6,1]>[0.1, 0.2, 0.7, -0.1, -0.2, -0.7]}
+      %h = matmul(%x, %first)
+      %a = relu(%h)
+      %loss = reduce_sum(%a) {axes = [0, 1]}
+      %dx = gradient(%loss, %x)
+      output "dx" %dx
+    })";
+  options.ranks = options.steps = 1;
+  UseModule(text, {64, 6});
+  const Tensor x = judged.feeds[0][0].get<Tensor>("x");
+  int flips = 0;
+  for (int row = 0; row < 16; ++row) {
+    const Tensor tied = x.Block({0, 0}, x.shape());
+    std::copy_n(x.data<float>() + 6 * row, 3, tied.data<float>() + 6 * row + 3);
+    judged.feeds[0][0].set("x", tied);
+    const CheckResult result = Judge({"numerics.split_sums"});
+    EXPECT_THAT(result, Is(Verdict::kSame));
+    flips += result.bit_exact ? 0 : 1;
+    EXPECT_THAT(Judge({"numerics.skew:value=dx"}), Is(Verdict::kDifferent));
+  }
+  EXPECT_GT(flips, 0);
+}
+
+TEST_F(Verdicts, NanOnBothSidesShowsNothingUnlessItIsMeant) {
+  options.ranks = 1;
+  UseModule("tandem 1\nmain {\n %x = input \"x\" : f32[8]\n %d = neg(%x)\n %y = log(%x)\n output \"y\" %y\n}", {8});
+  EXPECT_THAT(Judge({"dce"}), AllOf(Is(Verdict::kUntested), Says("NaN on both sides")));
+  options.tolerance.equal_nan = true;
+  EXPECT_THAT(Judge({"dce"}), Is(Verdict::kSame));
+}
+
+// SOAK_RUNS sets the number of runs, as the target `soak` does.
+TEST_F(Verdicts, SoundPassesRaiseNoAlarm) {
+  const std::vector<std::string> passes = {"numerics.split_sums", "numerics.unfuse"};
+  const std::vector<std::pair<std::string, std::string>> models = {
+      {"mlp:width=16,features=8,batch=7", "dp=2"},
+      {"mlp:width=24,dropout=0.1,optimizer=momentum", "tp=2"},
+      {"gpt:layers=1,width=16,heads=2,sequence=8,vocabulary=32,batch=3", "dp=2"},
+      {"", "dp=1"},
+      {"llama:layers=1,width=16,heads=4,sequence=8,vocabulary=32,batch=2", "tp=2"},
+      {"mlp:width=16,features=8,batch=6", "pp=2"},
+      {"mlp:width=16,features=8,batch=5,dtype=f64", "dp=1"}};
+  const char* given = std::getenv("SOAK_RUNS");
+  const auto runs = static_cast<int>(given == nullptr ? passes.size() * models.size() : std::stoul(given));
+  options.ranks = 0;
+  std::map<std::string, double> largest;
+  for (int run = 0; run < runs; ++run) {
+    options.seed = run + 1;
+    std::tie(options.model, options.mesh) = models[run % models.size()];
+    judged.modules.clear();
+    judged.feeds.clear();
+    if (options.model.empty()) UseModule(kReluNetwork, {2048, 16});
+    const std::string& pass = passes[run / models.size() % passes.size()];
+    const CheckResult result = Judge({pass});
+    EXPECT_THAT(result, Is(Verdict::kSame)) << options.model << " " << pass;
+    EXPECT_THAT(result.notes, ::testing::Not(Contains(HasSubstr("does without")))) << options.model << " " << pass;
+    for (const std::optional<ErrorPoint>& point : {result.margin, result.unsharded}) {
+      if (point) largest[point->test] = std::max(largest[point->test], point->share());
+    }
+  }
+  for (const auto& [test, share] : largest) std::printf("%d runs: at most %.3g of '%s'\n", runs, share, test.c_str());
+}
+
+}  // namespace
+}  // namespace tandem::harness

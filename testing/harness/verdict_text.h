@@ -1,0 +1,19 @@
+// A check's result, for people and for programs.
+#ifndef TESTING_HARNESS_VERDICT_TEXT_H_
+#define TESTING_HARNESS_VERDICT_TEXT_H_
+
+#include <string>
+
+#include "testing/harness/results.h"
+
+namespace tandem::harness {
+
+// Lines that fit one screen.
+std::string VerdictText(const CheckResult& result);
+
+// As docs/verdicts.md lists them.
+Attrs VerdictFields(const CheckResult& result);
+
+}  // namespace tandem::harness
+
+#endif  // TESTING_HARNESS_VERDICT_TEXT_H_
