@@ -46,6 +46,10 @@ inline double Epsilon(Op op) { return op.get<double>("epsilon", 1e-5); }
 inline double Base(Op op) { return op.get<double>("base", 10000); }
 inline bool IsInverse(Op op) { return op.get<bool>("inverse", false); }
 inline int64_t FirstPosition(Op op) { return PositionAttributes(op, op.operand(0).shape()).offsets[1]; }
+// The angle by which a pair turns from one position to the next.
+inline double Frequency(Op op, int64_t pair) {
+  return (IsInverse(op) ? -1 : 1) * std::pow(Base(op), -2.0 * pair / op.operand(0).dim(3));
+}
 
 struct AttentionSizes {
   int64_t batch;

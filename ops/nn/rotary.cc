@@ -13,7 +13,7 @@ std::vector<double> Angles(Op op) {
   const int64_t pairs = shape[3] / 2;
   std::vector<double> angles(shape[1] * pairs);
   for (int64_t i = 0; i < pairs; ++i) {
-    const double frequency = (IsInverse(op) ? -1 : 1) * std::pow(Base(op), -1.0 * i / pairs);
+    const double frequency = Frequency(op, i);
     for (int64_t position = 0; position < shape[1]; ++position) {
       angles[position * pairs + i] = static_cast<double>(first + position) * frequency;
     }

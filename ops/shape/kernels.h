@@ -109,16 +109,17 @@ Kernel ConcatKernel(const KernelSetup& setup) {
   };
 }
 
-// `Copy` and `Fill` are the target's counterparts of BlockCopy and BlockFill.
-template <class Copy, class Fill>
-void AddShapeKernels(Registrar& registrar, const char* target) {
+// `Copy` and `Fill` are the target's counterparts of BlockCopy and BlockFill. Calls add(op, factory, flags) for each
+// op.
+template <class Copy, class Fill, class Add>
+void AddShapeKernels(const Add& add) {
   const std::pair<const char*, Kernel (*)(const KernelSetup&)> kernels[] = {
       {"transpose", TransposeKernel<Copy>}, {"broadcast_to", BroadcastKernel<Copy>},
       {"reshape", ReshapeKernel<Copy>},     {"squeeze", ReshapeKernel<Copy>},
       {"unsqueeze", ReshapeKernel<Copy>},   {"slice", SliceKernel<Copy>},
       {"pad", PadKernel<Copy, Fill>},       {"split", SplitKernel<Copy>},
       {"concat", ConcatKernel<Copy>}};
-  for (const auto& [op, kernel] : kernels) AddKernel(registrar, target, op, kernel, TDM_KERNEL_ACCEPTS_STRIDES);
+  for (const auto& [op, kernel] : kernels) add(op, kernel, TDM_KERNEL_ACCEPTS_STRIDES);
 }
 
 }  // namespace tandem

@@ -80,5 +80,6 @@ TANDEM_PLUGIN(registrar) {
   tandem::AddStrideOps(registrar);
   tandem::AddReshapes(registrar);
   tandem::AddPieces(registrar);
-  tandem::AddShapeKernels<tandem::BlockCopy, tandem::BlockFill>(registrar, "cpu");
+  tandem::AddShapeKernels<tandem::BlockCopy, tandem::BlockFill>(
+      [&](const auto&... kernel) { tandem::AddKernel(registrar, "cpu", kernel...); });
 }

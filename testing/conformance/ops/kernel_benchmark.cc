@@ -1,4 +1,5 @@
 // Times the basic ops' kernels on one thread, through the executor. Bytes count each operand and result once.
+// TANDEM_TEST_DEVICE chooses another device than the cpu.
 #include <benchmark/benchmark.h>
 
 #include <functional>
@@ -9,6 +10,7 @@
 #include "tandem/ops/reduce.h"
 #include "tandem/ops/shape.h"
 #include "tandem/variables.h"
+#include "testing/conformance/ops/test_device.h"
 
 namespace tandem {
 namespace {
@@ -27,7 +29,7 @@ void Time(benchmark::State& state, const std::vector<Shape>& shapes, const std::
   module.startup().Assign("y", Zeros(module.startup(), result.type()));
   module.main().Assign("y", result);
 
-  const Executor executor;
+  const Executor executor({.device = TestDevice("cpu")});
   executor.Run(module.startup());
   executor.Run(module.main());
   for (auto _ : state) executor.Run(module.main());

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ostream>
 #include <string>
 #include <vector>
 
@@ -12,49 +11,21 @@
 #include "tandem/op_definition.h"
 #include "tandem/ops/elementwise.h"
 #include "tandem/ops/reduce.h"
-#include "tandem/ops/shape.h"
 #include "tandem/variables.h"
 #include "testing/conformance/ops/op_case.h"
+#include "testing/conformance/ops/run_case.h"
 
 namespace tandem {
-
-void PrintTo(const OpCase& op_case, std::ostream* out) { *out << op_case.name; }
-
 namespace {
+
+std::vector<Tensor> RunOutputs(const BuiltCase& built, const ExecutorOptions& options = {}) {
+  return RunOutputs(built, Executor(options));
+}
 
 // Starting afresh gives random ops the same step each time.
 std::vector<Tensor> RunCase(const Executor& executor, const BuiltCase& built, const Values& fetches) {
   executor.Run(built.module.startup());
   return executor.Run(built.module.main(), built.feeds, {fetches.begin(), fetches.end()});
-}
-
-std::vector<Tensor> RunOutputs(const BuiltCase& built, const ExecutorOptions& options = {}) {
-  const Executor executor(options);
-  executor.Run(built.module.startup());
-  const Attrs outputs = executor.Run(built.module.main(), built.feeds);
-  std::vector<Tensor> results;
-  for (size_t i = 0; i < built.results.size(); ++i) results.push_back(outputs.attr(Str("y", i)).AsTensor());
-  return results;
-}
-
-// Each gives a value equal to `x`, in memory that the planner lays out differently from a feed's.
-Value AsTemporary(Value x) { return Squeeze(Concat({Unsqueeze(x, 0)}, 0), 0); }
-Value AsSlice(Value x) { return x.rank() == 0 ? x : Slice(Pad(x, -1, 1, 2, 7), -1, 1, 1 + x.dim(-1)); }
-Value AsTransposed(Value x) {
-  Shape reversed = AllAxes(x);
-  std::ranges::reverse(reversed);
-  return Transpose(AsTemporary(Transpose(x, reversed)), reversed);
-}
-
-// The case with `relay` on its inputs. Its results become temporaries too, so they may be views or overwrite operands.
-OpCase Relaid(OpCase op_case, Value (*relay)(Value)) {
-  op_case.build = [relay, build = op_case.build](CaseGraph graph) {
-    for (Value& input : graph.inputs) input = relay(input);
-    Values results = build(graph);
-    for (Value& result : results) result = AsTemporary(result);
-    return results;
-  };
-  return op_case;
 }
 
 class ResultTest : public testing::TestWithParam<OpCase> {

@@ -1,0 +1,152 @@
+// softmax, log_sum_exp, and cross_entropy with its gradient. A row may have any length.
+#include <limits>
+
+#include "ops/cuda/check_ids.h"
+#include "ops/nn/cuda/row_tile.h"
+
+namespace tandem::cuda {
+namespace {
+
+constexpr int kPacks = 4;
+
+// The sum of exp(x - shift), in one pass. The shift is the largest element so far, held to the finite numbers.
+template <class C>
+struct ExpSum {
+  TANDEM_DEVICE void RaiseShift(C largest) {
+    const C next = std::fmax(shift, std::fmin(largest, std::numeric_limits<C>::max()));
+    sum *= std::exp(shift - next);
+    shift = next;
+  }
+
+  template <class Tile>
+  TANDEM_DEVICE void Add(const Tile& tile) {
+    C largest = shift;
+    tile.ForEachElement([&](int k, int i) { largest = std::fmax(largest, tile[k][i]); });
+    RaiseShift(largest);
+    C part = 0;
+    tile.ForEachElement([&](int k, int i) { part += std::exp(tile[k][i] - shift); });
+    sum += part;
+  }
+
+  TANDEM_DEVICE void GatherBlock() {
+    RaiseShift(AcrossBlock(shift, [](C a, C b) { return std::fmax(a, b); }));
+    sum = SumOverBlock(sum);
+  }
+
+  C shift = std::numeric_limits<C>::lowest();
+  C sum = 0;
+};
+
+template <class T>
+struct SoftmaxKernel : SoftmaxArgs {
+  using Tile = RowTile<T, kPacks>;
+
+  TANDEM_DEVICE void operator()() const {
+    for (int64_t row = BlockIndex(); row < rows.count; row += BlockCount()) {
+      const T* from = static_cast<const T*>(x) + row * rows.length;
+      ExpSum<Wide<T>> total;
+      // The last tile stays in registers, and is written first.
+      int64_t at = 0;
+      Tile tile(from, 0);
+      for (;; at += Tile::Capacity()) {
+        tile = Tile(from + at, rows.length - at);
+        total.Add(tile);
+        if (at + Tile::Capacity() >= rows.length) break;
+      }
+      total.GatherBlock();
+      const Wide<T> inverse = 1 / total.sum;
+      while (true) {
+        tile.Write(static_cast<T*>(y) + row * rows.length + at,
+                   [&](int k, int i) { return std::exp(tile[k][i] - total.shift) * inverse; });
+        if (at == 0) break;
+        at -= Tile::Capacity();
+        tile = Tile(from + at, Tile::Capacity());
+      }
+    }
+  }
+};
+
+template <class T>
+struct LogSumExpKernel : LogSumExpArgs {
+  using Tile = RowTile<T, kPacks>;
+
+  TANDEM_DEVICE void operator()() const {
+    CheckIds(labels);
+    for (int64_t row = BlockIndex(); row < rows.count; row += BlockCount()) {
+      const T* from = static_cast<const T*>(x) + row * rows.length;
+      ExpSum<Wide<T>> total;
+      // Vocabularies are often odd. After a few elements, a long row goes on at a multiple of 16 bytes in its tensor.
+      const int head = rows.length > Tile::Capacity() ? static_cast<int>(-row * rows.length & (Tile::N - 1)) : 0;
+      if (ThreadIndex() < head) {
+        const Wide<T> element = Widen(from[ThreadIndex()]);
+        total.RaiseShift(element);
+        total.sum = std::exp(element - total.shift);
+      }
+      for (int64_t at = head; at < rows.length; at += Tile::Capacity()) total.Add(Tile(from + at, rows.length - at));
+      total.GatherBlock();
+      if (ThreadIndex() != 0) continue;
+      const Wide<T> logarithm = total.shift + std::log(total.sum);
+      static_cast<T*>(lse)[row] = Narrow<T>(logarithm);
+      if (loss == nullptr) continue;
+      const int64_t place = labels.Place(row);
+      static_cast<T*>(loss)[row] = Narrow<T>(place < 0 ? logarithm : logarithm - Widen(from[place]));
+    }
+  }
+};
+
+// Packs run on from one row into the next, so they stay aligned whatever the vocabulary.
+template <class T>
+struct CrossEntropyGradKernel : CrossEntropyGradArgs {
+  static constexpr int N = kPack<T>;
+
+  constexpr int64_t items() const { return CeilDiv(rows.count * rows.length, N); }
+
+  TANDEM_DEVICE void operator()() const {
+    CheckIds(labels);
+    for (int64_t item = FirstItem(); item < items(); item += ItemStride()) {
+      const int64_t at = item * N;
+      const int count = AtMost(N, rows.count * rows.length - at);
+      const Pack<T> given = Load(static_cast<const T*>(logits) + at, count);
+      Pack<T> gradients;
+      for (int64_t row = at / rows.length; row * rows.length < at + count; ++row) {
+        // The row's part of the pack.
+        const int64_t start = row * rows.length - at;
+        const int first = AtMost(N, start);
+        const int end = AtMost(N, start + rows.length);
+        const int64_t place = labels.Place(row);
+        const int hit = place < 0 || start + place < 0 ? N : AtMost(N, start + place);
+        const Wide<T> shift = Widen(static_cast<const T*>(lse)[row]);
+        const Wide<T> factor = Widen(static_cast<const T*>(dloss)[row]);
+        TANDEM_UNROLL
+        for (int i = 0; i < N; ++i) {
+          const Wide<T> gradient = factor * std::exp(given[i] - shift);
+          if (i >= first && i < end) gradients.Set(i, i == hit ? gradient - factor : gradient);
+        }
+      }
+      Store(gradients, static_cast<T*>(dlogits) + at, count);
+    }
+  }
+};
+
+}  // namespace
+
+void Enqueue(const StreamContext& stream, const SoftmaxArgs& args) {
+  VisitFloat(args.rows.dtype, [&](auto zero) {
+    StartOnRows(stream, Overwriting(args.rows.GridWith(kPacks)), SoftmaxKernel<decltype(zero)>{args});
+  });
+}
+
+void Enqueue(const StreamContext& stream, const LogSumExpArgs& args) {
+  VisitFloat(args.rows.dtype, [&](auto zero) {
+    StartOnRows(stream, args.rows.GridWith(kPacks), LogSumExpKernel<decltype(zero)>{args});
+  });
+}
+
+void Enqueue(const StreamContext& stream, const CrossEntropyGradArgs& args) {
+  VisitFloat(args.rows.dtype, [&](auto zero) {
+    const CrossEntropyGradKernel<decltype(zero)> body{args};
+    Start(stream, Overwriting(args.labels.GridFor(body.items())), body);
+  });
+}
+
+}  // namespace tandem::cuda
