@@ -17,7 +17,7 @@ def _clang_tidy(target, ctx):
         args.add("--target=x86_64-conda-linux-gnu")
         args.add("--sysroot=%s/x86_64-conda-linux-gnu/sysroot" % _PREFIX)
         args.add("--gcc-toolchain=" + _PREFIX)
-        args.add("-resource-dir=external/tandem_lint/prefix/lib/clang/21")
+        args.add("-resource-dir=external/tandem_lint/prefix/lib/clang/22")
         args.add_all(["-w", "-DNDEBUG"])
         args.add_all(context.defines, format_each = "-D%s")
         args.add_all(context.local_defines, format_each = "-D%s")
