@@ -97,6 +97,7 @@ constexpr Gradient kGradients[] = {
     {"maximum", ExtremumGradient},
     {"minimum", ExtremumGradient},
     {"pow", PowGradient},
+    {"fmod", [](const Step& s) { return s.operand == 0 ? s.dy : s.dy * ((s.y() - s.a()) / s.b()); }},
     {"scale", ScaleGradient},
     {"increment", ScaleGradient},
     {"select", SelectGradient},

@@ -130,6 +130,7 @@ void AddBinaryCases() {
   AddBinary("sub", [](double a, double b) { return a - b; }, {kF32, kF64, kF16, kBF16, kI8, kI32, kI64});
   AddBinary("mul", [](double a, double b) { return a * b; }, NumberDTypes());
   AddBinary("div", [](double a, double b) { return a / b; }, FloatDTypes(), 0.5, 3);
+  AddBinary("fmod", std::fmod, FloatDTypes(), 0.5, 3);
   AddBinary("pow", std::pow, FloatDTypes(), 0.5, 3);
   AddBinary(
       "maximum", [](double a, double b) { return std::isunordered(a, b) ? NAN : std::max(a, b); }, NumberDTypes());

@@ -124,6 +124,7 @@ constexpr Definition kDefinitions[] = {
     {"maximum", "The greater of two; NaN if either is.", NumberTypes<2>},
     {"minimum", "The lesser of two; NaN if either is.", NumberTypes<2>},
     {"pow", "a to the power of b.", FloatTypes<2>},
+    {"fmod", "What is left of a after taking b from it as often as can be. It has the sign of a.", FloatTypes<2>},
     {"scale", "`scale` * x + `bias`.", AffineTypes},
     {"increment", "x + `value`.", AffineTypes},
     {"equal", "a == b.", ComparisonTypes},

@@ -72,6 +72,7 @@ ElementLoop FindPlainLoop(std::string_view op) {
     if (op == "sin") return Unary<T>([](T x) { return std::sin(x); });
     if (op == "cos") return Unary<T>([](T x) { return std::cos(x); });
     if (op == "pow") return Binary<T>([](T a, T b) { return std::pow(a, b); });
+    if (op == "fmod") return Binary<T>([](T a, T b) { return std::fmod(a, b); });
     return nullptr;
   }
 }

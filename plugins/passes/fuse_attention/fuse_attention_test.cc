@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "plugins/passes/fusion/test_support.h"
 
 namespace tandem {

@@ -45,8 +45,8 @@ TEST(FuseElementwiseTest, KeepsTheBitsOfEveryOpInEveryFloatType) {
                            "rsqrt", "sigmoid", "silu", "sin", "sqrt", "stop_gradient", "tanh"}) {
       add(op, "%t");
     }
-    for (const char* op : {"div", "equal", "gelu_erf_grad", "gelu_grad", "less", "less_equal", "maximum", "minimum",
-                           "mul", "pow", "sub"}) {
+    for (const char* op : {"div", "equal", "fmod", "gelu_erf_grad", "gelu_grad", "less", "less_equal", "maximum",
+                           "minimum", "mul", "pow", "sub"}) {
       add(op, "%t, %a");
     }
     add("and", "%less, %less_equal");

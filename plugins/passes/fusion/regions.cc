@@ -21,11 +21,11 @@ constexpr size_t kMostOperands = 28;
 // The ops for which the devices' fused kernels have code.
 bool FitsInBody(Op op) {
   static const std::unordered_set<std::string_view> kNames = {
-      "abs",        "add",           "and",     "cast",     "cos",           "div",       "equal",     "erf",
-      "exp",        "floor",         "gelu",    "gelu_erf", "gelu_erf_grad", "gelu_grad", "increment", "less",
-      "less_equal", "log",           "maximum", "minimum",  "mul",           "neg",       "not",       "or",
-      "pow",        "relu",          "rsqrt",   "scale",    "select",        "sigmoid",   "silu",      "sin",
-      "sqrt",       "stop_gradient", "sub",     "tanh"};
+      "abs",  "add",        "and",           "cast",    "cos",      "div",           "equal",     "erf",
+      "exp",  "floor",      "fmod",          "gelu",    "gelu_erf", "gelu_erf_grad", "gelu_grad", "increment",
+      "less", "less_equal", "log",           "maximum", "minimum",  "mul",           "neg",       "not",
+      "or",   "pow",        "relu",          "rsqrt",   "scale",    "select",        "sigmoid",   "silu",
+      "sin",  "sqrt",       "stop_gradient", "sub",     "tanh"};
   return kNames.contains(op.name());
 }
 
