@@ -1,9 +1,10 @@
 // A tile of the result stays in registers, its rows of the left operand in the first-level cache, and a packed block of
-// the right operand in the second.
+// the right operand in the second. The next rows and the next block are fetched while tiles are computed.
 #include "ops/matmul/gemm.h"
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/matmul/gemm.cc"
@@ -15,6 +16,10 @@ namespace tandem::gemm::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr int64_t kBlockRows = 1536;
+constexpr int64_t kBlockColumns = 256;
+constexpr int64_t kBlockDepth = 256;
 
 // A packed operand is a series of panels, each of two vectors by the whole depth, with zeros past the last column.
 template <class T>
@@ -133,12 +138,147 @@ HWY_INLINE void MultiplyTile(Extent tile, Matrix<const T> a, const T* panel, Mat
   }
 }
 
+// Fetches a block of memory into the cache a few lines at a time, between the tiles that come before its use.
+class Lookahead {
+ public:
+  Lookahead() = default;
+  // Done after `steps` steps. Either stride of the block must be 1 for it to do anything.
+  template <class T>
+  Lookahead(Matrix<const T> block, int64_t rows, int64_t columns, int64_t steps) {
+    if (block.column_stride != 1) {
+      block = block.Transposed();
+      std::swap(rows, columns);
+    }
+    if (block.column_stride != 1) return;
+    row_ = reinterpret_cast<const char*>(block.data);
+    stride_ = block.row_stride * sizeof(T);
+    width_ = columns * sizeof(T);
+    rows_ = rows;
+    lines_per_step_ = std::min(rows * (width_ / kLine + 1) / steps + 1, kMostLinesPerStep);
+  }
+
+  HWY_INLINE void Step() {
+    for (int64_t i = 0; i < lines_per_step_ && rows_ > 0; ++i) {
+      __builtin_prefetch(row_ + at_, 0, 2);
+      at_ += kLine;
+      if (at_ < width_) continue;
+      at_ = 0;
+      row_ += stride_;
+      --rows_;
+    }
+  }
+
+ private:
+  static constexpr int64_t kLine = 64;
+  // More would fill the queue of cache misses, and stall the tile.
+  static constexpr int64_t kMostLinesPerStep = 12;
+
+  const char* row_ = nullptr;
+  int64_t stride_ = 0;
+  int64_t width_ = 0;
+  int64_t rows_ = 0;
+  int64_t at_ = 0;
+  int64_t lines_per_step_ = 0;
+};
+
+// At most kRowMultiple rows of the result.
+template <class T>
+HWY_NOINLINE void MultiplyStrip(Extent strip, Matrix<const T> a, Packed<T> b, Matrix<T> c, bool accumulate,
+                                Lookahead* next_left, Lookahead* next_right) {
+  for (int64_t j = 0; j < strip.columns; j += kPanel<T>) {
+    if (next_left != nullptr) {
+      next_left->Step();
+      next_right->Step();
+    }
+    const Extent tile{strip.rows, std::min(kPanel<T>, strip.columns - j), strip.depth};
+    MultiplyTile<T>(tile, a, b.data + j * b.depth, {c.data + j, c.row_stride}, accumulate);
+  }
+}
+
 template <class T>
 void MultiplyPanels(Extent extent, Matrix<const T> a, Packed<T> b, Matrix<T> c, bool accumulate) {
   for (int64_t i = 0; i < extent.rows; i += kRowMultiple) {
-    for (int64_t j = 0; j < extent.columns; j += kPanel<T>) {
-      const Extent tile{std::min(kRowMultiple, extent.rows - i), std::min(kPanel<T>, extent.columns - j), extent.depth};
-      MultiplyTile<T>(tile, a.From(i), b.data + j * b.depth, {c.From(i).data + j, c.row_stride}, accumulate);
+    const Extent strip{std::min(kRowMultiple, extent.rows - i), extent.columns, extent.depth};
+    MultiplyStrip<T>(strip, a.From(i), b, c.From(i), accumulate, nullptr, nullptr);
+  }
+}
+
+// Lays out each run of kRowMultiple rows as [depth, kRowMultiple], so that a tile reads few cache lines.
+template <class T>
+void PackRows(Matrix<const T> a, int64_t rows, int64_t depth, T* packed) {
+  constexpr int64_t kStreams = 8;
+  // The fast loop fills the full runs.
+  const int64_t done = a.row_stride == 1 ? rows - rows % kRowMultiple : 0;
+  for (int64_t first = 0; first < depth; first += kStreams) {
+    const int64_t count = std::min(kStreams, depth - first);
+    for (int64_t i = 0; i < done; i += kRowMultiple) {
+      const T* from = a.From(i, first).data;
+      T* to = packed + i * depth + first * kRowMultiple;
+      for (int64_t k = 0; k < count; ++k, from += a.column_stride, to += kRowMultiple) {
+        std::memcpy(to, from, kRowMultiple * sizeof(T));
+      }
+    }
+  }
+  for (int64_t i = done; i < rows; ++i) {
+    T* to = packed + (i - i % kRowMultiple) * depth + i % kRowMultiple;
+    for (int64_t k = 0; k < depth; ++k) to[k * kRowMultiple] = *a.From(i, k).data;
+  }
+}
+
+// As near to `most` as cuts `size` into blocks of about equal size, so that none is too small to pay for its pass.
+int64_t EvenBlock(int64_t size, int64_t most, int64_t multiple = 1) {
+  const int64_t blocks = std::max<int64_t>(RoundUp(size, most) / most, 1);
+  return RoundUp(RoundUp(size, blocks) / blocks, multiple);
+}
+
+int64_t RightBlockElements(Extent extent) {
+  return PackedElements(std::min(extent.depth, kBlockDepth), std::min(extent.columns, kBlockColumns));
+}
+
+[[maybe_unused]] int64_t BlockElements(Extent extent) {
+  const int64_t left = RoundUp(std::min(extent.rows, kBlockRows), kRowMultiple) * std::min(extent.depth, kBlockDepth);
+  return RightBlockElements(extent) + RoundUp(left, kColumnMultiple);
+}
+
+template <class T>
+void MultiplyBlocks(Extent extent, Matrix<const T> a, Matrix<const T> b, Matrix<T> c, T* scratch,
+                    const Finished& finished) {
+  T* packed_rows = scratch + RightBlockElements(extent);
+  const bool pack_rows = a.column_stride != 1;
+  const Extent block{EvenBlock(extent.rows, kBlockRows, kRowMultiple),
+                     EvenBlock(extent.columns, kBlockColumns, kColumnMultiple), EvenBlock(extent.depth, kBlockDepth)};
+  for (int64_t i = 0; i < extent.rows; i += block.rows) {
+    const int64_t rows = std::min(block.rows, extent.rows - i);
+    for (int64_t k = 0; k < extent.depth; k += block.depth) {
+      const int64_t depth = std::min(block.depth, extent.depth - k);
+      if (pack_rows) PackRows(a.From(i, k), rows, depth, packed_rows);
+      const auto left = [&](int64_t row) {
+        return pack_rows ? Matrix<const T>{packed_rows + row * depth, 1, kRowMultiple} : a.From(i + row, k);
+      };
+      for (int64_t j = 0; j < extent.columns; j += block.columns) {
+        const int64_t columns = std::min(block.columns, extent.columns - j);
+        const int64_t tiles = RoundUp(columns, kPanel<T>) / kPanel<T>;
+        PackPanels(b.From(k, j), depth, columns, scratch);
+        const bool is_last = j + columns == extent.columns;
+        const int64_t next_k = is_last ? k + depth : k;
+        const int64_t next_j = is_last ? 0 : j + columns;
+        Lookahead next_right;
+        if (next_k < extent.depth) {
+          next_right = Lookahead(b.From(next_k, next_j), std::min(block.depth, extent.depth - next_k),
+                                 std::min(block.columns, extent.columns - next_j), tiles * (rows / kRowMultiple + 1));
+        }
+        for (int64_t row = 0; row < rows; row += kRowMultiple) {
+          Lookahead next_left;
+          if (row + kRowMultiple < rows) {
+            const Matrix<const T> next = left(row + kRowMultiple);
+            next_left = pack_rows ? Lookahead(Matrix<const T>{next.data, 0}, 1, kRowMultiple * depth, tiles)
+                                  : Lookahead(next, std::min(kRowMultiple, rows - row - kRowMultiple), depth, tiles);
+          }
+          const Extent strip{std::min(kRowMultiple, rows - row), columns, depth};
+          MultiplyStrip<T>(strip, left(row), {scratch, depth}, c.From(i + row, j), k > 0, &next_left, &next_right);
+          if (finished && k + depth == extent.depth) finished(i + row, j, strip.rows, columns);
+        }
+      }
     }
   }
 }
@@ -149,41 +289,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tandem::gemm {
-namespace {
 
-constexpr int64_t kBlockRows = 1536;
-constexpr int64_t kBlockColumns = 256;
-constexpr int64_t kBlockDepth = 256;
-
-// Lays out each run of kRowMultiple rows as [depth, kRowMultiple], so that a tile reads few cache lines.
-template <class T>
-void PackRows(Matrix<const T> a, int64_t rows, int64_t depth, T* packed) {
-  constexpr int64_t kStreams = 8;
-  for (int64_t first = 0; first < depth; first += kStreams) {
-    for (int64_t i = 0; i < rows; i += kRowMultiple) {
-      const int64_t count = std::min(kRowMultiple, rows - i);
-      for (int64_t k = first; k < std::min(depth, first + kStreams); ++k) {
-        T* to = packed + i * depth + k * kRowMultiple;
-        if (a.row_stride == 1 && count == kRowMultiple) {
-          std::memcpy(to, a.From(i, k).data, kRowMultiple * sizeof(T));
-        } else {
-          for (int64_t row = 0; row < count; ++row) to[row] = *a.From(i + row, k).data;
-        }
-      }
-    }
-  }
-}
-
-int64_t RightBlockElements(Extent extent) {
-  return PackedElements(std::min(extent.depth, kBlockDepth), std::min(extent.columns, kBlockColumns));
-}
-
-}  // namespace
-
-int64_t ScratchElements(Extent extent) {
-  const int64_t left = RoundUp(std::min(extent.rows, kBlockRows), kRowMultiple) * std::min(extent.depth, kBlockDepth);
-  return RightBlockElements(extent) + RoundUp(left, kColumnMultiple);
-}
+int64_t ScratchElements(Extent extent) { return HWY_STATIC_DISPATCH(BlockElements)(extent); }
 
 template <class T>
 Packed<T> Kernels<T>::Pack(Matrix<const T> b, int64_t depth, int64_t columns, T* storage) {
@@ -204,29 +311,7 @@ void Kernels<T>::Multiply(Extent extent, Matrix<const T> a, Matrix<const T> b, M
     if (finished) finished(0, 0, extent.rows, extent.columns);
     return;
   }
-  T* packed_rows = scratch + RightBlockElements(extent);
-  const bool pack_rows = a.column_stride != 1;
-  // Blocks of equal depth, so that none is too shallow to pay for its pass over the result.
-  const int64_t blocks = RoundUp(extent.depth, kBlockDepth) / kBlockDepth;
-  const int64_t block_depth = RoundUp(extent.depth, blocks) / blocks;
-  for (int64_t i = 0; i < extent.rows; i += kBlockRows) {
-    const int64_t rows = std::min(kBlockRows, extent.rows - i);
-    for (int64_t k = 0; k < extent.depth; k += block_depth) {
-      const int64_t depth = std::min(block_depth, extent.depth - k);
-      if (pack_rows) PackRows(a.From(i, k), rows, depth, packed_rows);
-      for (int64_t j = 0; j < extent.columns; j += kBlockColumns) {
-        const int64_t columns = std::min(kBlockColumns, extent.columns - j);
-        const Packed<T> right = Pack(b.From(k, j), depth, columns, scratch);
-        for (int64_t row = 0; row < rows; row += kRowMultiple) {
-          const Matrix<const T> left =
-              pack_rows ? Matrix<const T>{packed_rows + row * depth, 1, kRowMultiple} : a.From(i + row, k);
-          const Extent strip{std::min(kRowMultiple, rows - row), columns, depth};
-          MultiplyPacked(strip, left, right, c.From(i + row, j), k > 0);
-          if (finished && k + depth == extent.depth) finished(i + row, j, strip.rows, columns);
-        }
-      }
-    }
-  }
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(MultiplyBlocks<T>)(extent, a, b, c, scratch, finished);
 }
 
 template struct Kernels<float>;

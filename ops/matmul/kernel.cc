@@ -116,14 +116,11 @@ class BlockedProduct {
   }
 
  private:
-  // oneDNN's first product takes 20 ms to generate code, which small ones never repay. And it loses up to half of its
-  // speed where rows lie a multiple of 1 KiB apart, and so compete for a few cache sets, unless it has only a few.
+  // With fewer rows than a tile, packing the right operand is most of the work, and oneDNN does without. On other
+  // products it is no faster, and at some strides half as fast. Its first takes 20 ms, which small ones never repay.
   bool SuitsOneDnn() const {
-    const Extent padded{gemm::RoundUp(extent_.rows, gemm::kRowMultiple), extent_.columns, extent_.depth};
-    if (!blas_a_ || !blas_b_ || Work(padded) < kWorkForOneDnn) return false;
-    constexpr int64_t kCliff = 1024 / sizeof(float);
-    return extent_.rows < gemm::kRowMultiple ||
-           (blas_a_->leading % kCliff != 0 && blas_b_->leading % kCliff != 0 && extent_.columns % kCliff != 0);
+    const Extent padded{gemm::kRowMultiple, extent_.columns, extent_.depth};
+    return extent_.rows < gemm::kRowMultiple && blas_a_ && blas_b_ && Work(padded) >= kWorkForOneDnn;
   }
 
   template <class T>
