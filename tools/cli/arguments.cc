@@ -105,6 +105,7 @@ void AddCheckFlags(CLI::App& app, Arguments& arguments) {
   app.add_option("--memory", options.memory, "Do without the runs that need more than this, such as 8GiB")
       ->transform(CLI::AsSizeValue(false).description(""))
       ->type_name("BYTES");
+  app.add_option("--report", options.report, "Write the results as one web page")->type_name("FILE.html");
   app.add_flag("--equal-nan", options.tolerance.equal_nan, "Let NaN equal NaN");
   app.add_option("--expect", arguments.expect, "Exit with 0 on this verdict, and with 1 on another")
       ->check(CLI::IsMember({"same", "different", "failed", "untested"}));

@@ -1,7 +1,9 @@
 // `tandem run` and `tandem check`.
 #include <algorithm>
 
+#include "testing/files/file.h"
 #include "testing/harness/harness.h"
+#include "testing/harness/report/report.h"
 #include "testing/harness/verdict_text.h"
 #include "tools/cli/commands.h"
 
@@ -34,6 +36,15 @@ void PrintRun(const harness::RunResult& result) {
   Print(text);
 }
 
+// The ending keeps a slip of the hand from overwriting a model or a tensor file.
+void RequireReportWritable(const Arguments& arguments) {
+  const std::string& path = arguments.options.report;
+  if (path.empty()) return;
+  Require(path.ends_with(".html") || path.ends_with(".htm"), "a report's name must end in .html, unlike ", path);
+  Require(path != arguments.json, "--report and --json need different files");
+  files::RequireWritable(path);
+}
+
 }  // namespace
 
 int RunCommand(const Arguments& arguments) {
@@ -55,10 +66,14 @@ int RunCommand(const Arguments& arguments) {
 
 int CheckCommand(const Arguments& arguments) {
   using harness::Verdict;
+  RequireReportWritable(arguments);
   const harness::CheckResult result = harness::Check(arguments.options, ThisProgram());
   const std::string verdict = harness::ToString(result.verdict);
   WriteJson(arguments, harness::VerdictFields(result));
   Print(harness::VerdictText(result));
+  if (const std::string& path = arguments.options.report; !path.empty()) {
+    files::WriteFile(path, {harness::report::HtmlReport(arguments.options, result)});
+  }
   if (!result.unmet.empty()) return kExitFault;
   if (!arguments.expect.empty()) {
     if (verdict == arguments.expect) return kExitSuccess;
