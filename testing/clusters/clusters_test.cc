@@ -46,6 +46,7 @@ TEST_F(GpuTest, WhatIsAbsentIsExit3AndWhatIsMalformedExit2) {
   EXPECT_THAT(Tandem("CUDA_VISIBLE_DEVICES=2,3", "run mlp --gpus 2"), Exits(3, "no GPU 2", "count from 0"));
   EXPECT_THAT(Tandem("", "run mlp --ranks 5"), Exits(3, "5 ranks need"));
   EXPECT_THAT(Shell("CUDA_VISIBLE_DEVICES= tandem run mlp --device cuda"), Exits(3, "error"));
+  EXPECT_THAT(Shell("CUDA_VISIBLE_DEVICES= tandem check mlp -O --device cuda"), Exits(3, "untested"));
   EXPECT_THAT(Tandem("", "run mlp --gpus 0,x"), Exits(2, "'x' in --gpus"));
   EXPECT_THAT(Tandem("", "run mlp --gpus 1,1"), Exits(2, "twice"));
   EXPECT_THAT(Shell("tandem run mlp --gpus 0"), Exits(2, "--device"));

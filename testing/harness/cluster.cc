@@ -136,15 +136,14 @@ class Leader final : public Cluster {
   }
 
   // An engine ends all ranks as soon as one exits badly, so the deputies get a moment to remove their files.
-  void SendHome(int status) {
-    constexpr double kPatienceSeconds = 2;
+  void SendHome(int status, double patience_seconds) {
     for (Contact* contact : contacts_) {
       if (contact != nullptr) contact->channel.Send("exit", Str(status));
     }
     const double start = Now();
     for (Contact* contact : contacts_) {
       if (contact == nullptr || !contact->loss.empty()) continue;
-      while (contact->channel.has_files() && Now() < start + kPatienceSeconds) WaitForNews({}, true, start);
+      while (contact->channel.has_files() && Now() < start + patience_seconds) WaitForNews({}, true, start);
     }
     for (auto& [name, caller] : callers_) {
       const bool may_be_slow = status == 0 && !caller.site.host.empty() && caller.loss.empty();
@@ -244,6 +243,7 @@ class Deputy {
         channel_.Beat();
         last_beat = Now();
       }
+      if (is_welcome_ && !channel_.has_files()) Fail(Code::kAborted, "rank 0 has ended the job");
       if (is_welcome_ && channel_.is_silent()) {
         Fail(Code::kAborted, "rank ", engine_.rank, " has lost rank 0, which has been silent for ",
              FolderChannel::kLostSeconds, " s");
@@ -259,7 +259,7 @@ class Deputy {
   void Resign(const std::string& reason) {
     worker_.reset();
     channel_.Send("lost", reason);
-    std::this_thread::sleep_for(std::chrono::milliseconds(200));
+    if (is_welcome_ && channel_.has_files()) std::this_thread::sleep_for(std::chrono::milliseconds(200));
   }
 
  private:
@@ -306,11 +306,14 @@ int Lead(const Engine& engine, const LaunchOptions& options, const std::string& 
          const std::function<int()>& lead) {
   Leader leader(engine, folder);
   int status = EXIT_FAILURE;
-  const absl::Cleanup farewell = [&] { leader.SendHome(status); };
+  double patience_seconds = 2;
+  const absl::Cleanup farewell = [&] { leader.SendHome(status, patience_seconds); };
   leader.Meet(options.timeout);
   try {
     status = lead();
   } catch (const Interrupted& interruption) {
+    // SIGKILL is soon to follow.
+    patience_seconds = 0;
     std::fprintf(stderr, "error: rank 0 was stopped by signal %d (%s), as happens when %s loses a rank\n",
                  interruption.signal, strsignal(interruption.signal), engine.name.c_str());
     throw;

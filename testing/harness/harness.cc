@@ -30,12 +30,17 @@ RunResult Run(const RunOptions& options, const Caller& caller) {
   if (job.options.steps == 0) job.options.steps = 1;
   job.keep_variables = caller.wants_all_tensors || !options.save.empty();
   RequireRunFilesWritable(job);
+  RunResult result;
+  result.seed = job.seed;
+  // Passes cannot be settled for a device that is absent.
+  if (!job.placement.shortage.empty()) {
+    static_cast<LaunchResult&>(result) = {false, job.placement.shortage, -1, Code::kUnavailable, true};
+    return result;
+  }
   for (const std::string& notice : SettlePasses(job, /*tests_optimize=*/false).notices) {
     std::fprintf(stderr, "warning: %s\n", notice.c_str());
   }
   Launcher launcher(caller.command);
-  RunResult result;
-  result.seed = job.seed;
   static_cast<LaunchResult&>(result) = launcher.LaunchOnce(job, "run");
   ShowPrinted(job, launcher.files("run"));
   if (!result.ok) return result;

@@ -71,6 +71,7 @@ class Hearing {
   CheckResult Run() {
     CheckResult result;
     try {
+      if (!job_.placement.shortage.empty()) throw Unavailable{job_.placement.shortage};
       pipeline_ = SettlePasses(job_, /*tests_optimize=*/true);
       notes_ = pipeline_.notices;
       if (job_.placement.shares_gpus) notes_.emplace_back("Some ranks shared a GPU.");
@@ -299,7 +300,8 @@ class Hearing {
       for (const Record& outcome : ReadOutcomes(job, launcher_.files(name))) {
         TakeLargest(Unpack<Cost>(outcome.fields.attr("cost")), cost);
         if (!job.records_timeline) continue;
-        (with_passes ? result.timeline_on : result.timeline_off).push_back(outcome.fields.get<std::vector<Attrs>>("profile"));
+        (with_passes ? result.timeline_on : result.timeline_off)
+            .push_back(outcome.fields.get<std::vector<Attrs>>("profile"));
       }
     }
     for (const CostAssertion& assertion : assertions_) {

@@ -1,5 +1,6 @@
 #include "distributed/communicators/mpi/runtime.h"
 
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include <cstdlib>
@@ -54,12 +55,26 @@ void Finalize() {
   if (has_ended == 0) MPI_Finalize();
 }
 
+// Open MPI would look where it was built to be installed.
+void PointToFiles() {
+  // The texts of its messages are borrowed from mpirun.
+  if (const char* libraries = std::getenv("OMPI_LIBDIR_LOC")) {
+    setenv("OPAL_PKGDATADIR", Str(libraries, "/../share/openmpi").c_str(), 0);
+  }
+  Dl_info library{};
+  if (dladdr(MPI_COMM_WORLD, &library) == 0) return;
+  const std::string path = library.dli_fname;
+  setenv("PMIX_MCA_mca_base_component_path", path.substr(0, path.rfind('/')).c_str(), 0);
+}
+
 Address Start() {
   int is_started = 0;
   int level = 0;
   MPI_Initialized(&is_started);
   if (is_started == 0) {
-    // Otherwise a process could not exit once another has died.
+    PointToFiles();
+    // Without these, a process aborts when another dies, or cannot exit afterwards.
+    setenv("OMPI_MCA_mpi_ft_enable", "1", 0);
     setenv("OMPI_MCA_async_mpi_finalize", "1", 0);
     RequireSuccess(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level), "start");
     std::atexit(Finalize);

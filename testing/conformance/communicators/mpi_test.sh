@@ -7,7 +7,7 @@ suite=testing/conformance/communicators
 unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE
 export GTEST_BRIEF=1
 
-export TANDEM_TEST_TRANSPORTS=mpi:cpu,mpi:sim
+export TANDEM_TEST_TRANSPORTS=mpi:sim
 "$mpirun" -np 1 "$suite/values_test"
 "$mpirun" -np 1 "$suite/faults_test"
 

@@ -234,23 +234,25 @@ TEST_P(CollectiveTest, OneRankNeedsNoRendezvous) {
   });
 }
 
+// Larger than any communicator's round.
 TEST_P(CollectiveTest, LargeTensorsArriveWhole) {
-  const Type type{DType::kI32, {3 * 750'001}};
+  constexpr int64_t kCount = 1'050'003;
+  const auto multiples_of = [](int64_t factor) {
+    Tensor tensor(Type{DType::kI64, {kCount}});
+    auto* elements = static_cast<int64_t*>(tensor.raw());
+    for (int64_t i = 0; i < kCount; ++i) elements[i] = factor * i;
+    return tensor;
+  };
+  const Tensor own[] = {multiples_of(1), multiples_of(2), multiples_of(4)};
+  const Tensor sum = multiples_of(7);
   OnRanks(3, [&](Rank& rank) {
-    const Tensor own = Pattern(type, rank.index);
-    const Value x = rank.Feed(own);
+    const int previous = (rank.index + 2) % 3;
+    const Value x = rank.Feed(own[rank.index]);
     const Value small = rank.Feed(F32(rank.index));
     const Values sums = AllReduce({small, x, small});
-    const Value passed = Exchange(rank.main, {{x, (rank.index + 1) % 3}}, {{type, (rank.index + 2) % 3}})[0];
+    const Value passed = Exchange(rank.main, {{x, (rank.index + 1) % 3}}, {{x.type(), previous}})[0];
     const std::vector<Tensor> results = rank.Run({sums[1], AllGather(ReduceScatter(x)), passed, sums[2]});
-    Tensor sum = Tensor::Zeros(type);
-    for (int member = 0; member < 3; ++member) {
-      const Tensor addend = Pattern(type, member);
-      const auto* from = static_cast<const uint32_t*>(addend.raw());
-      auto* to = static_cast<uint32_t*>(sum.raw());
-      for (int64_t i = 0, count = sum.elements(); i < count; ++i) to[i] += from[i];
-    }
-    EXPECT_TRUE(results == (std::vector{sum, sum, Pattern(type, (rank.index + 2) % 3), F32(3)}));
+    EXPECT_TRUE(results == (std::vector{sum, sum, own[previous], F32(3)}));
   });
 }
 

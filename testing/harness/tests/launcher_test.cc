@@ -29,7 +29,8 @@ class LauncherTest : public ::testing::Test {
       if (order == "hang") pause();
       if (order == "exit badly") status = 7;
       Attrs outcome{{"process", getpid()}};
-      if (order == "fail") outcome = {{"error", "no luck"}, {"code", TDM_INTERNAL}, {"bad_input", false}, {"step", 2}};
+      if (order == "fail")
+        outcome = {{"error", "no luck"}, {"code", int{TDM_INTERNAL}}, {"bad_input", false}, {"step", 2}};
       AppendRecord(files->outcome(link->rank()), {outcome});
     }
     _exit(status);
