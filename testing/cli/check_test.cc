@@ -37,16 +37,18 @@ TEST_F(Check, SaysWhatThePassesBoughtAndAssertsOnIt) {
 
 TEST_F(Check, TakesThePassManagersFlags) {
   EXPECT_THAT(Shell("tandem check mlp --ranks 2 -O"), Exits(0, "same"));
-  EXPECT_THAT(Shell("tandem check mlp --ranks 2 -O $PLANTED --pass planted.average"), Exits(1, "pass: planted.average"));
+  EXPECT_THAT(Shell("tandem check mlp --ranks 2 -O $PLANTED --pass planted.average"),
+              Exits(1, "pass: planted.average"));
   const std::string conflict = "tandem check mlp --ranks 2 --pass fuse_elementwise --pass fuse_all_reduce";
   EXPECT_THAT(Shell(conflict), Exits(2, "fuse_all_reduce"));
   EXPECT_THAT(Shell(conflict + " --auto-solve-conflict"), Exits(0, "same", "note: "));
   EXPECT_THAT(Shell("tandem check mlp $PLANTED --pass planted.reroute --pass planted.jealous --auto-solve-conflict"),
               Exits(3, "untested", "dropped"));
   for (const char* command : {"run", "check"}) {
-    EXPECT_THAT(Shell(Str("tandem ", command, " mlp $PLANTED --pass planted.reroute --print-ir-before --print-ir-after ",
-                          "--print-ir-diff --time-passes")),
-                Exits(0, "# Before the pass planted.reroute", "# After the pass", "\n-  output", " ms\n"));
+    EXPECT_THAT(
+        Shell(Str("tandem ", command, " mlp $PLANTED --pass planted.reroute --print-ir-before --print-ir-after ",
+                  "--print-ir-diff --time-passes")),
+        Exits(0, "# Before the pass planted.reroute", "# After the pass", "\n-  output", " ms\n"));
   }
 }
 

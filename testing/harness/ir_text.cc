@@ -24,6 +24,21 @@ void LeaveOutBulk(Op op, bool keeps_bodies) {
   }
 }
 
+std::string Wrapped(std::string_view line, int most_rows) {
+  constexpr size_t kWidth = 108;
+  std::string text;
+  for (; line.size() > kWidth; --most_rows) {
+    size_t length = line.rfind(' ', kWidth);
+    if (length < kWidth / 2 || length == std::string_view::npos) length = kWidth;
+    while (length > 1 && (line[length] & 0xc0) == 0x80) --length;  // Not inside a UTF-8 character.
+    text += line.substr(0, length);
+    if (most_rows == 1) return text + " ...";
+    text += "\n     ";
+    line.remove_prefix(length);
+  }
+  return Str(text, line);
+}
+
 // The longest run of pairs of equal, unique lines that is in order in both texts.
 std::vector<std::pair<int, int>> Anchors(const Lines& before, const Lines& after) {
   constexpr int kNone = -1;
@@ -76,12 +91,12 @@ std::string Outline(const Module& module) {
 }
 
 std::string Excerpt(Op op) {
-  constexpr size_t kWidth = 112;
   const Module copy = op.program().module().Clone();
   for (const Program program : copy.programs()) {
     for (const Op each : program.ops()) {
       LeaveOutBulk(each, false);
-      for (const char* name : {"loc", "scope", "role", "forward", "reason", "impl_type", "impl_idx"}) each.set(name, {});
+      for (const char* name : {"loc", "scope", "role", "forward", "reason", "impl_type", "impl_idx"})
+        each.set(name, {});
       for (const Value result : each.results()) {
         for (const char* name : {"global_shape", "offsets"}) result.set(name, {});
       }
@@ -93,14 +108,10 @@ std::string Excerpt(Op op) {
   const auto heading = std::ranges::find(lines, in_main ? "main {" : "startup {");
   const std::vector<Op> ops = op.program().ops();
   const int64_t position = std::ranges::find(ops, op) - ops.begin();
-  const int64_t end = std::min({std::ssize(ops), position + kContextLines + 1, lines.end() - heading - 1});
+  const int64_t end = std::min({std::ssize(ops), position + 2, lines.end() - heading - 1});
   std::string text;
-  for (int64_t i = std::max<int64_t>(0, position - kContextLines); i < end; ++i) {
-    std::string_view line = heading[i + 1].substr(1);
-    const bool is_cut = line.size() > kWidth;
-    size_t length = std::min(line.size(), kWidth);
-    while (is_cut && (line[length] & 0xc0) == 0x80) --length;  // Not inside a UTF-8 character.
-    text += Str(i == position ? '>' : ' ', line.substr(0, length), is_cut ? "..." : "", "\n");
+  for (int64_t i = std::max<int64_t>(0, position - 1); i < end; ++i) {
+    text += Str(i == position ? '>' : ' ', Wrapped(heading[i + 1].substr(1), i == position ? 3 : 1), "\n");
   }
   return text;
 }

@@ -33,8 +33,8 @@ void VisitFields(JobType& job, const Visit& visit) {
                options.steps, options.load, options.check_nan, options.profile, options.profile_start,
                options.profile_stop, options.profile_events, job.world_size, job.seed, job.first_step,
                job.placement.device_indices, job.placement.communicator, job.sequential, job.statistics_file,
-               job.records_timeline, job.against, job.keep_variables, job.extra, options.loss, options.frozen, options.dims,
-               job.draws_feeds, options.auto_solve_conflict, options.print.before, options.print.after,
+               job.records_timeline, job.against, job.keep_variables, job.extra, options.loss, options.frozen,
+               options.dims, job.draws_feeds, options.auto_solve_conflict, options.print.before, options.print.after,
                options.print.diff, options.print.time, job.base_passes, job.modules, job.feeds, job.trial));
 }
 

@@ -138,6 +138,11 @@ struct CheckOptions : RunOptions {
   // The bytes that all ranks may use together, in deciding which runs fit. 0 is the machine's memory.
   int64_t memory = 0;
 
+  // Only compiles the ranks and matches their communication.
+  bool static_only = false;
+  // The time for making a failing case smaller; 0 for none.
+  double shrink_seconds = 20;
+
   // Limits on the cost of the side with the passes, such as "all_reduce<=4" and "peak_bytes<=0.5*off".
   std::vector<std::string> asserts;
   // The name of an HTML file. If there is one, the result has the programs and the timelines.

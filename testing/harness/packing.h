@@ -26,9 +26,11 @@ inline auto Fields(ErrorPoint& p) { return std::tie(p.name, p.op, p.rank, p.step
 inline auto Fields(Cost& c) {
   return std::tie(c.ops, c.collectives, c.bytes_sent, c.peak_bytes, c.step_seconds, c.op_counts);
 }
+inline auto Fields(Reproduction& r) { return std::tie(r.folder, r.ops, r.smallest, r.smallest_ops, r.smallest_ranks); }
 inline auto Fields(CheckResult& r) {
-  return std::tie(r.verdict, r.message, r.seed, r.bit_exact, r.blame, r.rule, r.margin, r.unsharded, r.by_step, r.by_op, r.notes,
-                  r.changed_passes, r.off, r.on, r.unmet, r.ir_before, r.ir_after, r.timeline_off, r.timeline_on);
+  return std::tie(r.verdict, r.message, r.seed, r.bit_exact, r.blame, r.rule, r.margin, r.unsharded, r.by_step, r.by_op,
+                  r.notes, r.changed_passes, r.off, r.on, r.unmet, r.reproduction, r.ir_before, r.ir_after,
+                  r.timeline_off, r.timeline_on);
 }
 
 template <class T>

@@ -98,6 +98,15 @@ struct Cost {
   int64_t count(const std::string& op) const { return op_counts.contains(op) ? op_counts.at(op) : 0; }
 };
 
+// A folder that replays a fault, and the smallest case that still shows it.
+struct Reproduction {
+  std::string folder;
+  int64_t ops = 0;
+  std::string smallest = {};
+  int64_t smallest_ops = 0;
+  int smallest_ranks = 0;
+};
+
 struct CheckResult {
   Verdict verdict = Verdict::kSame;
   // For people: why, and what to look at.
@@ -125,6 +134,7 @@ struct CheckResult {
   Cost on = {};
   // A sentence for each of CheckOptions::asserts that does not hold.
   std::vector<std::string> unmet = {};
+  std::optional<Reproduction> reproduction = {};
 
   // Only for a report: the programs of the blamed rank or rank 0, and by rank the events of Executor::TakeProfile.
   std::string ir_before = {};
@@ -132,6 +142,10 @@ struct CheckResult {
   std::vector<std::vector<Attrs>> timeline_off = {};
   std::vector<std::vector<Attrs>> timeline_on = {};
 };
+
+inline bool IsFault(const CheckResult& result) {
+  return result.verdict == Verdict::kDifferent || result.verdict == Verdict::kFailed;
+}
 
 inline const char* ToString(Verdict verdict) {
   constexpr const char* kNames[] = {"same", "different", "failed", "untested"};

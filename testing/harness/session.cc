@@ -24,10 +24,6 @@ struct Unavailable {
   std::string message;
 };
 
-bool IsFault(const CheckResult& result) {
-  return result.verdict == Verdict::kDifferent || result.verdict == Verdict::kFailed;
-}
-
 std::string FirstLine(const std::string& text) { return text.substr(0, text.find('\n')); }
 
 void CheckUsage(const CheckOptions& options) {
@@ -46,19 +42,10 @@ class Hearing {
       : launcher_(launcher),
         options_(judged.options),
         how_(how),
-        job_(Job::Resolve(options_, has_own_model || !judged.modules.empty())),
+        job_(JobOf(judged, has_own_model)),
         is_one_model_(options_.against.empty() && options_.on_arguments.empty() && !options_.align) {
     CheckUsage(options_);
     for (const std::string& text : options_.asserts) assertions_.emplace_back(text);
-    if (job_.options.steps == 0) job_.options.steps = kDefaultSteps;
-    job_.draws_feeds = true;
-    job_.base_passes = options_.base_passes;
-    for (const Module& module : judged.modules) job_.modules.push_back(module.ToBinary());
-    job_.feeds = judged.feeds;
-    for (const size_t count : {job_.modules.size(), job_.feeds.size()}) {
-      Require(count <= 1 || static_cast<int>(count) == job_.world_size, "there are modules or feeds for ", count,
-              " ranks, but ", job_.world_size, " are to run");
-    }
     has_rewrite_ = !options_.passes.empty() || options_.optimize || !is_one_model_;
     Require(has_rewrite_ || (job_.world_size > 1 && options_.measured && options_.unsharded),
             "there is nothing to check; name a pass with --pass, or another model with --against");
@@ -323,6 +310,20 @@ class Hearing {
 };
 
 }  // namespace
+
+Job JobOf(const Case& judged, bool has_own_model) {
+  Job job = Job::Resolve(judged.options, has_own_model || !judged.modules.empty());
+  if (job.options.steps == 0) job.options.steps = kDefaultSteps;
+  job.draws_feeds = true;
+  job.base_passes = judged.options.base_passes;
+  for (const Module& module : judged.modules) job.modules.push_back(module.ToBinary());
+  job.feeds = judged.feeds;
+  for (const size_t count : {job.modules.size(), job.feeds.size()}) {
+    Require(count <= 1 || static_cast<int>(count) == job.world_size, "there are modules or feeds for ", count,
+            " ranks, but ", job.world_size, " are to run");
+  }
+  return job;
+}
 
 CheckResult Session::Judge(const Case& judged, const JudgeOptions& how) {
   return Hearing(launcher_, judged, caller_.has_own_model, how).Run();

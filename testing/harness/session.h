@@ -17,6 +17,9 @@ struct Case {
   std::vector<std::vector<Attrs>> feeds = {};
 };
 
+// The job of the side with the passes, before -O and conflicts are settled.
+Job JobOf(const Case& judged, bool has_own_model);
+
 struct JudgeOptions {
   // Whether to find the pass and the first value at fault, which takes more runs.
   bool blame = true;

@@ -24,8 +24,8 @@ std::string CostTable(const Cost& off, const Cost& on) {
 
 std::string Margin(const ErrorPoint& point) {
   if (point.error == 0) return "bit for bit";
-  return absl::StrFormat("at most %.2g of the bound '%s', for '%s' on rank %d %s", point.share(), point.test, point.name,
-                         point.rank, point.step < 0 ? "at startup" : Str("at step ", point.step));
+  return absl::StrFormat("at most %.2g of the bound '%s', for '%s' on rank %d %s", point.share(), point.test,
+                         point.name, point.rank, point.step < 0 ? "at startup" : Str("at step ", point.step));
 }
 
 std::string Listing(const char* heading, const std::string& lines) {
@@ -38,9 +38,9 @@ std::string Listing(const char* heading, const std::string& lines) {
 std::string BlameText(const Blame& blame) {
   std::string text = blame.pass.empty() ? "" : Str("  pass: ", blame.pass, "\n");
   if (blame.ir_before.empty() && blame.ir_after.empty()) return text;
-  text += Str("  first to differ: '", blame.tensor, "', from ", blame.op, blame.scope.empty() ? "" : " in " + blame.scope,
-              blame.location.empty() ? "" : " at " + blame.location, ", on rank ", blame.rank,
-              blame.step < 0 ? " at startup" : Str(" at step ", blame.step), "\n");
+  text += Str("  first to differ: '", blame.tensor, "', from ", blame.op,
+              blame.scope.empty() ? "" : " in " + blame.scope, blame.location.empty() ? "" : " at " + blame.location,
+              ", on rank ", blame.rank, blame.step < 0 ? " at startup" : Str(" at step ", blame.step), "\n");
   if (blame.element) text += Str("  worst element: ", *blame.element, " went from ", blame.off, " to ", blame.on, "\n");
   return text + Listing("before", blame.ir_before) + Listing("after", blame.ir_after);
 }
@@ -49,10 +49,10 @@ Attr Known(const std::string& text) { return text.empty() ? Attr() : Attr(text);
 Attr Known(int64_t number) { return number < 0 ? Attr() : Attr(number); }
 
 Attrs FieldsOf(const Blame& blame) {
-  Attrs fields{{"pass", Known(blame.pass)},         {"op", Known(blame.op)},
-               {"tensor", Known(blame.tensor)},     {"rank", Known(blame.rank)},
-               {"step", Known(blame.step)},         {"location", Known(blame.location)},
-               {"scope", Known(blame.scope)},       {"ir_before", Known(blame.ir_before)},
+  Attrs fields{{"pass", Known(blame.pass)},        {"op", Known(blame.op)},
+               {"tensor", Known(blame.tensor)},    {"rank", Known(blame.rank)},
+               {"step", Known(blame.step)},        {"location", Known(blame.location)},
+               {"scope", Known(blame.scope)},      {"ir_before", Known(blame.ir_before)},
                {"ir_after", Known(blame.ir_after)}};
   if (blame.element) fields.set("worst", Attrs{{"index", *blame.element}, {"off", blame.off}, {"on", blame.on}});
   return fields;

@@ -88,9 +88,10 @@ bool Worker::Attempt(const std::function<Record()>& work) {
   const std::string message = Api().error_message(error);
   TANDEM_LOG(TDM_LOG_ERROR, message);
   unlink(files_.outcome(rank_).c_str());
-  AppendRecord(
-      files_.outcome(rank_),
-      {{{"error", message}, {"code", Api().error_code(error)}, {"bad_input", progress_.reading_input}, {"step", progress_.step}}});
+  AppendRecord(files_.outcome(rank_), {{{"error", message},
+                                        {"code", Api().error_code(error)},
+                                        {"bad_input", progress_.reading_input},
+                                        {"step", progress_.step}}});
   Api().error_destroy(error);
   return false;
 }

@@ -29,9 +29,8 @@ Keys CommonGradients(Bout& bout) {
   const Keys off = bout.peers.Union(bout.off.GradientNames());
   Keys common = bout.peers.Union(bout.on.GradientNames());
   const bool is_one_model = bout.trial.against.empty() && bout.trial.on_arguments.empty();
-  std::erase_if(common, [&](const std::string& name) {
-    return !off.contains(name) || (name.starts_with('%') && !is_one_model);
-  });
+  std::erase_if(
+      common, [&](const std::string& name) { return !off.contains(name) || (name.starts_with('%') && !is_one_model); });
   return common;
 }
 
@@ -103,7 +102,8 @@ std::optional<Fault> ComparePasses(Bout& bout, const Alignment& align) {
   // Loading drops much of the startup program, and with it whatever a pass did there.
   if (is_one_model && !bout.on.job().options.load.empty() && !bout.on.changing_passes().empty() &&
       !bout.peers.Any(bout.off.module().ToText() != bout.on.module().ToText())) {
-    bout.ledger.Doubt("the passes changed only how variables start, which the checkpoint replaces; check without loading");
+    bout.ledger.Doubt(
+        "the passes changed only how variables start, which the checkpoint replaces; check without loading");
   }
   if (!trial.measured || align) return CompareTrajectories(bout, align);
   if (is_one_model || CanShareState(bout)) return CompareInLockstep(bout);

@@ -19,7 +19,9 @@ std::string Spell(const Tensor& tensor, int64_t position) {
   return absl::StrFormat("%.*g", digits, files::ExactAt(tensor, position));
 }
 
-int64_t Hash(const Tensor& tensor) { return static_cast<int64_t>(std::hash<std::string_view>()(files::BytesOf(tensor))); }
+int64_t Hash(const Tensor& tensor) {
+  return static_cast<int64_t>(std::hash<std::string_view>()(files::BytesOf(tensor)));
+}
 
 // The elements that the ranks' different shards hold between them.
 int64_t Coverage(const std::vector<Frame>& frames, const std::string& key) {
@@ -45,8 +47,12 @@ void KeepWorse(const ErrorPoint& point, ErrorPoint& kept) {
   if (kept.test.empty() || point.share() > kept.share()) kept = point;
 }
 
-std::string DescribeBound(const ErrorPoint& point) {
-  if (point.test == "exact") return "The passes declare themselves exact, so every bit must agree.";
+std::string DescribeBound(const ErrorPoint& point, const Tensor& off) {
+  constexpr double kLikeRounding = 1e-5;
+  if (point.test == "exact") {
+    return Str("The passes say they are exact, so every bit must agree.",
+               point.error <= kLikeRounding * Norm(off) ? " One that reorders arithmetic declares kReassociates." : "");
+  }
   if (point.bound == 0 || !std::isfinite(point.error)) return "No rounding explains that.";
   return absl::StrFormat("The error, %.3g, is %.3g times the bound '%s', %.3g.", point.error, point.share(), point.test,
                          point.bound);
@@ -99,7 +105,7 @@ Fault Ledger::FaultIn(const std::string& key, const std::string& description) co
 
 std::string Ledger::DescribeElements(const Shard& off, const Shard& on, Differences found, Blame& blame) const {
   SetWorstElement(off, on, found.worst, blame);
-  return Str(found.count, " of ", on.tensor.elements(), " elements differ; the worst is at ", *blame.element, ": ",
+  return Str(found.count, " of ", on.tensor.elements(), " elements differ\n  The worst is at ", *blame.element, ": ",
              Spell(off.tensor, found.worst), " ", Without(), ", ", Spell(on.tensor, found.worst), " ", With());
 }
 
@@ -125,12 +131,15 @@ std::optional<Fault> Ledger::FindMisfit(const Tensors& off, const Tensors& on) {
     const Box* after = FindBox(on_frames, key, peers_.rank());
     // A pass does not move an output to other ranks.
     const bool stays = Precedence(key) == 0 && !trial_.is_of_sharding && trial_.against.empty();
-    if (before == nullptr || (stays && !off.contains(key))) return FaultIn(key, Str("it is absent ", Without(), counts));
-    if (after == nullptr || (stays && !on.contains(key))) return FaultIn(key, Str("it is there only ", Without(), counts));
+    if (before == nullptr || (stays && !off.contains(key)))
+      return FaultIn(key, Str("it is absent ", Without(), counts));
+    if (after == nullptr || (stays && !on.contains(key)))
+      return FaultIn(key, Str("it is there only ", Without(), counts));
     if (before->whole != after->whole) {
       const DType dtype = shard.tensor.dtype();
-      return FaultIn(key, Str("its type is ", Type{off.contains(key) ? off.at(key).tensor.dtype() : dtype, before->whole},
-                              " ", Without(), ", ", Type{dtype, after->whole}, " ", With()));
+      return FaultIn(
+          key, Str("its type is ", Type{off.contains(key) ? off.at(key).tensor.dtype() : dtype, before->whole}, " ",
+                   Without(), ", ", Type{dtype, after->whole}, " ", With()));
     }
     if (*before != *after && Coverage(on_frames, key) < ElementCount(after->whole)) {
       return FaultIn(key, Str("it is the part ", before->shape, " at ", before->offsets, " of ", before->whole, " ",
@@ -152,8 +161,8 @@ std::optional<Fault> Ledger::Align(Tensors& off, const Tensors& on) {
     if (!off.contains(key)) {
       own = FaultIn(key, Str("no rank has the part at ", shard.offsets, " ", Without()));
     } else if (Precedence(key) == 0 && off.at(key).tensor.dtype() != shard.tensor.dtype()) {
-      own = FaultIn(key, Str("its type is ", off.at(key).tensor.type(), " ", Without(), ", ", shard.tensor.type(), " ",
-                             With()));
+      own = FaultIn(
+          key, Str("its type is ", off.at(key).tensor.type(), " ", Without(), ", ", shard.tensor.type(), " ", With()));
     }
   }
   return Agree(own);
@@ -183,7 +192,7 @@ std::optional<Fault> Ledger::Settle(const Points& points, const Tensors& off, co
   const Shard& after = on.at(*worst);
   Fault fault = FaultIn(*worst, "");
   fault.message += Str(DescribeElements(before, after, FindDifferences(before.tensor, after.tensor), fault.blame),
-                       "\n  ", DescribeBound(points.at(*worst)));
+                       "\n  ", DescribeBound(points.at(*worst), before.tensor));
   fault.point = by_key_.at(*worst).second;
   return Agree(fault);
 }
@@ -239,7 +248,7 @@ std::optional<Fault> Ledger::CompareReplicas(const Tensors& off, const Tensors& 
   Fault fault = FaultIn(keys.at(part), "");
   SetWorstElement(theirs, ours, found.worst, fault.blame);
   fault.message += Str("its replicas have parted in ", found.count, " of ", ours.tensor.elements(),
-                       " elements; the worst is at ", *fault.blame.element, ": ", Spell(theirs.tensor, found.worst),
+                       " elements\n  The worst is at ", *fault.blame.element, ": ", Spell(theirs.tensor, found.worst),
                        " on rank ", first_rank, ", ", Spell(ours.tensor, found.worst), " on rank ", rank);
   return Agree(fault);
 }

@@ -38,7 +38,8 @@ auto Fields(Suspect& s) { return std::tie(s.communicates, s.position, s.blame); 
 
 class Localiser {
  public:
-  Localiser(Bout& bout, Scene scene, const Fault& fault) : bout_(bout), peers_(bout.peers), scene_(scene), fault_(fault) {
+  Localiser(Bout& bout, Scene scene, const Fault& fault)
+      : bout_(bout), peers_(bout.peers), scene_(scene), fault_(fault) {
     const bool tapped = scene == Scene::kTapped && !bout.gradients.empty();
     const bool of_sharding = bout.trial.is_of_sharding;
     std::optional<Module> before;
@@ -83,7 +84,8 @@ class Localiser {
   std::optional<Blame> AtResult() {
     const KeyedValues results = ResultsOf(blamed_);
     const bool is_here = peers_.rank() == fault_.blame.rank && results.contains(fault_.key);
-    return Agree(is_here ? std::optional(Suspect{false, 0, Place(results.at(fault_.key), fault_.blame)}) : std::nullopt);
+    return Agree(is_here ? std::optional(Suspect{false, 0, Place(results.at(fault_.key), fault_.blame)})
+                         : std::nullopt);
   }
 
  private:
@@ -98,7 +100,8 @@ class Localiser {
     if (bout_.trial.is_of_sharding) return !IsPartial(value);
     const Value twin = FindOrWhole(In(off_), name);
     if (!twin) return false;
-    return (!IsPartial(value) && !IsPartial(twin)) || (twin.name() == name && twin.attr("shard") == value.attr("shard"));
+    return (!IsPartial(value) && !IsPartial(twin)) ||
+           (twin.name() == name && twin.attr("shard") == value.attr("shard"));
   }
 
   // What the faulty result may depend on, in the order of the blamed program.
@@ -115,7 +118,8 @@ class Localiser {
           ordered.emplace_hint(ordered.begin(), PositionOf(result.name()), result);
         }
       }
-      if (!op->communicates() && std::ranges::none_of(op->results(), [&](Value value) { return needed.contains(value); })) {
+      if (!op->communicates() &&
+          std::ranges::none_of(op->results(), [&](Value value) { return needed.contains(value); })) {
         continue;
       }
       for (const Value operand : op->operands()) needed.insert(operand);

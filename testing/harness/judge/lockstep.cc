@@ -70,8 +70,10 @@ class Lockstep {
  private:
   std::optional<Fault> CompareStartups() {
     scene_ = Scene::kStartup;
-    Pairing pairing{bout_.off.module().startup(), bout_.on.module().startup(),
-                    Without(off_variables_, Without(off_variables_, on_variables_)), {}};
+    Pairing pairing{bout_.off.module().startup(),
+                    bout_.on.module().startup(),
+                    Without(off_variables_, Without(off_variables_, on_variables_)),
+                    {}};
     ledger_.Begin(-1, pairing.on);
     // A variable that the program does not assign has been loaded.
     return Compare(pairing, Overlay(bout_.off_state, bout_.off.startup_feeds()),
@@ -98,7 +100,8 @@ class Lockstep {
 
   std::optional<Fault> CompareStep(int64_t step) {
     Pairing& tapped = Pair(bout_.off.tapped(), bout_.on.tapped(), bout_.gradients);
-    bout_.off_state = Overlay(bout_.off_state, peers_.Move(bout_.on_state, Only(FrameOf(bout_.off_state), tapped.keys)));
+    bout_.off_state =
+        Overlay(bout_.off_state, peers_.Move(bout_.on_state, Only(FrameOf(bout_.off_state), tapped.keys)));
     const Tensors off_inputs = Overlay(bout_.off_state, bout_.off.feeds());
     const Tensors on_inputs = Overlay(bout_.on_state, bout_.on.feeds());
     ledger_.Begin(step, tapped.on, tapped.gradients);
@@ -111,10 +114,12 @@ class Lockstep {
     const Tensors untapped = Only(next, tapped.keys);
 
     scene_ = Scene::kTapped;
-    Tensors on = tapped.gradients.empty() ? untapped : RunWhole(bout_.on, tapped.on, tapped.keys, tapped.whole_on, on_inputs);
+    Tensors on =
+        tapped.gradients.empty() ? untapped : RunWhole(bout_.on, tapped.on, tapped.keys, tapped.whole_on, on_inputs);
     bool taps_matter = false;
     for (const auto& [key, shard] : untapped) {
-      const bool is_same = on.contains(key) && BoxOf(on[key]) == BoxOf(shard) && Identical(on[key].tensor, shard.tensor);
+      const bool is_same =
+          on.contains(key) && BoxOf(on[key]) == BoxOf(shard) && Identical(on[key].tensor, shard.tensor);
       if (is_same) on[key] = shard;  // To hold it once.
       taps_matter |= !is_same;
     }
@@ -154,20 +159,22 @@ class Lockstep {
     if (!pairing.rest_off) Split(pairing, KeysOf(off_frame));
     const bool skips = SkipsUpdate(pairing, on_inputs, off, on);
     // Before the reruns, so that what only this needs can go. Yet a wrong value says more than a parting.
-    const std::optional<Fault> parting =
-        ledger_.CompareReplicas(off, Only(on, skips ? Without(pairing.keys, pairing.gradients) : pairing.keys), is_global_);
+    const std::optional<Fault> parting = ledger_.CompareReplicas(
+        off, Only(on, skips ? Without(pairing.keys, pairing.gradients) : pairing.keys), is_global_);
     Keys rest = Without(pairing.keys, pairing.updated);
     if (skips) rest = Without(Without(rest, pairing.gradients), off_variables_);
     off = Only(std::move(off), rest);
     const Tensors on_rest = Only(on, rest);
     if (scene_ != Scene::kStartup) {
-      bout_.referee.PlanMemory(2 * BytesOf(on_inputs) + BytesOf(off_inputs) + 7 * BytesOf(on_rest) + 3 * temporary_bytes_);
+      bout_.referee.PlanMemory(2 * BytesOf(on_inputs) + BytesOf(off_inputs) + 7 * BytesOf(on_rest) +
+                               3 * temporary_bytes_);
     }
     const auto party = [](Subject& subject, const Tensors& results, const Tensors& inputs) {
       return Party{subject, results, [&](Variation variation) { return subject.Run(inputs, variation); }};
     };
-    points = bout_.referee.Measure(party(*pairing.rest_off, off, off_inputs), party(*pairing.rest_on, on_rest, on_inputs),
-                                   scene_ == Scene::kStartup ? Keys() : weights_);
+    points =
+        bout_.referee.Measure(party(*pairing.rest_off, off, off_inputs), party(*pairing.rest_on, on_rest, on_inputs),
+                              scene_ == Scene::kStartup ? Keys() : weights_);
     if (auto fault = ledger_.Settle(points, off, on_rest)) return fault;
     off.clear();
     skipped_steps_ += skips ? 1 : 0;

@@ -22,7 +22,9 @@ constexpr int kJitters = 2;
 constexpr double kComfortableShare = 0.25;
 
 // A small tensor's noise is a sample of few terms, and may be low by chance.
-double SmallSampleFactor(int64_t elements) { return 1 + 16 / std::sqrt(static_cast<double>(std::max<int64_t>(elements, 1))); }
+double SmallSampleFactor(int64_t elements) {
+  return 1 + 16 / std::sqrt(static_cast<double>(std::max<int64_t>(elements, 1)));
+}
 
 ErrorPoint Point(double error, double bound, const char* test) {
   return {.name = "", .op = "", .error = error, .bound = bound, .test = test};
@@ -81,7 +83,8 @@ class Referee::Measurement {
     }
     if (is_wide_ && AnyOver(1) && (off_.subject.HasDecisions() || on_.subject.HasDecisions())) LetTiesFallFreely();
     Points points;
-    for (const auto& [key, shard] : on_.results) points[key] = figures_.contains(key) ? PointOf(key) : Point(0, 0, "exact");
+    for (const auto& [key, shard] : on_.results)
+      points[key] = figures_.contains(key) ? PointOf(key) : Point(0, 0, "exact");
     return points;
   }
 
@@ -138,14 +141,16 @@ class Referee::Measurement {
     const ErrorPoint kernels = lowers_ ? Point(figures.kernel_error, low, "precision")
                                        : Point(figures.kernel_error, kKernelBound * noise, "kernels");
     // A float64 program has no wider form, so its meaning is as noisy as its kernels.
-    const ErrorPoint meaning = has_rounded_constants_
-                                   ? Point(figures.meaning_error, low, "precision")
-                                   : Point(figures.meaning_error, (off_is_wide_ ? kKernelBound : kMeaningBound) * noise, "meaning");
+    const ErrorPoint meaning =
+        has_rounded_constants_
+            ? Point(figures.meaning_error, low, "precision")
+            : Point(figures.meaning_error, (off_is_wide_ ? kKernelBound : kMeaningBound) * noise, "meaning");
     return meaning.share() > std::min(1.0, kernels.share()) ? meaning : kernels;
   }
 
   bool AnyOver(double share) const {
-    return peers_.Any(std::ranges::any_of(figures_, [&](const auto& entry) { return PointOf(entry.first).share() > share; }));
+    return peers_.Any(
+        std::ranges::any_of(figures_, [&](const auto& entry) { return PointOf(entry.first).share() > share; }));
   }
 
   Peers& peers_;
@@ -167,8 +172,9 @@ bool Referee::Fits(int64_t own_bytes, const std::string& what) {
   int64_t total = 0;
   for (const Attr& bytes : peers_.Gather(own_bytes)) total += bytes.AsInt();
   if (total <= trial_.memory) return true;
-  ledger_.Note(absl::StrFormat("The verdict does without %s, which would take about %.3g GiB of the %.3g GiB of memory.",
-                               what, 0x1p-30 * static_cast<double>(total), 0x1p-30 * static_cast<double>(trial_.memory)));
+  ledger_.Note(
+      absl::StrFormat("The verdict does without %s, which would take about %.3g GiB of the %.3g GiB of memory.", what,
+                      0x1p-30 * static_cast<double>(total), 0x1p-30 * static_cast<double>(trial_.memory)));
   return false;
 }
 

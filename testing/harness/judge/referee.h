@@ -19,7 +19,8 @@ struct Party {
   std::function<Tensors(Variation)> rerun;
 };
 
-// Its error is 0 if the two are identical. Otherwise it is their distance if `measures`, and some positive number if not.
+// Its error is 0 if the two are identical. Otherwise it is their distance if `measures`, and some positive number if
+// not.
 ErrorPoint ExactPoint(const Tensor& off, const Tensor& on, bool measures);
 
 // All ranks make the same calls.

@@ -243,7 +243,8 @@ bool HasRoundedConstants(Program program) {
     if (op.operand_count() > 0 || !is_narrow) continue;
     const Attr value = op.attr("value");
     if (op.is("input") || (value.kind() == Attr::Kind::kFloat && LooksRounded(value.AsFloat()))) return true;
-    if (value.kind() == Attr::Kind::kTensor && std::ranges::any_of(value.AsTensor().values(), LooksRounded)) return true;
+    if (value.kind() == Attr::Kind::kTensor && std::ranges::any_of(value.AsTensor().values(), LooksRounded))
+      return true;
   }
   return false;
 }
@@ -260,7 +261,8 @@ Keys UpdatedBy(Program program, const KeyedValues& gradients) {
     const bool follows = std::ranges::any_of(operands, [&](Value value) { return following.contains(value); });
     bool is_tainted = std::ranges::any_of(operands, [&](Value value) { return tainted.contains(value); });
     if (IsResult(op) && follows && !is_tainted && !given.contains(operands[0])) keys.insert(KeyOf(op));
-    is_tainted |= !follows && (op.communicates() || (AnyFloat(operands) && op.get<std::string>("role", "") != "update"));
+    is_tainted |=
+        !follows && (op.communicates() || (AnyFloat(operands) && op.get<std::string>("role", "") != "update"));
     for (const Value result : op.results()) {
       if (given.contains(result)) continue;
       if (follows) following.insert(result);

@@ -72,8 +72,8 @@ struct Differences {
 };
 Differences FindDifferences(const Tensor& a, const Tensor& b);
 
-// The elements that are out of tolerance. The error and the bound are those of the element that is nearest to its bound,
-// or furthest over it.
+// The elements that are out of tolerance. The error and the bound are those of the element that is nearest to its
+// bound, or furthest over it.
 struct FixedComparison : Differences {
   double error = 0;
   double bound = 0;

@@ -90,7 +90,7 @@ class Verdicts : public ::testing::Test {
 
 TEST_F(Verdicts, ReorderedSumsAreRounding) {
   const CheckResult result = Judge({"numerics.split_sums"});
-  ASSERT_THAT(result, AllOf(Is(Verdict::kSame), Says("1 output, 6 gradients, 20 variables over 2 steps")));
+  ASSERT_THAT(result, AllOf(Is(Verdict::kSame), Says("1 output, 6 gradients, 19 variables over 2 steps")));
   EXPECT_EQ(result.rule, "measured");
   EXPECT_FALSE(result.bit_exact);
   EXPECT_GT(result.margin.value().share(), 0);
@@ -100,7 +100,8 @@ TEST_F(Verdicts, ReorderedSumsAreRounding) {
 
 TEST_F(Verdicts, APassThatSaysItIsExactMustKeepEveryBitBesideALooserOneToo) {
   EXPECT_THAT(Judge({"numerics.split_sums_exactly"}), AllOf(Is(Verdict::kDifferent), Says("every bit")));
-  EXPECT_EQ(Judge({"numerics.split_sums_exactly", "numerics.unfuse"}).blame.value().pass, "numerics.split_sums_exactly");
+  EXPECT_EQ(Judge({"numerics.split_sums_exactly", "numerics.unfuse"}).blame.value().pass,
+            "numerics.split_sums_exactly");
 }
 
 TEST_F(Verdicts, AHundredthOfAPercentInOneGradientIsCaughtInTheGraphAndInAKernelAlone) {
@@ -115,7 +116,8 @@ TEST_F(Verdicts, AHundredthOfAPercentInOneGradientIsCaughtInTheGraphAndInAKernel
 }
 
 TEST_F(Verdicts, BlameNamesThePassInAPipelineAndTheFirstValue) {
-  const CheckResult result = Judge({"numerics.split_sums", "numerics.skew:value=block0,rank=1,by=1.01", "fuse_all_reduce"});
+  const CheckResult result =
+      Judge({"numerics.split_sums", "numerics.skew:value=block0,rank=1,by=1.01", "fuse_all_reduce"});
   ASSERT_THAT(result, Blames("numerics.skew", "scale", "block0"));
   const Blame& blame = *result.blame;
   EXPECT_EQ(blame.rank, 1);
@@ -154,7 +156,8 @@ TEST_F(Verdicts, AWrongShardingRuleShowsAgainstTheUnshardedRun) {
       %centred = numerics.centre(%x)
       %y = exp(%centred)
       output "y" %y
-    })", {5, 3});
+    })",
+            {5, 3});
   EXPECT_THAT(Judge({"dce"}), AllOf(Blames("partition", "numerics.centre", "centred"), Says("<text>:6")));
   EXPECT_THAT(Judge({}), Is(Verdict::kDifferent));
   options.unsharded = false;
