@@ -13,6 +13,7 @@ class Call {
     collective_.kind = kind;
     collective_.reduction = ReductionOf(op);
     collective_.root = op.get<int>("root", 0);
+    if (op.has("reason")) label_ += ": " + op.get<std::string>("reason");
   }
 
   int members() const { return static_cast<int>(ranks_.size()); }

@@ -201,7 +201,8 @@ class Localizer {
     const int result = node.data[1];
     const Value shard = ShardOf(source, micro);
     if (movement.how == How::kAccumulate) {
-      shards_[result] = {micro == 0 ? shard : Accumulate(shards_[result][0], shard, movement.from.reduction)};
+      const bool is_last = micro + 1 == topology_.pipeline().micro_batches;
+      shards_[result] = {Accumulate(ShardOf(result, 0), shard, movement.from.reduction, is_last)};
     } else if (movement.how == How::kJoin) {
       Define(result, Concat({shards_[source].begin(), shards_[source].end()}, movement.from.micro_dim), {});
     } else {

@@ -104,7 +104,10 @@ Value LowerWithinMesh(const Movement& movement, Value shard, const Topology& top
     // A maximum or minimum of equal values is that value.
     const bool keeps = to.reduction != Reduction::kSum ||
                        topology.Coordinate(to.mesh, position, ListOf(to.partial & ~from.partial)) == 0;
-    return keeps ? shard : Zeros(shard.program(), shard.type());
+    if (keeps) return shard;
+    // The zeros still depend on the shard, so that per-rank passes see the same dependencies on every rank.
+    const Value never = Opaque(Zeros(shard.program(), {DType::kBool, {}}));
+    return Select(never, shard, Scalar(shard, 0));
   }
   const Box goal = topology.ShardOf(to, type.shape, position, micro);
   if (how == How::kSlice) return Cut(shard, topology.ShardOf(from, type.shape, position, micro), goal);
@@ -127,7 +130,14 @@ Value LowerWithinMesh(const Movement& movement, Value shard, const Topology& top
   return shard;
 }
 
-Value Accumulate(Value total, Value next, Reduction reduction) {
+Value Accumulate(Value total, Value next, Reduction reduction, bool is_last) {
+  const DType dtype = next.dtype();
+  if (reduction == Reduction::kSum && IsFloat(dtype) && SizeOf(dtype) < SizeOf(DType::kF32)) {
+    next = Cast(next, DType::kF32);
+    total = total ? total + next : next;
+    return is_last ? Cast(total, dtype) : total;
+  }
+  if (!total) return next;
   if (reduction == Reduction::kSum) return total + next;
   return reduction == Reduction::kMax ? Maximum(total, next) : Minimum(total, next);
 }

@@ -45,8 +45,9 @@ AxisList CollectiveAxes(const Movement& movement);
 // For a move other than kAccumulate, kJoin and kTransfer. The result may be `shard` itself.
 Value LowerWithinMesh(const Movement& movement, Value shard, const Topology& topology, int position, int ring_id);
 
-// Combines two micro-batches' partial values.
-Value Accumulate(Value total, Value next, Reduction reduction);
+// Adds a micro-batch's partial value to the total of those before it, which is null for the first. The total of 16-bit
+// floats is f32 until the last, lest small terms be lost.
+Value Accumulate(Value total, Value next, Reduction reduction, bool is_last);
 
 // Collects one rank's side of several transfers between meshes, which then happen in one op.
 class Transfers {

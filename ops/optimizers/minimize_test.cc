@@ -61,6 +61,22 @@ TEST(Minimize, AdamW) {
             WeightAfterEachOfTwoSteps("adamw:lr=1e-3,beta1=0.9,beta2=0.999,eps=1e-8,weight_decay=0.01"));
 }
 
+TEST(Minimize, ClipsOnlyGradientsWhoseNormIsTooLarge) {
+  // The gradient 1 is scaled by 0.75 / (1 + 1e-6), and the next, of about 0.625, is left as it is.
+  const double first = 1 - 0.5 * 0.75 / (1 + 1e-6);
+  EXPECT_THAT(WeightAfterEachOfTwoSteps("sgd:lr=0.5,max_grad_norm=0.75"), Are(first, first / 2));
+  for (const std::string optimizer : {"momentum", "adamw"}) {
+    EXPECT_EQ(WeightAfterEachOfTwoSteps(optimizer + ":max_grad_norm=2"), WeightAfterEachOfTwoSteps(optimizer));
+    EXPECT_NE(WeightAfterEachOfTwoSteps(optimizer + ":max_grad_norm=0.5"), WeightAfterEachOfTwoSteps(optimizer));
+  }
+}
+
+TEST(Minimize, RefusesToClipAProgramThatIsWrittenPerRank) {
+  const Module module;
+  module.set("per_rank", true);
+  EXPECT_THAT([&] { Minimize(HalfSquare(module), "sgd:max_grad_norm=1"); }, FailsWith(kBad, "written per rank"));
+}
+
 TEST(Minimize, TrainsOnlyTrainableVariablesThatAreReadHoweverOften) {
   const Module module = Module::Parse(R"(tandem 1
     variable "w" : f64[] {trainable = true}
@@ -104,6 +120,7 @@ TEST(Minimize, RefusesBadOptions) {
   EXPECT_THAT(with("adam"), FailsWith(kBad, "'adam'", "adamw"));
   EXPECT_THAT(with("sgd:rate=1"), FailsWith(kBad, "rate", "lr"));
   EXPECT_THAT(with("sgd:lr=-1"), FailsWith(kBad, "'lr'", "negative"));
+  EXPECT_THAT(with("adamw:max_grad_norm=-1"), FailsWith(kBad, "'max_grad_norm'", "negative"));
   EXPECT_THAT(with("sgd:nesterov=true"), FailsWith(kBad, "'nesterov' needs"));
   EXPECT_THAT(with("adamw:beta2=1"), FailsWith(kBad, "'beta2'", "below 1"));
 }

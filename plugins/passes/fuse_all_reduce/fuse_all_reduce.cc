@@ -10,22 +10,23 @@
 //
 // Ranks compile on their own, yet must find the same buckets. So a bucket depends only on the order and sizes of its
 // kind of all-reduce and on which communication needs their results: not on the ops in between, nor on other buckets.
+// The fused op reduces each tensor where it lies, so nothing is copied into a bucket.
 #include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
 #include <tuple>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
-#include "tandem/pass.h"
-#include "tandem/sharding.h"
+#include "plugins/passes/common/training_step.h"
 
 namespace tandem {
 namespace {
 
-// What the members of a bucket share: group, reduction, element type, device and stream.
-using Key = std::tuple<int, std::string, DType, std::string, int>;
+// What the members of a bucket share: group, reduction and element type. Not placement, which is each rank's own affair.
+using Key = std::tuple<int, std::string, DType>;
 
 struct Bucket {
   std::vector<Op> members;
@@ -60,8 +61,24 @@ std::optional<Key> KeyOf(Op op) {
   for (const Value operand : op.operands()) {
     if (operand.dtype() != dtype || !IsKnown(operand.shape())) return std::nullopt;
   }
-  return Key(op.get<int>("ring_id", 0), op.get<std::string>("reduction", "sum"), dtype,
-             op.get<std::string>("device", ""), op.get<int>("stream", 0));
+  return Key(op.get<int>("ring_id", 0), op.get<std::string>("reduction", "sum"), dtype);
+}
+
+// Whether all the members of a group take part in a communication op.
+bool InvolvesAll(Op op, int ring_id) {
+  const Module module = op.program().module();
+  std::vector<int> ranks = module.Group(op.get<int>("ring_id", 0));
+  if (op.is("send") || op.is("recv") || op.is("exchange")) {
+    const std::vector<int> group = std::exchange(ranks, {module.rank()});
+    if (op.has("peer")) ranks.push_back(group[op.get<int>("peer")]);
+    for (const char* peers : {"send_peers", "recv_peers"}) {
+      for (const int peer : op.get<std::vector<int>>(peers, {})) ranks.push_back(group[peer]);
+    }
+    // With a third member, one could exchange with all the others while they do not with each other.
+    if (module.Group(ring_id).size() > 2) return false;
+  }
+  std::ranges::sort(ranks);
+  return std::ranges::all_of(module.Group(ring_id), [&](int rank) { return std::ranges::binary_search(ranks, rank); });
 }
 
 // For each op, the position of the first communication that needs its results, however indirectly.
@@ -84,9 +101,14 @@ std::vector<Bucket> FindBuckets(Program program, int64_t max_bytes) {
   const std::unordered_map<Op, size_t> deadlines = FindDeadlines(ops);
   std::vector<Bucket> buckets;
   std::map<Key, size_t> newest;
+  // Where each rank has a text of its own, what needs a result on one rank may not on another.
+  const bool texts_differ = program.module().get<bool>("per_rank", false);
   for (size_t position = 0; position < ops.size(); ++position) {
     const Op op = ops[position];
     const std::optional<Key> key = KeyOf(op);
+    if (texts_differ && op.communicates()) {
+      std::erase_if(newest, [&](const auto& open) { return open.first != key && InvolvesAll(op, std::get<0>(open.first)); });
+    }
     if (!key) continue;
     int64_t bytes = 0;
     for (const Value operand : op.operands()) bytes += operand.type().bytes();
@@ -118,8 +140,13 @@ void Fuse(const Bucket& bucket) {
   }
   const InsertBefore cursor(last);
   const Op fused = last.program().Create("all_reduce", operands, last.attrs());
+  // If ranks do find different buckets, their error then says so.
+  fused.set("reason", Str("a bucket of ", bucket.members.size(),
+                          " all-reduces, which fuse_all_reduce must find on every rank of the group"));
   int index = 0;
   for (const Op member : bucket.members) {
+    if (member.attr("device") != fused.attr("device")) fused.set("device", {});
+    if (fused.get<int>("stream", 0) == 0) fused.set("stream", member.attr("stream"));
     for (const Value result : member.results()) result.ReplaceWith(fused.result(index++));
   }
 }
@@ -143,7 +170,6 @@ void DelayEarlyUsers(Program program) {
 
 void FuseAllReduces(const PassRun& run) {
   const auto max_bytes = run.option<int64_t>("max_bytes");
-  Require(max_bytes > 0, "max_bytes must be positive, not ", max_bytes);
   for (const Program program : run.module().programs()) {
     const std::vector<Bucket> buckets = FindBuckets(program, max_bytes);
     for (const Bucket& bucket : buckets) {
@@ -152,10 +178,12 @@ void FuseAllReduces(const PassRun& run) {
     }
     DelayEarlyUsers(program);
   }
-  const auto* communicator = FindEntry<TdmCommunicator>(TDM_INTERFACE_COMMUNICATOR, run.communicator());
-  if (communicator != nullptr && (communicator->flags & TDM_COMMUNICATOR_FIXED_SUM_ORDER) != 0) {
-    run.ReportNumerics(Numerics::kExact);
-  }
+  if (HasFixedSumOrder(run)) run.ReportNumerics(Numerics::kExact);
+}
+
+void CheckOptions(const PassRequest& request) {
+  const auto max_bytes = request.option<int64_t>("max_bytes");
+  Require(max_bytes > 0, "max_bytes must be positive, not ", max_bytes);
 }
 
 }  // namespace
@@ -166,6 +194,9 @@ TANDEM_PLUGIN(registrar) {
                   {.name = "fuse_all_reduce",
                    .summary = "Merges all-reduces into buckets, so that the ranks meet less often.",
                    .numerics = tandem::Numerics::kReassociates,
-                   .options = {{"max_bytes", 32 << 20, "The most bytes that a bucket holds."}}},
+                   .options = {{"max_bytes", 32 << 20, "The most bytes that a bucket holds."}},
+                   .kind = tandem::PassKind::kCommunication,
+                   .recommended_for = {"cpu", "cuda"},
+                   .check = tandem::CheckOptions},
                   tandem::FuseAllReduces);
 }

@@ -122,11 +122,30 @@ TEST(FuseAllReduceTest, ABucketHoldsUpToMaxBytes) {
 
 TEST(FuseAllReduceTest, LeavesWhatDiffers) {
   for (const char* other :
-       {"all_reduce(%half)", "all_reduce(%y) {reduction = \"mean\"}", "all_reduce(%y) {ring_id = 1}",
-        "all_reduce(%y) {stream = 1}", "all_reduce(%y) {device = \"cpu\"}", "reduce_scatter(%y)"}) {
+       {"all_reduce(%half)", "all_reduce(%y) {reduction = \"mean\"}", "all_reduce(%y) {ring_id = 1}", "reduce_scatter(%y)"}) {
     EXPECT_FALSE(ReportOf(Fuse(Parse(Str("%a = all_reduce(%x)\n%b = ", other)))).changed) << other;
     EXPECT_EQ(Fused(Str("%a = all_reduce(%x)\n%b = ", other, "\n%c = all_reduce(%y)")), "b a,c") << other;
   }
+}
+
+TEST(FuseAllReduceTest, BucketsDoNotDependOnPlacement) {
+  const Module module =
+      Fuse(Parse("%a = all_reduce(%x) {stream = 2}\n%b = all_reduce(%y) {device = \"cpu\"}")).module;
+  EXPECT_EQ(Outline(module.main()), "a,b");
+  EXPECT_EQ(module.main().Find("a").producer().get<int>("stream"), 2);
+  EXPECT_FALSE(module.main().Find("a").producer().has("device"));
+}
+
+// On another rank, that op may need the bucket's results.
+TEST(FuseAllReduceTest, WhereRanksHaveTheirOwnTextsABucketEndsAtWhatAllItsMembersDo) {
+  const auto around = [](const char* between) {
+    const std::string body = Str("%a = all_reduce(%x) {ring_id = 1}\n", between, "\n%b = all_reduce(%y) {ring_id = 1}");
+    return Outline(Fuse(Parse(body, "attributes {per_rank = true}\ngroup 2 = [0, 2]")).module.main());
+  };
+  EXPECT_EQ(around("%m = broadcast(%y) {root = 0}"), "a m b");
+  EXPECT_EQ(around("send(%y) {peer = 1}"), "a send b");
+  EXPECT_EQ(around("send(%y) {peer = 2}"), "send a,b");
+  EXPECT_EQ(around("%m = all_reduce(%y) {ring_id = 2}"), "m a,b");
 }
 
 TEST(FuseAllReduceTest, LeavesWhatHasNoKnownSize) {

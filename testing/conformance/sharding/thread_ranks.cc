@@ -10,8 +10,6 @@
 namespace tandem {
 namespace {
 
-constexpr double kTimeoutSeconds = 60;
-
 // Puts tensors together from the ranks' shards.
 class Assembly {
  public:
@@ -64,16 +62,19 @@ Attrs OwnFeeds(const Module& module, const Attrs& feeds) {
 
 }  // namespace
 
-ThreadRanks::ThreadRanks(int count) : executors_(count) {
+ThreadRanks::ThreadRanks(int count, ExecutorOptions options) : options_(std::move(options)), executors_(count) {
+  options_.world_size = count;
+  options_.max_cached_plans = 2;
   const char* test_folder = std::getenv("TEST_TMPDIR");
-  rendezvous_ = (test_folder != nullptr ? test_folder : std::filesystem::temp_directory_path()) / "ranks-XXXXXX";
-  if (mkdtemp(rendezvous_.data()) == nullptr) Fail(Code::kUnavailable, "cannot make the folder ", rendezvous_);
+  std::string& folder = options_.rendezvous;
+  folder = (test_folder != nullptr ? test_folder : std::filesystem::temp_directory_path()) / "ranks-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) Fail(Code::kUnavailable, "cannot make the folder ", folder);
 }
 
 ThreadRanks::~ThreadRanks() {
   executors_.clear();
   std::error_code ignored;
-  std::filesystem::remove_all(rendezvous_, ignored);
+  std::filesystem::remove_all(options_.rendezvous, ignored);
 }
 
 void ThreadRanks::OnEveryRank(const std::function<void(int rank)>& body) {
@@ -99,34 +100,42 @@ void ThreadRanks::OnEveryRank(const std::function<void(int rank)>& body) {
   throw Error(*failure);
 }
 
-void ThreadRanks::Load(const Module& global) {
-  const int count = static_cast<int>(executors_.size());
-  modules_.clear();
-  scopes_.clear();
+void ThreadRanks::Load(const Module& global, CompileOptions options) {
+  if (!options.passes.empty()) return LoadEach(std::vector(executors_.size(), global), std::move(options));
   // Up to here, all ranks' modules are alike.
-  const Module resharded = Compile(global, {.world_size = count, .stop_after = "reshard"}).module;
-  for (int rank = 0; rank < count; ++rank) {
-    modules_.push_back(Compile(resharded, {.rank = rank}).module);
-    scopes_.emplace_back();
-    if (executors_[rank]) continue;
-    executors_[rank].emplace(ExecutorOptions{.rank = rank,
-                                             .world_size = count,
-                                             .rendezvous = rendezvous_,
-                                             .timeout = kTimeoutSeconds,
-                                             .max_cached_plans = 2});
-  }
-  if (global.startup().first()) {
-    OnEveryRank([&](int rank) { executors_[rank]->Run(scopes_[rank], modules_[rank].startup()); });
-  }
+  options.world_size = options_.world_size;
+  options.stop_after = "reshard";
+  LoadEach(std::vector(executors_.size(), Compile(global, options).module));
 }
 
-Attrs ThreadRanks::StepEach(const std::vector<Attrs>& feeds) {
+void ThreadRanks::LoadEach(const std::vector<Module>& modules, CompileOptions options) {
+  modules_.clear();
+  scopes_.clear();
+  options.world_size = options_.world_size;
+  options.device = options_.device;
+  bool has_startup = false;
+  for (int rank = 0; rank < options_.world_size; ++rank) {
+    options.rank = options_.rank = rank;
+    modules_.push_back(Compile(modules.at(rank), options).module);
+    has_startup = has_startup || modules_.back().startup().first();
+    scopes_.emplace_back();
+    if (!executors_[rank]) executors_[rank].emplace(options_);
+  }
+  if (has_startup) OnEveryRank([&](int rank) { executors_[rank]->Run(scopes_[rank], modules_[rank].startup()); });
+}
+
+std::vector<Attrs> ThreadRanks::StepApart(const std::vector<Attrs>& feeds) {
   Require(!modules_.empty() && executors_[0].has_value(), "load a module first");
   std::vector<Attrs> outputs(modules_.size());
   OnEveryRank([&](int rank) {
     outputs[rank] =
         executors_[rank]->Run(scopes_[rank], modules_[rank].main(), OwnFeeds(modules_[rank], feeds.at(rank)));
   });
+  return outputs;
+}
+
+Attrs ThreadRanks::StepEach(const std::vector<Attrs>& feeds) {
+  const std::vector<Attrs> outputs = StepApart(feeds);
   Assembly assembly;
   for (int rank = 0; rank < std::ssize(modules_); ++rank) {
     for (const Op op : modules_[rank].main().ops()) {
