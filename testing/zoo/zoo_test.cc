@@ -10,17 +10,13 @@
 #include "tandem/sharding.h"
 #include "tandem/variables.h"
 #include "testing/support/matchers.h"
+#include "testing/zoo/zoo_model.h"
 
 namespace tandem {
 namespace {
 
 constexpr Code kBad = Code::kInvalidArgument;
 
-class ZooModel {
- public:
-  ZooModel(const std::string& name, const std::string& options, const std::optional<Mesh>& mesh = {})
-      : entry_(GetEntry<TdmModel>(TDM_INTERFACE_MODEL, name)) {
-    TdmAttr parsed{};
     ThrowIfError(Api().options_parse(name.c_str(), entry_.options, entry_.option_count, options.c_str(), &parsed));
     options_ = Attr::Adopt(parsed);
     module.set("seed", 7);
