@@ -6,6 +6,7 @@
 #include "tandem/ops/reduce.h"
 #include "tandem/optimizers.h"
 #include "testing/conformance/sharding/test_helpers.h"
+#include "testing/support/matchers.h"
 
 namespace tandem {
 namespace {
@@ -174,9 +175,8 @@ TEST(LossScalingFaults, AllRanksSkipAStepThatOverflowsOnOne) {
     Minimize(Sum(MatMul(x, w, {.batch_dims = 1})), "momentum:lr=0.25,momentum=0.5");
     return module;
   };
-  ExpectOverflowToBeShared(model(2), [](float first) {
-    return std::vector<Attrs>(2, {{"x", Tensor::Of<float>({2, 1}, {first, 1})}});
-  });
+  ExpectOverflowToBeShared(
+      model(2), [](float first) { return std::vector<Attrs>(2, {{"x", Tensor::Of<float>({2, 1}, {first, 1})}}); });
   ExpectOverflowToBeShared(model(1), [](float first) {
     return std::vector<Attrs>{{{"x", Tensor::Of<float>({1, 1}, {first})}}, {{"x", Tensor::Of<float>({1, 1}, {1})}}};
   });
@@ -189,17 +189,19 @@ class PerRankFaults : public ::testing::Test {
   void Run(const std::string& first, const std::string& second, const std::string& declarations = "") {
     std::vector<Module> modules;
     for (const int rank : {0, 1}) {
-      modules.push_back(ParseBody(Str("attributes {per_rank = true}\ngroup 1 = [1, 0]\n", declarations, "\nmain {\n",
-                                      "%a = input \"a\" : f64[1]\n%b = input \"b\" : f64[1]\n",
-                                      rank == 0 ? first : second, "\n}")));
+      modules.push_back(
+          ParseBody(Str("attributes {per_rank = true}\ngroup 1 = [1, 0]\n", declarations, "\nmain {\n",
+                        "%a = input \"a\" : f64[1]\n%b = input \"b\" : f64[1]\n", rank == 0 ? first : second, "\n}")));
     }
     ranks.LoadEach(modules, {.passes = {"sequence_parallel", "dce", "fuse_all_reduce", "overlap_communication"}});
-    outputs = ranks.StepApart({{{"a", Doubles({1}, {1})}, {"b", Doubles({1}, {10})}},
-                               {{"a", Doubles({1}, {2})}, {"b", Doubles({1}, {20})}}});
+    outputs = ranks.StepApart(
+        {{{"a", Doubles({1}, {1})}, {"b", Doubles({1}, {10})}}, {{"a", Doubles({1}, {2})}, {"b", Doubles({1}, {20})}}});
   }
   void RunOnBoth(const std::string& body, const std::string& declarations = "") { Run(body, body, declarations); }
 
-  std::vector<Numbers> Output(const char* name) const { return {NumbersOf(outputs[0], name), NumbersOf(outputs[1], name)}; }
+  std::vector<Numbers> Output(const char* name) const {
+    return {NumbersOf(outputs[0], name), NumbersOf(outputs[1], name)};
+  }
   std::vector<std::string> Calls(int rank) const { return Names(Collectives(ranks.module(rank).main())); }
 
   ThreadRanks ranks{2, {.device = "sim", .timeout = 60}};
@@ -272,8 +274,11 @@ TEST_F(PerRankFaults, ACollectiveThatOneRankIgnoresStays) {
 }
 
 TEST_F(PerRankFaults, AReceiveStaysBehindASend) {
-  const auto receive = [](int peer) { return Str("%y = recv() {peer = ", peer, ", out_shape = [1], dtype = \"f64\"}\n"); };
-  Run("%copy = opaque(%a)\n%late = abs(%copy)\nsend(%late) {peer = 1}\n" + receive(1) + "%z = neg(%b)\noutput \"y\" %y\noutput \"z\" %z",
+  const auto receive = [](int peer) {
+    return Str("%y = recv() {peer = ", peer, ", out_shape = [1], dtype = \"f64\"}\n");
+  };
+  Run("%copy = opaque(%a)\n%late = abs(%copy)\nsend(%late) {peer = 1}\n" + receive(1) +
+          "%z = neg(%b)\noutput \"y\" %y\noutput \"z\" %z",
       receive(0) + "send(%a) {peer = 0}\noutput \"y\" %y");
   EXPECT_TRUE(ranks.module(0).main().Find("y").producer().has("stream"));
   EXPECT_THAT(Output("y"), ElementsAre(Numbers{2}, Numbers{1}));

@@ -97,11 +97,10 @@ TEST_P(TrainingLayouts, ClippedTrainingMatchesOneRankUnderPassesThatReorderSums)
   const char* clipped = "dtype=f64,optimizer=adamw:max_grad_norm=0.01";
   const Outcome single = Train(clipped, {}, /*on_one_rank=*/true);
   EXPECT_FALSE(single.variables == Train("dtype=f64", {}, /*on_one_rank=*/true).variables);
-  for (const Passes& passes :
-       std::vector<Passes>{{},
-                           {"sequence_parallel", "shard_optimizer:stage=1"},
-                           {"gradient_merge:k=3", "shard_optimizer:stage=3", "sequence_parallel", "recompute",
-                            "fuse_all_reduce", "overlap_communication"}}) {
+  for (const Passes& passes : std::vector<Passes>{{},
+                                                  {"sequence_parallel", "shard_optimizer:stage=1"},
+                                                  {"gradient_merge:k=3", "shard_optimizer:stage=3", "sequence_parallel",
+                                                   "recompute", "fuse_all_reduce", "overlap_communication"}}) {
     SCOPED_TRACE(Str(passes));
     ExpectClose(Train(clipped, passes).variables, single.variables, 1e-9);
   }
@@ -111,9 +110,8 @@ TEST_P(TrainingLayouts, ClippedTrainingMatchesOneRankUnderPassesThatReorderSums)
 TEST_P(TrainingLayouts, LossScalingWorksUnderTheOtherPasses) {
   const char* options = "optimizer=momentum:max_grad_norm=1";
   const Outcome off = Train(options, {});
-  const Outcome on =
-      Train(options, {"amp:dtype=float16", "gradient_merge", "shard_optimizer:stage=3", "sequence_parallel", "recompute",
-                      "fuse_all_reduce", "overlap_communication"});
+  const Outcome on = Train(options, {"amp:dtype=float16", "gradient_merge", "shard_optimizer:stage=3",
+                                     "sequence_parallel", "recompute", "fuse_all_reduce", "overlap_communication"});
   EXPECT_THAT(on.losses, ::testing::Pointwise(::testing::DoubleNear(4 * 0x1p-11), off.losses));
   Attrs variables = on.variables;
   EXPECT_EQ(variables.get<Tensor>("amp.good_steps").at(0), 3);
@@ -145,18 +143,19 @@ TEST(TrainingGains, GradientMergeLowersThePeakAndAddsNoCollective) {
   EXPECT_EQ(Share("collectives", "", {{"dp", 2}}, {"gradient_merge:k=4"}), 1);
 }
 
-TEST(TrainingGains, SequenceParallelLowersThePeakAndLeavesNoActivationToAnAllReduce) {
+TEST(TrainingGains, SequenceParallelLowersThePeakAndScattersTheLayersSums) {
   EXPECT_LT(Share("temporary_bytes", "", {{"tp", 2}}, {"sequence_parallel"}), 0.95);
-  for (const char* model : {"gpt", "llama"}) {
+  // Llama's embeddings go straight into a norm, and stay whole.
+  for (const auto& [model, whole] : {std::pair("gpt", 0), std::pair("llama", 1)}) {
     const auto count = [&](const Passes& passes, const char* name) {
       const Training training(model, "", {{"tp", 2}}, passes);
       return std::ranges::count_if(OpsCalled(training.main(), name), [](Op op) { return op.result().rank() == 3; });
     };
     EXPECT_EQ(count({}, "all_reduce"), 10);
-    EXPECT_EQ(count({"sequence_parallel"}, "all_reduce"), 0);
+    EXPECT_EQ(count({"sequence_parallel"}, "all_reduce"), whole);
     // A reduce-scatter and an all-gather send what one all-reduce does.
-    EXPECT_EQ(count({"sequence_parallel"}, "reduce_scatter"), 10);
-    EXPECT_EQ(count({"sequence_parallel"}, "all_gather"), 10);
+    EXPECT_EQ(count({"sequence_parallel"}, "reduce_scatter"), 10 - whole);
+    EXPECT_EQ(count({"sequence_parallel"}, "all_gather"), 10 - whole);
   }
 }
 

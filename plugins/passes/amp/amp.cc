@@ -1,5 +1,5 @@
 // Mixed precision: matrix products, and the biases and activations that follow them, run in 16 bits. Norms, softmax,
-// attention, the loss, the weights and the optimizer stay in f32.
+// the loss, the weights and the optimizer stay in f32.
 //
 //                            %1 = cast(%x) {dtype = "bf16"}
 //   %h = matmul(%x, %w)      %2 = cast(%w) {dtype = "bf16"}
@@ -36,7 +36,8 @@ std::unordered_set<Value> FindLandmarks(Program program) {
 
 class Narrower {
  public:
-  Narrower(Program program, DType dtype) : program_(program), dtype_(dtype), landmarks_(FindLandmarks(program)) {}
+  Narrower(Program program, DType dtype, bool narrows_attention)
+      : program_(program), dtype_(dtype), narrows_attention_(narrows_attention), landmarks_(FindLandmarks(program)) {}
 
   // Returns whether any op was narrowed.
   bool Run() {
@@ -52,7 +53,9 @@ class Narrower {
 
  private:
   bool Suits(Op op) const {
-    if (!IsForward(op) || op.result_count() != 1 || op.result().dtype() != DType::kF32) return false;
+    if (!IsForward(op) || op.result_count() == 0 || op.result().dtype() != DType::kF32) return false;
+    // A mask may hold numbers that float16 cannot, and whoever reads the log-sum-exp needs its digits.
+    if (op.is("attention")) return narrows_attention_ && op.operand_count() == 3 && op.result(1).use_count() == 0;
     if (op.is("matmul")) return true;
     if (!op.is("add") && !op.is("mul") && !op.is("relu") && !op.is("gelu") && !op.is("silu")) return false;
     const Values operands = op.operands();
@@ -61,7 +64,7 @@ class Narrower {
     return std::ranges::any_of(operands, is_narrow) && std::ranges::all_of(operands, may_be_narrow);
   }
 
-  // Returns the f32 value that stands for the op's result.
+  // Returns the f32 value that stands for the op's first result, the only one that is used.
   Value NarrowOp(Op op) {
     const InsertBefore cursor(op);
     Values operands = op.operands();
@@ -77,12 +80,14 @@ class Narrower {
       narrow_forms_[wide] = narrow;
       computed_narrow_.insert(wide);
     }
-    op.ReplaceWith({wide});
+    op.result().ReplaceWith(wide);
+    op.Erase();
     return wide;
   }
 
   const Program program_;
   const DType dtype_;
+  const bool narrows_attention_;
   const std::unordered_set<Value> landmarks_;
   // By f32 value.
   std::unordered_map<Value, Value> narrow_forms_;
@@ -94,6 +99,14 @@ DType NarrowType(const PassRequest& request) {
   if (name == "bfloat16" || name == "bf16") return DType::kBF16;
   Require(name == "float16" || name == "f16", "dtype must be bfloat16 or float16, not '", name, "'");
   return DType::kF16;
+}
+
+bool NarrowsAttention(const PassRequest& request) {
+  const auto choice = request.option<std::string>("attention");
+  Require(choice == "auto" || choice == "true" || choice == "false", "attention must be true, false or auto, not '",
+          choice, "'");
+  // The CPU's fast kernel for attention takes no 16-bit floats.
+  return choice == "auto" ? request.device() == "cuda" : choice == "true";
 }
 
 LossScaling ScalingOf(const PassRequest& request) {
@@ -108,12 +121,14 @@ LossScaling ScalingOf(const PassRequest& request) {
 void MixPrecision(const PassRun& run) {
   const Program main = run.module().main();
   const DType dtype = NarrowType(run);
+  const bool narrowed = Narrower(main, dtype, NarrowsAttention(run)).Run();
   // bfloat16 has the range of f32, and needs no scaling.
-  if (Narrower(main, dtype).Run() && dtype == DType::kF16) ScaleLoss(main, ScalingOf(run));
+  if (narrowed && dtype == DType::kF16) ScaleLoss(main, ScalingOf(run));
 }
 
 void CheckOptions(const PassRequest& request) {
   NarrowType(request);
+  NarrowsAttention(request);
   ScalingOf(request);
 }
 
@@ -128,6 +143,7 @@ TANDEM_PLUGIN(registrar) {
        .stage = "forward",
        .numerics = tandem::Numerics::kLowersPrecision,
        .options = {{"dtype", "bfloat16", "bfloat16, or float16 with dynamic loss scaling."},
+                   {"attention", "auto", "Whether attention runs in 16 bits too: true, false, or auto for on cuda."},
                    {"init_scale", 4096.0, "For float16: the first loss scale. It halves at each overflow."},
                    {"growth_interval", 2000, "For float16: the scale doubles after this many steps with no overflow."}},
        .check = tandem::CheckOptions},

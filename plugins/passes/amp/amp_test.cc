@@ -47,6 +47,14 @@ TEST(Amp, KeepsAValueWhoseGradientIsWantedOnThePathToTheLoss) {
   EXPECT_EQ(module.main().Find("h").dtype(), DType::kF32);
 }
 
+TEST(Amp, NarrowsAttentionIfAskedAndItsLogSumExpIsNotRead) {
+  const std::string attention = "%q = reshape(%x) {shape = [1, 2, 1, 2]}\n%y, %lse = attention(%q, %q, %q)\n";
+  const Module module = AfterPass("amp:attention=true", Main(attention + "output \"y\" %y"));
+  EXPECT_EQ(module.main().Find("y").producer().operand(0).dtype(), DType::kBF16);
+  EXPECT_TRUE(LeavesAlone("amp", Main(attention)));
+  EXPECT_TRUE(LeavesAlone("amp:attention=true", Main(attention + "output \"lse\" %lse")));
+}
+
 std::vector<std::string> VariablesAfter(const std::string& pass, const std::string& body) {
   const Module module = AfterPass(pass, Main(body));
   std::vector<std::string> names;

@@ -43,11 +43,15 @@ inline bool UsesAxis(const Sharding& sharding, const std::string& axis) {
          std::ranges::any_of(sharding.dims, [&](const AxisNames& axes) { return Contains(axes, axis); });
 }
 
-// The axes that split the inputs' rows: those of data parallelism, and that of micro-batches. Ask after completion.
+// The axes of data parallelism and of micro-batches: those that split the inputs with as many rows as the first. Ask
+// after completion.
 inline AxisNames BatchAxes(Program program) {
   AxisNames axes;
+  int64_t rows = -1;
   for (Op op = program.first(); op; op = op.next()) {
     if (!op.is("input") || op.result().rank() == 0 || !op.result().has("shard")) continue;
+    if (rows < 0) rows = op.result().dim(0);
+    if (op.result().dim(0) != rows) continue;
     const auto sharding = op.result().get<Sharding>("shard");
     for (const std::string& axis : sharding.dims[0]) {
       if (!Contains(axes, axis)) axes.push_back(axis);

@@ -25,7 +25,8 @@
 namespace tandem {
 namespace {
 
-// What the members of a bucket share: group, reduction and element type. Not placement, which is each rank's own affair.
+// What the members of a bucket share: group, reduction and element type. Not placement, which is each rank's own
+// affair.
 using Key = std::tuple<int, std::string, DType>;
 
 struct Bucket {
@@ -107,7 +108,8 @@ std::vector<Bucket> FindBuckets(Program program, int64_t max_bytes) {
     const Op op = ops[position];
     const std::optional<Key> key = KeyOf(op);
     if (texts_differ && op.communicates()) {
-      std::erase_if(newest, [&](const auto& open) { return open.first != key && InvolvesAll(op, std::get<0>(open.first)); });
+      std::erase_if(newest,
+                    [&](const auto& open) { return open.first != key && InvolvesAll(op, std::get<0>(open.first)); });
     }
     if (!key) continue;
     int64_t bytes = 0;

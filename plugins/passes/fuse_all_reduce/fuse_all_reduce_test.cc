@@ -121,16 +121,15 @@ TEST(FuseAllReduceTest, ABucketHoldsUpToMaxBytes) {
 }
 
 TEST(FuseAllReduceTest, LeavesWhatDiffers) {
-  for (const char* other :
-       {"all_reduce(%half)", "all_reduce(%y) {reduction = \"mean\"}", "all_reduce(%y) {ring_id = 1}", "reduce_scatter(%y)"}) {
+  for (const char* other : {"all_reduce(%half)", "all_reduce(%y) {reduction = \"mean\"}",
+                            "all_reduce(%y) {ring_id = 1}", "reduce_scatter(%y)"}) {
     EXPECT_FALSE(ReportOf(Fuse(Parse(Str("%a = all_reduce(%x)\n%b = ", other)))).changed) << other;
     EXPECT_EQ(Fused(Str("%a = all_reduce(%x)\n%b = ", other, "\n%c = all_reduce(%y)")), "b a,c") << other;
   }
 }
 
 TEST(FuseAllReduceTest, BucketsDoNotDependOnPlacement) {
-  const Module module =
-      Fuse(Parse("%a = all_reduce(%x) {stream = 2}\n%b = all_reduce(%y) {device = \"cpu\"}")).module;
+  const Module module = Fuse(Parse("%a = all_reduce(%x) {stream = 2}\n%b = all_reduce(%y) {device = \"cpu\"}")).module;
   EXPECT_EQ(Outline(module.main()), "a,b");
   EXPECT_EQ(module.main().Find("a").producer().get<int>("stream"), 2);
   EXPECT_FALSE(module.main().Find("a").producer().has("device"));

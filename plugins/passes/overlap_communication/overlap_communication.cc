@@ -102,7 +102,8 @@ bool Overlaps(const std::vector<Op>& ops) {
   for (const Op op : ops) {
     if (op.communicates()) under_way = op;
     if (!under_way || !IsPure(op) || op.operand_count() == 0) continue;
-    if (std::ranges::none_of(op.operands(), [&](Value operand) { return operand.producer() == under_way; })) return true;
+    if (std::ranges::none_of(op.operands(), [&](Value operand) { return operand.producer() == under_way; }))
+      return true;
     under_way = Op();
   }
   return false;

@@ -51,7 +51,8 @@ TEST(OverlapCommunication, NeverReordersCommunication) {
 TEST(OverlapCommunication, GathersEachWeightOneTurnAhead) {
   std::string body = "%h0 = concat(%x, %x) {axis = 0}\n";
   for (int i = 1; i <= 3; ++i) {
-    body += Str("%p", i, " = read \"w\"\n%w", i, " = all_gather(%p", i, ")\n%h", i, " = mul(%h", i - 1, ", %w", i, ")\n");
+    body +=
+        Str("%p", i, " = read \"w\"\n%w", i, " = all_gather(%p", i, ")\n%h", i, " = mul(%h", i - 1, ", %w", i, ")\n");
   }
   EXPECT_EQ(Order(body), "p1 w1 h0 p2 w2 h1 p3 w3 h2 h3");
 }

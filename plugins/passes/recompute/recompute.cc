@@ -197,20 +197,22 @@ void Recompute(const PassRun& run) {
 void CheckOptions(const PassRequest& request) {
   const auto segments = request.option<int64_t>("segments");
   Require(segments >= 0, "segments cannot be negative, but is ", segments);
-  Require(segments == 0 || request.option<std::string>("checkpoints").empty(), "give segments or checkpoints, not both");
+  Require(segments == 0 || request.option<std::string>("checkpoints").empty(),
+          "give segments or checkpoints, not both");
 }
 
 }  // namespace
 }  // namespace tandem
 
 TANDEM_PLUGIN(registrar) {
-  tandem::AddPass(registrar,
-                  {.name = "recompute",
-                   .summary = "Drops activations, and computes them again for the backward ops.",
-                   .stage = "reshard",
-                   .options = {{"segments", 0, "How many parts the forward program is cut into. 0 lets the pass choose."},
-                               {"checkpoints", "", "The values after which to cut instead, as in block0+block1."}},
-                   .order = 1,
-                   .check = tandem::CheckOptions},
-                  tandem::Recompute);
+  tandem::AddPass(
+      registrar,
+      {.name = "recompute",
+       .summary = "Drops activations, and computes them again for the backward ops.",
+       .stage = "reshard",
+       .options = {{"segments", 0, "How many parts the forward program is cut into. 0 lets the pass choose."},
+                   {"checkpoints", "", "The values after which to cut instead, as in block0+block1."}},
+       .order = 1,
+       .check = tandem::CheckOptions},
+      tandem::Recompute);
 }

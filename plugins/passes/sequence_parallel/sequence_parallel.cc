@@ -68,8 +68,10 @@ class Splitter {
   void Run() {
     for (const Op op : program_.ops()) {
       if (op.result_count() != 1 || !op.result().has("shard") || split_ops_.contains(op)) continue;
-      const std::string axis = AxisOfPendingSum(op);
-      if (const int dim = axis.empty() ? -1 : ChooseDim(op.result(), axis); dim >= 0) Spread({op.result(), dim, axis});
+      for (const std::string& axis : AxesOfPendingSums(op)) {
+        const int dim = splits_.contains(op.result()) ? -1 : ChooseDim(op.result(), axis);
+        if (dim >= 0) Spread({op.result(), dim, axis});
+      }
     }
     GatherForOtherOps();
   }
@@ -80,27 +82,30 @@ class Splitter {
     Attr whole_sharding;
   };
 
-  // The axis, not of the batch, over which the op's result will be all-reduced. "" if there is none.
-  std::string AxisOfPendingSum(Op op) const {
+  // The mesh axes over which the op's result will be all-reduced.
+  AxisNames AxesOfPendingSums(Op op) const {
     const Sharding result = ShardingOf(op.result());
     std::optional<ShardingRule> rule;
+    AxisNames axes;
     for (int i = 0; i < op.operand_count(); ++i) {
       if (splits_.contains(op.operand(i))) continue;
       const Sharding operand = ShardingOf(op.operand(i));
       for (size_t dim = 0; dim < operand.dims.size(); ++dim) {
         for (const std::string& axis : operand.dims[dim]) {
-          if (Contains(batch_axes_, axis) || UsesAxis(result, axis)) continue;
-          if (!rule && !(rule = FindShardingRule(op))) return "";
+          if (axis == "micro" || UsesAxis(result, axis) || Contains(axes, axis)) continue;
+          if (!rule) rule = FindShardingRule(op);
+          if (!rule) return {};
           const auto reduces = [&](int factor) { return rule->factor_kinds[factor] == FactorKind::kReduction; };
-          if (std::ranges::any_of(rule->operands[i][dim], reduces)) return axis;
+          if (std::ranges::any_of(rule->operands[i][dim], reduces)) axes.push_back(axis);
         }
       }
     }
-    return "";
+    return axes;
   }
 
-  // The dimension along which the program slices the sum, if it does. Failing that the sequence, or else the rows.
-  static int ChooseDim(Value sum, const std::string& axis) {
+  // The dimension along which the program slices the sum, if it does. Failing that the sequence, or else the rows; but
+  // -1 for a sum over the batch, such as a gradient.
+  int ChooseDim(Value sum, const std::string& axis) const {
     constexpr int kMaxLookAhead = 16;
     Value next = sum;
     for (int step = 0; step < kMaxLookAhead && next.use_count() == 1; ++step) {
@@ -108,10 +113,13 @@ class Splitter {
       if (!KeepsLayout(user, sum.shape())) break;
       next = user.result();
       const Sharding sharding = ShardingOf(next);
+      // The partitioner scatters a sum for its only user by itself.
+      const bool is_scattered = step == 0 && !sum.has("annotated");
       for (int dim = 0; dim < sum.rank(); ++dim) {
-        if (Contains(sharding.dims[dim], axis)) return dim;
+        if (Contains(sharding.dims[dim], axis)) return is_scattered ? -1 : dim;
       }
     }
+    if (Contains(batch_axes_, axis)) return -1;
     // The last dimension holds the features, which norms need whole.
     const Sharding sharding = ShardingOf(sum);
     for (int dim = sum.rank() - 2; dim >= 0; --dim) {
@@ -146,7 +154,9 @@ class Splitter {
     if (split_ops_.contains(op) || op.has_effect() || IsUpdate(op)) return false;
     Values tensors = op.operands();
     for (const Value result : op.results()) tensors.push_back(result);
-    const auto uses_axis = [&](Value value) { return !splits_.contains(value) && UsesAxis(ShardingOf(value), cut.axis); };
+    const auto uses_axis = [&](Value value) {
+      return !splits_.contains(value) && UsesAxis(ShardingOf(value), cut.axis);
+    };
     const std::optional<ShardingRule> rule = std::ranges::any_of(tensors, uses_axis) ? std::nullopt : RuleOf(op);
     if (!rule) return false;
 

@@ -29,7 +29,8 @@ TEST(SequenceParallel, LeavesOtherSlices) {
   EXPECT_TRUE(LeavesAlone(kPass, PerRank(own_half + "output \"sum\" %sum"), 2));
   EXPECT_TRUE(LeavesAlone(kPass, PerRank(own_half), 4));
   EXPECT_TRUE(LeavesAlone(kPass, PerRank(own_half, ""), 2)) << "rank 1 takes the first half too";
-  EXPECT_TRUE(LeavesAlone(kPass, PerRank("%sum = all_reduce(%x)\n%y = slice(%sum) {axis = 1, start = 2, stop = 4}"), 2));
+  EXPECT_TRUE(
+      LeavesAlone(kPass, PerRank("%sum = all_reduce(%x)\n%y = slice(%sum) {axis = 1, start = 2, stop = 4}"), 2));
 }
 
 // %sum is partial over tp.

@@ -98,7 +98,8 @@ inline Value AddByLayout(const Values& sources, const Values& terms, Location at
   std::map<AxisNames, Value> totals;
   for (size_t i = 0; i < terms.size(); ++i) {
     const Op read = sources[i].producer();
-    const Value source = read.is("read") ? read.program().module().FindVariable(read.get<std::string>("name")) : sources[i];
+    const Value source =
+        read.is("read") ? read.program().module().FindVariable(read.get<std::string>("name")) : sources[i];
     AxisNames axes;
     for (const AxisNames& dim : source.get<Sharding>("shard", {}).dims) axes.insert(axes.end(), dim.begin(), dim.end());
     std::sort(axes.begin(), axes.end());
@@ -118,7 +119,8 @@ inline Values ClipByGlobalNorm(const Values& parameters, const Values& gradients
               std::none_of(ops.begin(), ops.end(), [](Op op) { return op.communicates(); }),
           "'max_grad_norm' cannot tell which weights of a program that is written per rank are copies; write the "
           "program globally, with shardings");
-  const bool any_f64 = std::any_of(gradients.begin(), gradients.end(), [](Value g) { return g.dtype() == DType::kF64; });
+  const bool any_f64 =
+      std::any_of(gradients.begin(), gradients.end(), [](Value g) { return g.dtype() == DType::kF64; });
   Values squares;
   for (const Value gradient : gradients) {
     const Operand wide(AsType({gradient, at}, any_f64 ? DType::kF64 : DType::kF32), at);
