@@ -1,5 +1,6 @@
 // Trains the zoo's language models in each layout, with a process a rank, and on one rank.
 #include <tuple>
+#include <utility>
 
 #include "testing/conformance/sharding/test_helpers.h"
 #include "testing/harness/fixture.h"
@@ -55,6 +56,38 @@ INSTANTIATE_TEST_SUITE_P(Zoo, LayoutTest,
                          [](const auto& info) {
                            return Str(std::get<0>(info.param), "_", std::get<1>(info.param).name);
                          });
+
+using CheckpointTest = PassTest;
+
+TEST_F(CheckpointTest, WhatIsSavedWithThePassesOnLoadsWithThemOffAndTheReverse) {
+  const std::vector<std::string> passes = {"amp:dtype=float16", "gradient_merge", "shard_optimizer:stage=3",
+                                           "sequence_parallel", "recompute"};
+  RunOptions options;
+  options.model = "gpt:width=16,sequence=7,vocabulary=23,batch=7";
+  options.mesh = "dp=2,tp=2";
+  options.seed = 1;
+  options.steps = 2;
+  options.optimizer = "adamw:lr=0.1,max_grad_norm=1";
+  options.passes = passes;
+  options.save = ::testing::TempDir() + "/trained.safetensors";
+  const RunResult trained = RunModel(options);
+  ASSERT_TRUE(trained.ok) << trained.message;
+
+  // A step that changes no weight.
+  options.steps = 1;
+  options.optimizer = "adamw:lr=0";
+  for (const std::vector<std::string>& next : {std::vector<std::string>(), passes}) {
+    options.load = std::exchange(options.save, Str(options.save, ".next.safetensors"));
+    options.passes = next;
+    const RunResult resumed = RunModel(options);
+    ASSERT_TRUE(resumed.ok) << resumed.message;
+    EXPECT_EQ(resumed.variables.get<Tensor>("optimizer.step").at(0), next.empty() ? 3 : 4);
+    for (const auto& [name, tensor] : trained.variables) {
+      if (!name.ends_with(".weight") && !name.ends_with(".bias")) continue;
+      EXPECT_TRUE(resumed.variables.attr(name) == tensor) << name;
+    }
+  }
+}
 
 }  // namespace
 }  // namespace tandem::harness
