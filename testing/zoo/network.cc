@@ -128,4 +128,5 @@ TANDEM_PLUGIN(registrar) {
   tandem::zoo::AddGpt(registrar);
   tandem::zoo::AddLlama(registrar);
   tandem::zoo::AddMlp(registrar);
+  tandem::zoo::AddResNet(registrar);
 }

@@ -18,6 +18,7 @@ namespace tandem::zoo {
 void AddGpt(Registrar& registrar);
 void AddLlama(Registrar& registrar);
 void AddMlp(Registrar& registrar);
+void AddResNet(Registrar& registrar);
 
 // `own`, followed by the options that Network reads.
 std::vector<Option> WithNetworkOptions(std::vector<Option> own);

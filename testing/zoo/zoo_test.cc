@@ -29,6 +29,7 @@ class EveryModel : public ::testing::TestWithParam<Miniature> {
 
 INSTANTIATE_TEST_SUITE_P(Zoo, EveryModel,
                          ::testing::Values(Miniature{"mlp", "width=5,features=4,classes=3"},
+                                           Miniature{"resnet", "width=2,side=4,classes=3"},
                                            Miniature{"gpt", "width=6,heads=2,sequence=5,vocabulary=11"},
                                            Miniature{"llama", "width=8,heads=4,hidden=6,sequence=5,vocabulary=11"}),
                          [](const auto& info) { return info.param.name; });

@@ -1,0 +1,37 @@
+// The parts of the convolution plugin.
+#ifndef OPS_CONVOLUTION_CONVOLUTION_H_
+#define OPS_CONVOLUTION_CONVOLUTION_H_
+
+#include <vector>
+
+#include "ops/convolution/analysis.h"
+#include "tandem/kernel.h"
+
+namespace tandem {
+
+// An image, weights and an output belong together. `convolution`, `convolution_input_grad` and
+// `convolution_weight_grad` each take two, in that order, and give the third.
+enum class Sought : uint8_t { kImage, kWeights, kOutput };
+
+struct Geometry {
+  Sought sought;
+  int64_t batch;
+  int64_t groups;
+  // Of one group.
+  int64_t in_channels;
+  int64_t out_channels;
+  std::vector<Windows> axes;
+};
+
+Geometry GeometryOf(Op op);
+
+// For T of float or double.
+template <class T>
+Kernel ConvolutionKernel(const KernelSetup& setup);
+
+void AddWindowOps(Registrar& registrar);
+Value Fold(Value windows, int axis, const Windows& along);
+
+}  // namespace tandem
+
+#endif  // OPS_CONVOLUTION_CONVOLUTION_H_
