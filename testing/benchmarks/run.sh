@@ -1,4 +1,4 @@
 #!/usr/bin/env bash
-# Times a GPT training step in Tandem and in PyTorch. Takes the options of gpt_step.py.
+# Times Tandem and its peers on the same cores. Takes the arguments of compare.py; try --help.
 here="$(dirname "$0")"
-exec "$here/with_peers.sh" "$here/gpt_step.py" "$@"
+exec "$here/with_peers.sh" "$here/compare.py" "$@"

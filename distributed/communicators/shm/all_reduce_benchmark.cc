@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <vector>
 
@@ -11,11 +12,20 @@
 namespace tandem::communicators::shm {
 namespace {
 
-// Zeros, so that repeated sums stay finite.
 class Sum {
  public:
   Sum(const std::string& rendezvous, int rank, int64_t bytes)
       : communicator_(rendezvous, rank, 2, 60), elements_(bytes / sizeof(float)) {}
+
+  // Whether one sum is right. Zeros follow, so that repeated sums stay finite.
+  bool Check(int rank) {
+    std::ranges::fill(elements_, rank + 1);
+    Run();
+    const bool is_right = std::ranges::count(elements_, 3) == std::ssize(elements_);
+    std::ranges::fill(elements_, 0);
+    Run();
+    return is_right;
+  }
 
   void Run() {
     constexpr int32_t kGroup[] = {0, 1};
@@ -32,9 +42,10 @@ void AllReduce(benchmark::State& state) {
   std::string rendezvous = std::filesystem::temp_directory_path() / "tandem_XXXXXX";
   const pid_t peer = mkdtemp(rendezvous.data()) == nullptr ? -1 : fork();
   if (peer < 0) return state.SkipWithError("cannot start the other rank");
+  bool is_right = false;
   {
     Sum sum(rendezvous, peer == 0 ? 1 : 0, state.range(0));
-    sum.Run();
+    is_right = sum.Check(peer == 0 ? 1 : 0);
     if (peer == 0) {
       for (int64_t i = 0; i < state.max_iterations; ++i) sum.Run();
       _exit(0);
@@ -44,9 +55,10 @@ void AllReduce(benchmark::State& state) {
   state.SetBytesProcessed(state.iterations() * state.range(0));
   waitpid(peer, nullptr, 0);
   std::filesystem::remove_all(rendezvous);
+  if (!is_right) state.SkipWithError("the sum is wrong");
 }
 
-BENCHMARK(AllReduce)->Arg(4)->Arg(4 << 10)->Arg(64 << 10)->Arg(1 << 20)->Arg(64 << 20)->UseRealTime();
+BENCHMARK(AllReduce)->Arg(4)->Arg(4 << 10)->Arg(64 << 10)->Arg(1 << 20)->Arg(8 << 20)->Arg(64 << 20)->UseRealTime();
 
 }  // namespace
 }  // namespace tandem::communicators::shm
