@@ -29,6 +29,21 @@ void ReadFeedFile(const std::string& flag, Stored& merged) {
   }
 }
 
+Stored ReadFeedFiles(const Job& job, int rank) {
+  Stored stored;
+  for (const std::string& flag : job.options.feeds) ReadFeedFile(ForRank(flag, rank), stored);
+  return stored;
+}
+
+// An import may have built an input's value into the program.
+void RequireFixedValues(Program program, const Attrs& feeds) {
+  for (const Op input : InputsOf(program)) {
+    const auto name = input.get<std::string>("name");
+    Require(!input.has("fixed") || !feeds.has(name.c_str()) || feeds.attr(name) == input.attr("fixed"),
+            "the model was imported for another value of the input '", name, "'; import it again with this feed");
+  }
+}
+
 Attrs TakeForInputs(Program program, const Stored& stored, std::vector<std::string>& input_names) {
   Attrs feeds;
   for (const Op input : InputsOf(program)) {
@@ -74,10 +89,10 @@ Tensor WrappedRows(const Tensor& all, int64_t step, int64_t count) {
 
 Feeds::Feeds(const Job& job, int rank, const LoadedModel& model)
     : own_(job.options.feeds.empty() ? model.batch : nullptr), batch_(job.options.batch), first_step_(job.first_step) {
-  Stored stored;
-  for (const std::string& flag : job.options.feeds) ReadFeedFile(ForRank(flag, rank), stored);
+  const Stored stored = ReadFeedFiles(job, rank);
   std::vector<std::string> inputs;
   main_ = TakeForInputs(model.module.main(), stored, inputs);
+  RequireFixedValues(model.module.main(), main_);
   startup_ = TakeForInputs(model.module.startup(), stored, inputs);
   for (const auto& [name, unused] : stored) {
     if (main_.has(name.c_str()) || startup_.has(name.c_str())) continue;
@@ -98,6 +113,21 @@ Attrs Feeds::ForStep(int64_t step) const {
     feeds.set(name, all.shape().empty() ? all : WrappedRows(all, first_step_ + step, batch_));
   }
   return feeds;
+}
+
+Attrs DescribeFeedFiles(const Job& job, int rank) {
+  Attrs shapes;
+  Attrs unchanging;
+  for (const auto& [name, stored] : ReadFeedFiles(job, rank)) {
+    Shape shape = stored.tensor.shape();
+    if (job.options.batch > 0 && !shape.empty()) {
+      shape[0] = job.options.batch;
+    } else {
+      unchanging.set(name, stored.tensor);
+    }
+    shapes.set(name, shape);
+  }
+  return {{"feed_shapes", shapes}, {"feeds", unchanging}};
 }
 
 Attrs ShapesOf(const Attrs& tensors) {

@@ -24,6 +24,9 @@ class Feeds {
   int64_t first_step_;
 };
 
+// The options `feed_shapes` and `feeds` of an importer, which has to know them before there is a model.
+Attrs DescribeFeedFiles(const Job& job, int rank);
+
 Attrs ShapesOf(const Attrs& tensors);
 
 }  // namespace tandem::harness

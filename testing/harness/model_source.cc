@@ -8,12 +8,21 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "core/base/suggest.h"
+#include "tandem/importer.h"
+#include "tandem/ops/nn.h"
+#include "tandem/ops/reduce.h"
 #include "tandem/optimizers.h"
 #include "tandem/plugin.h"
 #include "testing/files/file.h"
+#include "testing/harness/drawn_feeds.h"
+#include "testing/harness/feeds.h"
 
 namespace tandem::harness {
 namespace {
+
+// What `--loss` adds.
+constexpr const char* kLoss = "loss";
+constexpr const char* kLabels = "labels";
 
 template <class Entry>
 Attrs ParseOptions(const char* kind, const std::string& name, const Entry& entry, const std::string& text) {
@@ -23,10 +32,7 @@ Attrs ParseOptions(const char* kind, const std::string& name, const Entry& entry
   return Attr::Adopt(values).AsDict();
 }
 
-Module ReadModule(const std::string& path) {
-  Require(!path.ends_with(".onnx"), "cannot read ", path, ": this Tandem has no ONNX importer");
-  return Module::Parse(files::FileBytes(path).bytes(), path);
-}
+Module ReadModule(const std::string& path) { return Module::Parse(files::FileBytes(path).bytes(), path); }
 
 Module EmptyModule(const Job& job, int rank) {
   Module module;
@@ -37,7 +43,31 @@ Module EmptyModule(const Job& job, int rank) {
   return module;
 }
 
+// The value to train on; "" if the options ask for no training.
+std::string TrainedValue(const RunOptions& options) {
+  return !options.loss.empty() && !(options.train + options.optimizer).empty() ? kLoss : options.train;
+}
+
+LoadedModel FromImport(const Job& job, int rank) {
+  const RunOptions& options = job.options;
+  std::vector<std::string> mentioned = options.cuts;
+  mentioned.push_back(options.train);
+  for (const std::string& name : options.fetches) mentioned.push_back(name.substr(name.starts_with('%') ? 1 : 0));
+  for (const std::string& flag : options.shards) mentioned.push_back(flag.substr(0, flag.rfind('=')));
+  std::erase(mentioned, "");
+  Attrs settings = DescribeFeedFiles(job, rank);
+  settings.set("dims", GivenDims(options));
+  settings.set("training", !TrainedValue(options).empty());
+  settings.set("keep", mentioned);
+  if (job.draws_feeds && options.feeds.empty()) settings.set("default_dims", DefaultDims(job));
+  const Module module = EmptyModule(job, rank);
+  Import(ForRank(options.model, rank), settings, module);
+  if (IsPerRank(options.model)) module.set("per_rank", true);
+  return {module, nullptr};
+}
+
 LoadedModel FromFile(const Job& job, int rank) {
+  if (IsImported(job.options.model)) return FromImport(job, rank);
   const Module module = ReadModule(ForRank(job.options.model, rank));
   if (IsPerRank(job.options.model)) module.set("per_rank", true);
   const std::optional<Mesh> mesh = MeshOf(job.options);
@@ -88,6 +118,10 @@ std::optional<Mesh> MainMesh(const Module& module) {
   return named == meshes.end() ? meshes.front() : *named;
 }
 
+bool Matches(const std::string& glob, const std::string& name) {
+  return name == glob || fnmatch(glob.c_str(), name.c_str(), 0) == 0;
+}
+
 void ApplyShard(const Module& module, const std::string& flag) {
   const size_t equals = flag.rfind('=');
   Require(equals != std::string::npos, "a sharding is NAME=AXIS,_,..., not '", flag, "'");
@@ -101,7 +135,7 @@ void ApplyShard(const Module& module, const std::string& flag) {
   bool matched = false;
   const auto offer = [&](const std::string& name, Value value) {
     names.push_back(name);
-    if (name != pattern && fnmatch(pattern.c_str(), name.c_str(), 0) != 0) return;
+    if (!Matches(pattern, name)) return;
     Require(std::ssize(dims) == value.rank(), "cannot shard '", name, "' of type ", value.type(), " as ", dims,
             ": give an axis or _ for each of its ", value.rank(), " dimensions");
     ShardTensor(value, *mesh, dims);
@@ -133,7 +167,7 @@ void ApplyPerRankFeeds(const Module& module, const Job& job) {
   const std::vector<std::string>& feeds = job.options.feeds;
   if (job.world_size == 1 || std::none_of(feeds.begin(), feeds.end(), IsPerRank) || IsWrittenPerRank(module)) return;
   Require(
-      !IsAnnotated(module) && !module.has("pipeline") && job.options.train.empty(),
+      !IsAnnotated(module) && !module.has("pipeline") && TrainedValue(job.options).empty(),
       "a feed with {rank} is for programs that are written per rank; give a sharded or trained model the whole batch");
   module.set("per_rank", true);
 }
@@ -158,16 +192,70 @@ void ApplyPipeline(const Module& module, const RunOptions& options) {
   module.set("pipeline", pipeline);
 }
 
-void ApplyTraining(const Module& module, const RunOptions& options) {
-  if (options.train.empty()) return;
-  Value loss = module.main().Find(options.train);
+// The output, or else the value, of that name; for "", the first output.
+Value FindForTraining(const Module& module, const std::string& name) {
   std::vector<std::string> outputs;
   for (const Op op : module.main().ops()) {
-    if (op.is("output") && outputs.emplace_back(op.get<std::string>("name")) == options.train) loss = op.operand(0);
+    if (op.is("output") && (outputs.emplace_back(op.get<std::string>("name")) == name || name.empty())) {
+      return op.operand(0);
+    }
   }
-  Require(static_cast<bool>(loss), "cannot train on '", options.train,
-          "': the model has no output or value of that name", core::Suggest(options.train, outputs));
-  Minimize(loss, options.optimizer);
+  const Value value = module.main().Find(name);
+  Require(static_cast<bool>(value), "cannot train on '", name, "': the model has no output or value of that name",
+          core::Suggest(name, outputs));
+  return value;
+}
+
+// The mean over the positions whose label is not -100, as in PyTorch.
+Value MeanCrossEntropy(Value logits, Value labels) {
+  const Value is_ignored = Equal(labels, Scalar(labels, -100));
+  const Value losses = CrossEntropy(logits, Select(is_ignored, Scalar(labels, 0), labels));
+  const Value total = Sum(Select(is_ignored, Scalar(losses, 0), losses));
+  return total / Sum(Cast(Not(is_ignored), losses.dtype()));
+}
+
+void AttachLoss(const Module& module, const RunOptions& options) {
+  if (options.loss.empty()) return;
+  const bool classifies = options.loss == "cross_entropy";
+  Require(classifies || options.loss == "mse", "unknown loss '", options.loss, "'; use cross_entropy or mse");
+  const Program main = module.main();
+  for (const char* name : {kLoss, kLabels}) {
+    Require(!main.Find(name), "cannot attach a loss: the model already has '", name, "'; leave --loss out");
+  }
+  Value scores = FindForTraining(module, options.train == kLoss ? "" : options.train);
+  Require(IsFloat(scores.dtype()) && (!classifies || scores.rank() > 0), "cannot attach ", options.loss, " to '",
+          scores.name(), "' of type ", scores.type(), "; name the logits or predictions with --train");
+  const AttrGuard place(main, "loc", "--loss " + options.loss);
+  Type type = scores.type();
+  if (classifies) type = {DType::kI64, Shape(type.shape.begin(), type.shape.end() - 1)};
+  Value labels = main.Input(kLabels, type);
+  // A 16-bit type could hold neither the sum nor the count.
+  if (SizeOf(scores.dtype()) < 4) scores = Cast(scores, DType::kF32);
+  if (classifies) return main.Output(kLoss, MeanCrossEntropy(scores, labels).Named(kLoss));
+  if (labels.dtype() != scores.dtype()) labels = Cast(labels, scores.dtype());
+  const Value error = scores - labels;
+  main.Output(kLoss, Mean(error * error).Named(kLoss));
+}
+
+void Freeze(const Module& module, const std::string& glob) {
+  std::vector<std::string> names;
+  bool matched = false;
+  for (const Value variable : module.variables()) {
+    if (!Matches(glob, names.emplace_back(variable.name()))) continue;
+    variable.set("trainable", {});
+    matched = true;
+  }
+  if (!matched) {
+    Fail(Code::kInvalidArgument, "cannot freeze '", glob, "': no variable has that name", core::Suggest(glob, names));
+  }
+}
+
+void ApplyTraining(const Module& module, const RunOptions& options) {
+  const std::string trained = TrainedValue(options);
+  Require(!trained.empty() || options.frozen.empty(), "--freeze needs --train LOSS");
+  if (trained.empty()) return;
+  for (const std::string& glob : options.frozen) Freeze(module, glob);
+  Minimize(FindForTraining(module, trained), options.optimizer);
 }
 
 }  // namespace
@@ -192,8 +280,13 @@ bool IsModelFile(const std::string& model) {
   return name.find_first_of("./{") != std::string::npos || std::filesystem::exists(model, ignored);
 }
 
+bool IsImported(const std::string& path) {
+  const size_t dot = path.rfind('.');
+  return dot != std::string::npos && FindEntry<TdmImporter>(TDM_INTERFACE_IMPORTER, path.substr(dot + 1)) != nullptr;
+}
+
 ModelFileFacts InspectModelFile(const std::string& path) {
-  const Module module = ReadModule(ForRank(path, 0));
+  const Module module = IsImported(path) ? Module() : ReadModule(ForRank(path, 0));
   const auto seed = module.get<int64_t>("seed", -1);
   if (module.has("world_size")) return {module.world_size(), seed};
   int count = 1;
@@ -215,8 +308,14 @@ std::vector<Op> InputsOf(Program program) {
 LoadedModel LoadModel(const Job& job, int rank, const Model& own) {
   const RunOptions& options = job.options;
   const bool from_zoo = !own.build && !IsModelFile(options.model);
-  Require(options.optimizer.empty() || !options.train.empty() || from_zoo, "--optimizer needs --train LOSS");
+  Require(options.optimizer.empty() || !TrainedValue(options).empty() || from_zoo, "--optimizer needs --train LOSS");
+  const bool is_file = !own.build && !from_zoo;
+  const bool draws = is_file && job.draws_feeds && options.feeds.empty();
+  Require(options.dims.empty() || draws || (is_file && IsImported(options.model)),
+          "--dim is for imported models, and for the inputs that a check draws");
   LoadedModel model = own.build ? FromCode(job, rank, own) : from_zoo ? FromZoo(job, rank) : FromFile(job, rank);
+  AttachLoss(model.module, options);
+  if (draws) model.batch = DrawnFeeds(job, rank, model.module);
   for (const std::string& flag : options.shards) ApplyShard(model.module, flag);
   ApplyPipeline(model.module, options);
   ApplyPerRankFeeds(model.module, job);

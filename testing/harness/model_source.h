@@ -20,6 +20,8 @@ struct LoadedModel {
 LoadedModel LoadModel(const Job& job, int rank, const Model& own);
 
 bool IsModelFile(const std::string& model);
+// Whether an importer reads the file, going by its extension.
+bool IsImported(const std::string& path);
 
 struct ModelFileFacts {
   // Going by its attributes, meshes and groups, or by how many files "{rank}" matches.

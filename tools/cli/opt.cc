@@ -34,6 +34,8 @@ int OptCommand(const Arguments& arguments) {
   for (const std::string& notice : harness::SettlePasses(job, /*tests_optimize=*/false).notices) {
     std::fprintf(stderr, "warning: %s\n", notice.c_str());
   }
+  // An import needs a size for every dimension.
+  job.draws_feeds = harness::IsImported(options.model);
   const std::string& output = arguments.output;
   Require(output.empty() || output.ends_with(".tdm") || output.ends_with(".tdmb"), "cannot write ", output,
           ": the name must end in .tdm or .tdmb");

@@ -1,0 +1,108 @@
+// ONNX models as a user gives them to `tandem`.
+#include "plugins/importers/onnx/text_model.h"
+#include "testing/cli/shell.h"
+#include "testing/files/tensor_file.h"
+
+namespace tandem::onnx_import {
+namespace {
+
+using cli::Exits;
+using ::testing::DoubleNear;
+using ::testing::ElementsAre;
+using ::testing::Pointwise;
+
+class OnnxCommandTest : public cli::ShellTest {
+ protected:
+  void WriteModel(const std::string& text) const { Write("m.onnx", TextModel(text).SerializeAsString()); }
+  std::vector<double> Saved(const std::string& file, const std::string& name) const {
+    return files::ReadTensorFile(Path(file)).tensors.at(name).tensor.values();
+  }
+};
+
+const char* const kClassifier = R"(g (int64[batch,length] ids, int64[batch,length] mask) => (float[batch,3] logits)
+  <float[3,2] table = {1, -2, 0.5, 3, -1, 0.25}, float[2] gain = {1, 2}, float[2] bias = {0, 1}, float[2] mean = {0, 0},
+   float[2] variance = {1, 1}, float rate = {0.25}, bool on = {1}, int64[1] one = {1}, int64[1] two = {2}> {
+  ["/embed/Gather"] rows = Gather(table, ids)
+  real = Cast<to = 1>(mask)
+  weights = Unsqueeze(real, two)
+  masked = Mul(rows, weights)
+  pooled = ReduceSum<keepdims = 0>(masked, one)
+  normal, m, v = BatchNormalization<training_mode = 1>(pooled, gain, bias, mean, variance)
+  dropped = Dropout(normal, rate, on)
+  logits = Gemm<transB = 1>(dropped, table) })";
+
+TEST_F(OnnxCommandTest, TrainsAsByHand) {
+  WriteModel(R"(g (float[N,1] x) => (float[N,1] y) <float[1] w = {2}, float[1] b = {1}> {
+    once = Mul(x, w) twice = Mul(once, w) y = Add(twice, b) })");
+  files::WriteTensorFile(Path("feed.npz"), {{"x", Tensor::Of<float>({3, 1}, {1, 2, 3})},
+                                            {"labels", Tensor::Of<float>({3, 1}, {5, 9, 10})}});
+  ASSERT_THAT(Shell("tandem run m.onnx --feed feed.npz --loss mse --train loss --optimizer sgd:lr=0.125 --freeze 'b*' "
+                    "--ranks 2 --save w.safetensors --out out.npz"),
+              Exits(0));
+  EXPECT_THAT(Saved("out.npz", "loss"), ElementsAre(3));
+  // Only the last row is off, by 3: the gradient is 2 * 3 / 3 * (2 * w * x).
+  EXPECT_THAT(Saved("w.safetensors", "w"), Pointwise(DoubleNear(1e-6), {2 - 0.125 * 24}));
+  EXPECT_THAT(Saved("w.safetensors", "b"), ElementsAre(1));
+}
+
+TEST_F(OnnxCommandTest, DropoutAndBatchNormTrainAlikeOnOneRankAndOnThree) {
+  WriteModel(kClassifier);
+  files::WriteTensorFile(Path("feed.npz"), {{"ids", Tensor::Of<int64_t>({5, 2}, {0, 1, 2, 2, -1, 0, 1, 1, 0, 0})},
+                                            {"mask", Tensor::Of<int64_t>({5, 2}, {1, 1, 1, 1, 1, 1, 1, 0, 1, 0})},
+                                            {"labels", Tensor::Of<int64_t>({5}, {0, 2, -100, 1, 1})}});
+  ASSERT_THAT(Shell("for n in 1 3; do tandem run m.onnx --feed feed.npz --batch 4 --loss cross_entropy --seed 5 "
+                    "--optimizer sgd:lr=0.1 --steps 3 --ranks $n --save $n.safetensors || exit; done"),
+              Exits(0));
+  for (const char* name : {"table", "gain", "bias", "mean", "variance"}) {
+    EXPECT_THAT(Saved("3.safetensors", name), Pointwise(DoubleNear(1e-5), Saved("1.safetensors", name))) << name;
+  }
+  EXPECT_NE(Saved("1.safetensors", "mean")[0], 0);
+  EXPECT_NE(Saved("1.safetensors", "gain")[0], 1);
+}
+
+TEST_F(OnnxCommandTest, ACheckDrawsValidInputsAndSaysSo) {
+  WriteModel(kClassifier);
+  EXPECT_THAT(Shell("tandem check m.onnx --loss cross_entropy --train loss --ranks 2 --dim length=5 --seed 3 "
+                    "--pass fuse_all_reduce"),
+              Exits(0, "same", "batch=4", "no --feed", "ids i64[4,5] below 3", "labels i64[4] below 3"));
+  EXPECT_THAT(Shell("tandem run m.onnx"), Exits(2, "'ids'", "--feed"));
+}
+
+TEST_F(OnnxCommandTest, NamesReachShardsFetchesAndErrors) {
+  WriteModel(kClassifier);
+  files::WriteTensorFile(Path("feed.npz"),
+                         {{"ids", Tensor::Of<int64_t>({1, 2}, {2, 0})}, {"mask", Tensor::Of<int64_t>({1, 2}, {1, 1})}});
+  ASSERT_THAT(Shell("tandem run m.onnx --feed feed.npz --mesh tp=2 --shard 'tab*=_,tp' --fetch /embed/Gather "
+                    "--fetch pooled --out out.npz"),
+              Exits(0));
+  EXPECT_THAT(Saved("out.npz", "/embed/Gather"), ElementsAre(-1, 0.25, 1, -2));
+  EXPECT_THAT(Saved("out.npz", "pooled"), ElementsAre(0, -1.75));
+  files::WriteTensorFile(
+      Path("feed.npz"), {{"ids", Tensor::Of<int64_t>({1, 2}, {2, -4})}, {"mask", Tensor::Of<int64_t>({1, 2}, {1, 1})}});
+  EXPECT_THAT(Shell("tandem run m.onnx --feed feed.npz"), Exits(1, "node '/embed/Gather'", "-4"));
+}
+
+TEST_F(OnnxCommandTest, BadInputIsAUsageError) {
+  WriteModel(kClassifier);
+  EXPECT_THAT(Shell("head -c 99 m.onnx >cut.onnx; tandem run cut.onnx --ranks 2"), Exits(2, "cut.onnx", "cut off"));
+  EXPECT_THAT(Shell("tandem check gone.onnx -O"), Exits(2, "gone.onnx", "No such file"));
+  EXPECT_THAT(Shell("tandem opt m.onnx --dim batch"), Exits(2, "NAME=N"));
+  EXPECT_THAT(Shell("tandem opt m.onnx --loss hinge"), Exits(2, "cross_entropy or mse"));
+  EXPECT_THAT(Shell("tandem opt m.onnx --loss mse --train loss --freeze tabel"), Exits(2, "'tabel'", "'table'"));
+}
+
+TEST_F(OnnxCommandTest, PluginsListsTheOps) {
+  ASSERT_THAT(Shell("tandem plugins --json p.json"), Exits(0));
+  std::vector<std::string> names;
+  for (const Attrs& op : Json("p.json").AsDict().get<std::vector<Attrs>>("onnx_ops")) {
+    names.push_back(op.get<std::string>("name"));
+  }
+  EXPECT_GE(names.size(), 90U);
+  const files::FileBytes manual("docs/onnx.md");
+  for (const std::string& name : names) {
+    EXPECT_NE(manual.bytes().find("`" + name + "`"), std::string::npos) << "docs/onnx.md lacks " << name;
+  }
+}
+
+}  // namespace
+}  // namespace tandem::onnx_import

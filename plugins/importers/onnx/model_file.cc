@@ -1,0 +1,166 @@
+#include "plugins/importers/onnx/model_file.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <filesystem>
+#include <fstream>
+
+#include "plugins/importers/onnx/element_type.h"
+
+namespace tandem::onnx_import {
+namespace {
+
+namespace fs = std::filesystem;
+using onnx::AttributeProto;
+using onnx::TensorProto;
+
+// `what` names the file in errors.
+std::ifstream Open(const fs::path& path, const std::string& what) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (error) Fail(Code::kNotFound, "cannot open ", what, ": ", error.message());
+  Require(fs::is_regular_file(status), what, " is not a regular file");
+  std::ifstream file(path, std::ios::binary);
+  if (!file) Fail(Code::kNotFound, "cannot open ", what, ": ", std::strerror(errno));
+  std::string start(40, '\0');
+  file.read(start.data(), std::ssize(start));
+  Require(!start.starts_with("version ") || start.find("git-lfs") == std::string::npos, what,
+          " is a Git LFS pointer, not the data; fetch that with `git lfs pull`");
+  file.clear();
+  file.seekg(0);
+  return file;
+}
+
+int64_t ByteCount(const onnx::StringStringEntryProto& entry) {
+  const std::string& text = entry.value();
+  int64_t number = -1;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
+  Require(number >= 0 && end == text.data() + text.size(), "its ", entry.key(), " in the weight file is '", text,
+          "', which is not a number of bytes");
+  return number;
+}
+
+Tensor ReadExternal(const TensorProto& proto, const Type& type, const std::string& folder) {
+  std::string location;
+  int64_t offset = 0;
+  int64_t length = type.bytes();
+  for (const onnx::StringStringEntryProto& entry : proto.external_data()) {
+    if (entry.key() == "location") location = entry.value();
+    if (entry.key() == "offset") offset = ByteCount(entry);
+    if (entry.key() == "length") length = ByteCount(entry);
+  }
+  Require(!location.empty() && location.find('\0') == std::string::npos, "it is external, but names no weight file");
+  const fs::path relative = fs::path(location).lexically_normal();
+  Require(relative.is_relative() && *relative.begin() != "..", "the weight path '", location, "' ",
+          relative.is_relative() ? "climbs out of" : "is absolute, and may lie outside",
+          " the model's folder; keep weight files in that folder, or below it");
+  Require(length == type.bytes(), type, " takes ", type.bytes(), " bytes, but its length in the weight file is ",
+          length);
+
+  const fs::path path = folder / relative;
+  const std::string what = "the weight file " + path.string();
+  std::error_code ignored;
+  if (!fs::exists(path, ignored)) Fail(Code::kNotFound, what, " is missing; copy it along with the model");
+  std::ifstream file = Open(path, what);
+  const auto size = static_cast<int64_t>(fs::file_size(path));
+  Require(length <= size && offset <= size - length, what, " is cut off: it has ", size, " bytes, but ", length,
+          " are needed from byte ", offset, " on");
+  const Tensor tensor(type);
+  Require(static_cast<bool>(file.seekg(offset).read(static_cast<char*>(tensor.raw()), length)), "cannot read ", what);
+  return tensor;
+}
+
+// Each of `count` items of `size` bytes holds an element in its low bytes.
+Tensor FromItems(const Type& type, const void* items, int64_t count, int64_t size) {
+  Require(count == type.elements(), type, " has ", type.elements(), " elements, but the file holds ", count);
+  const Tensor tensor(type);
+  const int64_t kept = SizeOf(type.dtype);
+  if (kept == size && count > 0) std::memcpy(tensor.raw(), items, tensor.bytes());
+  for (int64_t i = 0; kept != size && i < count; ++i) {
+    std::memcpy(static_cast<char*>(tensor.raw()) + i * kept, static_cast<const char*>(items) + i * size, kept);
+  }
+  return tensor;
+}
+
+Tensor ReadElements(const TensorProto& proto, const Type& type, const std::string& folder) {
+  if (proto.data_location() == TensorProto::EXTERNAL) return ReadExternal(proto, type, folder);
+  if (proto.has_raw_data()) {
+    const int64_t bytes = std::ssize(proto.raw_data());
+    Require(bytes == type.bytes(), type, " takes ", type.bytes(), " bytes, but the file holds ", bytes);
+    return FromItems(type, proto.raw_data().data(), type.elements(), SizeOf(type.dtype));
+  }
+  const auto from = [&](const auto& field) { return FromItems(type, field.data(), field.size(), sizeof field[0]); };
+  if (type.dtype == DType::kF32) return from(proto.float_data());
+  if (type.dtype == DType::kF64) return from(proto.double_data());
+  if (type.dtype == DType::kI64) return from(proto.int64_data());
+  return type.dtype == DType::kU32 || type.dtype == DType::kU64 ? from(proto.uint64_data()) : from(proto.int32_data());
+}
+
+}  // namespace
+
+onnx::ModelProto ReadModelFile(const std::string& path) {
+  std::ifstream file = Open(path, "the file");
+  Require(fs::file_size(path) > 0, "the file is empty");
+  Require(fs::file_size(path) <= INT32_MAX, "the file is over protobuf's limit of 2 GiB; save its weights externally");
+  onnx::ModelProto model;
+  // The opsets are written after the graph.
+  Require(model.ParseFromIstream(&file) && model.has_graph() && model.opset_import_size() > 0,
+          "the file is cut off, damaged or not an ONNX model; export or download it again");
+  return model;
+}
+
+Tensor ReadTensor(const TensorProto& proto, const std::string& folder) {
+  const Type type{ElementType(proto.data_type()), Shape(proto.dims().begin(), proto.dims().end())};
+  Require(IsKnown(type.shape), "the shape ", type.shape, " has a negative dimension");
+  try {
+    type.Validate();
+  } catch (const Error& error) {
+    Fail(error.code(), "its size overflows or is invalid: ", error.what());
+  }
+  Require(!proto.has_segment(), "a tensor in segments is not supported");
+  const Tensor tensor = ReadElements(proto, type, folder);
+  auto* bytes = static_cast<uint8_t*>(tensor.raw());
+  if (type.dtype == DType::kBool) std::replace_if(bytes, bytes + tensor.bytes(), [](uint8_t x) { return x > 1; }, 1);
+  return tensor;
+}
+
+Attr ReadAttribute(const AttributeProto& proto, const std::string& folder) {
+  // clang-format off
+  switch (proto.type()) {
+    case AttributeProto::FLOAT: return proto.f();
+    case AttributeProto::INT: return proto.i();
+    case AttributeProto::STRING: return proto.s();
+    case AttributeProto::TENSOR: return ReadTensor(proto.t(), folder);
+    case AttributeProto::FLOATS: return std::vector<float>(proto.floats().begin(), proto.floats().end());
+    case AttributeProto::INTS: return Shape(proto.ints().begin(), proto.ints().end());
+    default: Fail(Code::kUnimplemented, "the attribute '", proto.name(), "' has the unsupported type ",
+                  AttributeProto::AttributeType_Name(proto.type()));
+  }
+  // clang-format on
+}
+
+std::string Describe(const onnx::NodeProto& node) {
+  if (!node.name().empty()) return Str("node '", node.name(), "' (", node.op_type(), ")");
+  return Str("the ", node.op_type(), " node of '", node.output_size() > 0 ? node.output(0) : "", "'");
+}
+
+DType ElementType(int64_t number) {
+  for (int i = 0; i < internal::kDTypeCount; ++i) {
+    if (ElementTypeNumber(static_cast<DType>(i)) == number) return static_cast<DType>(i);
+  }
+  const bool named = number == static_cast<int>(number) && TensorProto::DataType_IsValid(static_cast<int>(number));
+  std::string name = named ? TensorProto::DataType_Name(static_cast<int>(number)) : Str(number);
+  for (char& letter : name) letter = static_cast<char>(std::tolower(letter));
+  Fail(Code::kUnimplemented, "the element type ", name,
+       " is not supported; Tandem has bool, i8, u8, i16, i32, u32, i64, u64, f16, bf16, f32 and f64");
+}
+
+int ElementTypeNumber(DType dtype) {
+  constexpr int kNumbers[] = {TensorProto::BOOL,    TensorProto::INT8,     TensorProto::UINT8, TensorProto::INT16,
+                              TensorProto::INT32,   TensorProto::UINT32,   TensorProto::INT64, TensorProto::UINT64,
+                              TensorProto::FLOAT16, TensorProto::BFLOAT16, TensorProto::FLOAT, TensorProto::DOUBLE};
+  return kNumbers[static_cast<int>(dtype)];
+}
+
+}  // namespace tandem::onnx_import

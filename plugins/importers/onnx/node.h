@@ -1,0 +1,118 @@
+// An ONNX node as its lowering sees it, the table of lowerings, and what they share.
+#ifndef PLUGINS_IMPORTERS_ONNX_NODE_H_
+#define PLUGINS_IMPORTERS_ONNX_NODE_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plugins/importers/onnx/element_type.h"
+#include "tandem/ops/elementwise.h"
+#include "tandem/ops/reduce.h"
+#include "tandem/ops/shape.h"
+
+namespace tandem::onnx_import {
+
+class Assembly;
+
+// It has passed its schema's checks, and every dimension is known. An attribute that the lowering never reads is
+// refused afterwards, so none is ignored.
+struct Node : AttrReader<Node> {
+  Assembly& assembly;
+  Program program;
+  // The opset in which the op last changed.
+  int version;
+  // The name of the tool that wrote the file.
+  std::string exporter;
+  // Null where an optional one is left out.
+  Values inputs = {};
+  // For each output that the node declares, whether anything reads it.
+  std::vector<bool> outputs_read = {};
+  // With the schema's defaults.
+  Attrs attributes = {};
+  // The attributes that the file sets, less those that have been read.
+  mutable Attrs unread = {};
+
+  Value operator[](int input) const;
+  Value optional(int input) const { return input < std::ssize(inputs) ? inputs[input] : Value(); }
+  bool wants(int output) const { return output < std::ssize(outputs_read) && outputs_read[output]; }
+
+  Attr attr(const char* name) const;
+  bool Flag(const char* name) const;
+  // Counted from the start, for the attribute `axis` and the first input.
+  int Axis() const { return NormalizeAxis(get<int64_t>("axis"), (*this)[0].rank()); }
+  // The position of a string attribute among `choices`. An op whose version lacks the attribute gets 0.
+  int Choice(const char* name, const std::vector<std::string>& choices) const;
+
+  // These give inputs that must be known before the model runs.
+  Tensor Known(int input) const;
+  Shape Integers(int input) const;
+  // The one element, as an integer or a float.
+  Attr Number(int input) const;
+  // For a list that began as an attribute, and became an input.
+  std::optional<Shape> List(const char* name, int input) const;
+
+  // See Assembly::Fold.
+  Value Fold(Value value) const;
+};
+
+struct Lowering {
+  Lowering(const char* name, Value (*lower)(const Node&)) : op(name), one(lower) {}
+  // Outputs that are not wanted may be null, or left off.
+  Lowering(const char* name, Values (*lower)(const Node&)) : op(name), many(lower) {}
+  // For If, and for the ops that ONNX's own function bodies define.
+  explicit Lowering(const char* name) : op(name) {}
+
+  std::string op;
+  Value (*one)(const Node&) = nullptr;
+  Values (*many)(const Node&) = nullptr;
+};
+using Lowerings = std::vector<Lowering>;
+
+Lowerings ArithmeticLowerings();
+Lowerings ImageLowerings();
+Lowerings IndexingLowerings();
+Lowerings LayerLowerings();
+Lowerings ReductionLowerings();
+Lowerings ShapeLowerings();
+
+// Sorted by op.
+const Lowerings& AllLowerings();
+// Null if the op is not supported.
+const Lowering* FindLowering(const std::string& op);
+
+// The element of a tensor that has just one, as an integer or a float.
+Attr OnlyElement(const Tensor& tensor);
+// Each counted from the start. Throws if one is named twice.
+Shape NormalizeAxes(const Shape& axes, int rank);
+// The dimensions `first` to `last` - 1.
+Shape Dims(Value x, int first, int last);
+Shape Joined(Shape first, const Shape& second);
+Shape Broadcast(const Shape& a, const Shape& b);
+
+// These build nothing where nothing would change.
+Value As(Value x, DType dtype);
+// Casts 16-bit floats to f32.
+Value Widened(Value x);
+Value Shaped(Value x, const Shape& shape);
+Value Stretched(Value x, const Shape& shape);
+Value Permuted(Value x, const Shape& permutation);
+// Moves `count` neighbouring axes, so that the first is at `to`.
+Value Moved(Value x, int from, int to, int count = 1);
+Value Part(Value x, int axis, int64_t start, int64_t stop);
+// A negative amount removes elements.
+Value Padded(Value x, int axis, int64_t before, int64_t after, const Attr& value = 0);
+
+// 0 to `length` - 1, as i64 that broadcasts along `axis` of a tensor of `rank` dimensions.
+Value Positions(Program program, int64_t length, int axis = 0, int rank = 1);
+// Replaces `axis` by the dimensions of `indices`, which are not negative.
+Value Take(Value x, int axis, Value indices);
+// The i64 position of the first, or last, greatest or least element along `axis`, which stays with size 1.
+Value ArgExtremum(Value x, int axis, bool greatest, bool last = false);
+Value IsNan(Value x);
+// The square root, with a slope of 0 at 0, as a norm has.
+Value NormRoot(Value squares);
+
+}  // namespace tandem::onnx_import
+
+#endif  // PLUGINS_IMPORTERS_ONNX_NODE_H_
