@@ -124,4 +124,4 @@ pull_cable() {
 lose "host-b's worker is killed" "error: rank 1 died of signal 9" kill_on "$host_b" worker
 lose "host-b's rank is killed" "error: .*(loses a rank|rank 1 was lost)" kill_on "$host_b" run
 lose "host-a's worker is killed" "error: rank 0 died of signal 9" kill_on $$ worker
-lose "the cable is pulled" "error: .*(timed out after|made progress for) 10 s" pull_cable
+lose "the cable is pulled" "error: .*timed out after 10 s" pull_cable

@@ -152,6 +152,7 @@ void Lanes::Wait(const std::function<std::string()>& activity) {
     Pause(waited);
     if (waited < next_probe) continue;
     next_probe = waited + std::min(waited / 4, kLongestInterval);
+    if (timeout_seconds_ > 0) next_probe = std::min(next_probe, Seconds(timeout_seconds_));
     if (!std::exchange(is_shown, true)) Show(Presence::kJoined, activity());
     ThrowIfInVain(waited.count());
   }

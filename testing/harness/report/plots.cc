@@ -13,8 +13,9 @@ using absl::StrFormat;
 
 constexpr double kWidth = 960;
 
-std::string Svg(double height, const char* label, const std::string& body) {
-  return StrFormat("<svg viewBox='0 0 %g %g' role='img' aria-label='%s'>%s</svg>\n", kWidth, height, label, body);
+std::string Svg(double top, double bottom, const char* label, const std::string& body) {
+  return StrFormat("<svg viewBox='0 %g %g %g' role='img' aria-label='%s'>%s</svg>\n", top, kWidth, bottom - top, label,
+                   body);
 }
 
 std::string Label(double x, double y, const char* anchor, const std::string& text) {
@@ -25,11 +26,14 @@ std::string Line(const char* style, double x1, double y1, double x2, double y2) 
   return StrFormat("<line class='%s' x1='%.1f' y1='%.1f' x2='%.1f' y2='%.1f'/>", style, x1, y1, x2, y2);
 }
 
-// Cut between the characters of UTF-8.
+// Without its middle, as names often differ only at the end. It is cut between the characters of UTF-8.
 std::string Shortened(const std::string& text, size_t longest) {
   if (text.size() <= longest) return text;
-  while (longest > 0 && (text[longest] & 0xc0) == 0x80) --longest;
-  return text.substr(0, longest) + "…";
+  const auto boundary = [&](size_t at) {
+    while (at > 0 && (text[at] & 0xc0) == 0x80) --at;
+    return at;
+  };
+  return text.substr(0, boundary(longest / 5)) + "…" + text.substr(boundary(text.size() - longest * 4 / 5));
 }
 
 // Powers of ten, with a row below them for zero, and one above for what is not finite.
@@ -48,6 +52,8 @@ class LogAxis {
       }
     }
   }
+
+  bool is_all_zero() const { return low_ > high_ && !has_infinite_; }
 
   double Y(double value) const {
     if (!std::isfinite(value)) return kInfiniteY;
@@ -138,7 +144,7 @@ std::string Bars(std::vector<Span> spans, double left, double y, double scale, d
     const std::string others = next - first == 1 ? "" : Str(", and ", next - first - 1, " more");
     bars += StrFormat("<rect class='%s' x='%.1f' y='%g' width='%.1f' height='16'><title>%s: %s%s</title></rect>",
                       Escape(longest->category), left + start * scale, y, std::max((end - start) * scale, 0.5),
-                      Escape(Shortened(longest->name, 80)), Duration(longest->end - longest->start), others);
+                      Escape(Shortened(longest->name, 120)), Duration(longest->end - longest->start), others);
   }
   return bars;
 }
@@ -153,7 +159,7 @@ std::string ErrorPlot(const std::vector<ErrorPoint>& points, bool by_step) {
   const LogAxis axis(columns);
   const double pitch = (kWidth - kLeft) / static_cast<double>(columns.size());
   const double reach = std::min(pitch / 2, 40.0);
-  const auto label_stride = static_cast<size_t>(std::ceil((by_step ? 40 : 130) / pitch));
+  const auto label_stride = static_cast<size_t>(std::ceil((by_step ? 40 : 200) / pitch));
   std::string body = axis.Grid(kLeft);
   for (size_t i = 0; i < columns.size(); ++i) {
     const ErrorPoint& point = columns[i];
@@ -164,10 +170,11 @@ std::string ErrorPlot(const std::vector<ErrorPoint>& points, bool by_step) {
                 Line("bound", x - reach, bound, x + reach, bound),
                 StrFormat("<circle class='%s' cx='%.1f' cy='%.1f' r='%.1f'/></g>",
                           Severity(point) > 1 ? "over" : "within", x, error, std::clamp(pitch / 2.5, 2.0, 5.0)));
-    if (i % label_stride != label_stride / 2 || x + (by_step ? 0 : 50) > kWidth) continue;
-    body += Label(x, LogAxis::kZeroY + 22, "middle", by_step ? Str(point.step) : Shortened(point.name, 18));
+    if (i % label_stride != label_stride / 2 || x + (by_step ? 0 : 90) > kWidth) continue;
+    body += Label(x, LogAxis::kZeroY + 22, "middle", by_step ? Str(point.step) : Shortened(point.name, 26));
   }
-  return Svg(LogAxis::kZeroY + 30, by_step ? "error and bound by step" : "error and bound by op", body);
+  return Svg(axis.is_all_zero() ? LogAxis::kZeroY - 16 : 0, LogAxis::kZeroY + 30,
+             by_step ? "error and bound by step" : "error and bound by op", body);
 }
 
 std::string Timelines(const std::vector<std::vector<Attrs>>& off, const std::vector<std::vector<Attrs>>& on) {
@@ -203,7 +210,7 @@ std::string Timelines(const std::vector<std::vector<Attrs>>& off, const std::vec
     const double x = kLeft + kSpan * tick / kTicks;
     grid += Line("grid", x, 16, x, y) + Label(x, 11, "middle", Duration(seconds * tick / kTicks));
   }
-  return Svg(y, "the timeline of each rank", grid + rows);
+  return Svg(0, y, "the timeline of each rank", grid + rows);
 }
 
 }  // namespace tandem::harness::report

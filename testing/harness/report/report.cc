@@ -82,6 +82,11 @@ std::string Facts(const std::vector<std::pair<const char*, std::string>>& facts)
 
 std::string IfKnown(int64_t number) { return number < 0 ? "" : Str(number); }
 
+std::string Margin(const std::optional<ErrorPoint>& point) {
+  if (!point || point->bound == 0) return "";
+  return Str(Number(point->share()), " of the bound '", point->test, "', for ", point->name);
+}
+
 std::string Summary(const CheckOptions& options, const CheckResult& result) {
   std::string notes;
   for (const auto* list : {&result.unmet, &result.notes}) {
@@ -91,11 +96,14 @@ std::string Summary(const CheckOptions& options, const CheckResult& result) {
          Facts({{"passes", absl::StrJoin(options.passes, "  ")},
                 {"on top of", absl::StrJoin(options.base_passes, "  ")},
                 {"pipeline", options.optimize ? "-O" : ""},
+                {"changed the program", absl::StrJoin(result.changed_passes, ", ")},
                 {"against", options.against},
                 {"mesh", options.mesh.empty() && options.ranks > 0 ? Str("dp=", options.ranks) : options.mesh},
                 {"device", options.device},
                 {"seed", Str(result.seed)},
-                {"rule", result.rule}});
+                {"rule", result.rule},
+                {"margin", Margin(result.margin)},
+                {"against the unsharded run", Margin(result.unsharded)}});
 }
 
 std::string Culprit(const Blame& blame) {
