@@ -73,21 +73,24 @@ class Watch {
     WaitForNews(all, must_poll, last_progress_);
   }
 
-  // Returns whether the rank has reached the goal. A rank that has only lost a peer reports Aborted, and gives way to
-  // the peer's own story.
+  // Returns whether the rank has reached the goal.
   bool Update(int rank) {
     if (worker(rank).Update([&](const std::string& line) { Echo(rank, line); })) last_progress_ = Now();
     if (!worker(rank).ended() && (goal_.until_exit || worker(rank).busy())) return false;
-    if (goal_.files == nullptr && seats_[rank].last_job_failed) return true;
+    if (goal_.files != nullptr || !seats_[rank].last_job_failed) NoteResult(rank);
+    return true;
+  }
+
+  // A rank that has only lost a peer reports Aborted, and gives way to the peer's own story.
+  void NoteResult(int rank) {
     LaunchResult own = Judge(rank);
     seats_[rank].last_job_failed = !own.ok;
-    if (own.ok) return true;
+    if (own.ok) return;
     const int status = worker(rank).exit_status().value_or(0);
     own.signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     own.phase = worker(rank).phase();
     if (result_.ok) failed_at_ = Now();
     if (result_.ok || (result_.code == Code::kAborted && own.code != Code::kAborted)) result_ = own;
-    return true;
   }
 
   // Under GLOG_v everything is shown, and otherwise glog's warnings.
@@ -153,11 +156,22 @@ class Watch {
     constexpr double kStartSeconds = 60;
     const bool starting =
         std::any_of(awaited_.begin(), awaited_.end(), [&](int rank) { return worker(rank).phase().empty(); });
-    return goal_.timeout > 0 && Now() > last_progress_ + goal_.timeout + (starting ? kStartSeconds : kSlackSeconds);
+    return goal_.timeout > 0 && Now() > last_progress_ + Patience() + (starting ? kStartSeconds : kSlackSeconds);
   }
 
-  LaunchResult Overdue() const {
-    LaunchResult result{false, Str("no rank made progress for ", goal_.timeout, " s (see --timeout)"), awaited_[0],
+  double Patience() const {
+    constexpr double kExitSeconds = 20;
+    const bool working = std::any_of(awaited_.begin(), awaited_.end(), [&](int rank) { return worker(rank).busy(); });
+    return working ? goal_.timeout : std::min(goal_.timeout, kExitSeconds);
+  }
+
+  LaunchResult Overdue() {
+    // A worker may have told its error and then be unable to exit, as when MPI has lost the network.
+    for (const int rank : awaited_) {
+      if (goal_.files != nullptr && !worker(rank).busy()) NoteResult(rank);
+    }
+    if (!result_.ok) return result_;
+    LaunchResult result{false, Str("no rank made progress for ", Patience(), " s (see --timeout)"), awaited_[0],
                         Code::kDeadlineExceeded};
     result.phase = worker(awaited_[0]).phase();
     for (const int rank : goal_.ranks) {
@@ -218,8 +232,7 @@ class Launcher::Pool {
   }
 
   LaunchResult Finish() {
-    constexpr double kExitSeconds = 20;
-    Goal goal{{}, nullptr, true, std::min(timeout_, kExitSeconds), command_.grace_seconds};
+    Goal goal{{}, nullptr, true, timeout_, command_.grace_seconds};
     std::vector<Seat> leaving = std::exchange(seats_, {});
     for (int rank = 0; rank < std::ssize(leaving); ++rank) {
       if (!leaving[rank].worker) continue;

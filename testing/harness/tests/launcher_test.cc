@@ -21,6 +21,7 @@ class LauncherTest : public ::testing::Test {
     WorkerLink* link = WorkerLink::Current();
     if (link == nullptr) return;
     int status = 0;
+    bool lingers = false;
     while (const std::optional<LaunchFiles> files = link->NextJob()) {
       const Job job = Job::FromAttrs(ReadRecord(files->job()).fields);
       const std::string order = link->rank() + 1 == job.world_size ? job.options.model : "";
@@ -28,11 +29,13 @@ class LauncherTest : public ::testing::Test {
       if (order == "crash") raise(SIGKILL);
       if (order == "hang") pause();
       if (order == "exit badly") status = 7;
+      lingers = order == "fail and linger";
       Attrs outcome{{"process", getpid()}};
-      if (order == "fail")
+      if (order.starts_with("fail"))
         outcome = {{"error", "no luck"}, {"code", int{TDM_INTERNAL}}, {"bad_input", false}, {"step", 2}};
       AppendRecord(files->outcome(link->rank()), {outcome});
     }
+    if (lingers) pause();
     _exit(status);
   }
 
@@ -85,6 +88,13 @@ TEST_F(LauncherTest, AWorkerThatHangsIsKilledAndReplaced) {
 TEST_F(LauncherTest, ABadExitShowsAtTheEnd) {
   EXPECT_TRUE(Launch(2, "exit badly").ok);
   EXPECT_THAT(launcher->Finish().message, HasSubstr("rank 1 exited with status 7"));
+}
+
+TEST_F(LauncherTest, AnErrorIsReportedThoughItsWorkerCannotExit) {
+  Job job;
+  job.options.model = "fail and linger";
+  job.options.timeout = 0.01;
+  EXPECT_THAT(launcher->LaunchOnce(job, "job").message, HasSubstr("no luck"));
 }
 
 TEST_F(LauncherTest, AFailureKeepsTheFolderUnlessItIsDiscarded) {
