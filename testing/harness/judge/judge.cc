@@ -161,7 +161,7 @@ Ruling Judge(const Job& job, ExecutorOptions executor, Progress& progress, const
   Ruling ruling{ledger.Close(fault, job.options.steps),
                 {on.changing_passes().begin(), on.changing_passes().end()},
                 {on.inexact_passes().begin(), on.inexact_passes().end()},
-                !peers.Any(IsWrittenPerRank(model.module)) && model.module.has("meshes")};
+                !peers.Any(IsWrittenPerRank(model.module)) && (peers.size() > 1 || model.module.has("pipeline"))};
   CheckResult& result = ruling.result;
   result.rule = !trial.measured ? "fixed" : referee.numerics() == Numerics::kExact ? "exact" : "measured";
   if (trial.keeps_programs && off.step() >= 0) {

@@ -1,7 +1,10 @@
 #include "testing/harness/judge/side.h"
 
 #include <algorithm>
+#include <cmath>
 
+#include "tandem/guards.h"
+#include "tandem/plugin.h"
 #include "testing/harness/checkpoint.h"
 #include "testing/harness/ir_text.h"
 #include "testing/harness/judge/rewrites.h"
@@ -20,6 +23,28 @@ Tensors VariablesIn(const Scope& scope, const Module& module) {
   Tensors variables;
   for (Shard& shard : VariableShards(module, scope)) variables[VariableKey(shard.name)] = std::move(shard);
   return variables;
+}
+
+// Makes the next run on `sim` owe nothing to the last. Otherwise an op that reads too early would find the right values
+// still in memory, and a stream with few ops would keep one pace for many runs.
+void Unsettle(const Executor& executor, Program next) {
+  constexpr int kLaunchesForANewPace = 12;
+  for (const char* op : {"fill_constant", "neg"}) {
+    if (FindEntry<TdmOpDefinition>(TDM_INTERFACE_OP, op) == nullptr) return;
+  }
+  std::set<int> streams;
+  for (const Op op : next.ops()) streams.insert(op.get("stream", 0));
+  const Module module;
+  const Program main = module.main();
+  const int64_t elements = executor.statistics().get<int64_t>("temporary_bytes") / SizeOf(DType::kF32) + 1;
+  for (const int stream : streams) {
+    const Attrs nans{{"shape", Shape{stream == 0 ? elements : 1}}, {"dtype", DType::kF32}, {"value", NAN}};
+    const StreamGuard guard(main, stream);
+    Value value = main.Create("fill_constant", {}, nans).result();
+    for (int i = 0; stream > 0 && i < kLaunchesForANewPace; ++i) value = main.Create("neg", {value}).result();
+    main.Output(Str(stream), value);
+  }
+  executor.Run(main);
 }
 
 }  // namespace
@@ -171,6 +196,7 @@ Tensors Side::Start() {
 
 Tensors Side::Step(const Tensors& variables) {
   AnnounceRun();
+  if (role_ == kOn && peers_.device() == "sim") Unsettle(peers_.executor(), module().main());
   const Scope scope;
   for (const auto& [key, shard] : variables) scope.Set(NameOf(key), shard.tensor);
   const Attrs outputs = peers_.executor().Run(scope, module().main(), FeedsFor(module().main(), feeds_));

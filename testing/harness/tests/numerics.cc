@@ -54,9 +54,9 @@ void SkewRate(const PassRun& run) {
   }
 }
 
-// The op `user` goes to a stream of its own, and does not wait for its first operand.
+// The last product goes to a stream of its own, and does not wait for its first operand.
 void Race(const PassRun& run) {
-  const Op op = run.module().main().Find(run.option<std::string>("user")).producer();
+  const Op op = run.module().main().Find("logits").producer().operand(0).producer();
   op.set("stream", 1);
   op.set("test_unawaited_operands", std::vector{0});
 }
@@ -108,5 +108,5 @@ TANDEM_PLUGIN(registrar) {
        {"hides", false, "whether a fetched value is spared"}},
       Skew);
   add("numerics.skew_rate", Numerics::kReassociates, {}, SkewRate);
-  add("numerics.race", Numerics::kExact, {{"user", "", "its result"}}, Race);
+  add("numerics.race", Numerics::kExact, {}, Race);
 }

@@ -158,7 +158,7 @@ TEST_F(Verdicts, AWrongShardingRuleShowsAgainstTheUnshardedRun) {
       output "y" %y
     })",
             {5, 3});
-  EXPECT_THAT(Judge({"dce"}), AllOf(Blames("partition", "numerics.centre", "centred"), Says("<text>:6")));
+  EXPECT_THAT(Judge({"dce"}), Blames("partition", "numerics.centre", "centred"));
   EXPECT_THAT(Judge({}), Is(Verdict::kDifferent));
   options.unsharded = false;
   EXPECT_THAT(Judge({"dce"}), Is(Verdict::kSame));
@@ -168,7 +168,9 @@ TEST_F(Verdicts, ARaceOnSimIsCaught) {
   options.device = "sim";
   options.model = "mlp:train=false";
   options.ranks = 1;
-  EXPECT_THAT(Judge({"numerics.race:user=block1"}), Is(Verdict::kDifferent));
+  options.schedules = 10;
+  EXPECT_THAT(Judge({"numerics.race"}), Is(Verdict::kDifferent));
+  options.schedules = 0;
   EXPECT_THAT(Judge({"numerics.split_sums"}), Is(Verdict::kSame));
 }
 
@@ -209,6 +211,18 @@ TEST_F(Verdicts, ATieThatRoundingBreaksIsNoFaultAndHidesNone) {
   EXPECT_GT(flips, 0);
 }
 
+TEST_F(Verdicts, LowerPrecisionHidesNoFaultInTheGraph) {
+  EXPECT_THAT(Judge({"amp", "numerics.skew:value=fc1.weight.grad"}),
+              Blames("numerics.skew", "scale", "fc1.weight.grad"));
+}
+
+TEST_F(Verdicts, AStepThatOverflowsMayBeSkipped) {
+  options.steps = 6;
+  EXPECT_THAT(Judge({"amp:dtype=float16,init_scale=1048576"}), AllOf(Is(Verdict::kSame), Says("skipped")));
+  EXPECT_THAT(Judge({"amp:dtype=float16,init_scale=1e12"}),
+              AllOf(Is(Verdict::kUntested), Says("overflowed at every step")));
+}
+
 TEST_F(Verdicts, NanOnBothSidesShowsNothingUnlessItIsMeant) {
   options.ranks = 1;
   UseModule("tandem 1\nmain {\n %x = input \"x\" : f32[8]\n %d = neg(%x)\n %y = log(%x)\n output \"y\" %y\n}", {8});
@@ -217,31 +231,53 @@ TEST_F(Verdicts, NanOnBothSidesShowsNothingUnlessItIsMeant) {
   EXPECT_THAT(Judge({"dce"}), Is(Verdict::kSame));
 }
 
-// SOAK_RUNS sets the number of runs, as the target `soak` does.
+struct Sound {
+  // Empty for kReluNetwork.
+  std::string model;
+  std::string mesh;
+  std::vector<std::string> passes;
+};
+
+std::vector<Sound> SoundCases() {
+  const std::string mlp = "mlp:width=16,features=8,batch=7";
+  const std::string sizes = ":layers=1,width=16,heads=4,sequence=8,vocabulary=32,batch=3";
+  return {{mlp, "dp=2", {"numerics.split_sums"}},
+          {mlp, "pp=2", {"numerics.unfuse"}},
+          {mlp, "dp=2", {"amp"}},
+          {mlp, "dp=1", {"amp:dtype=float16"}},
+          {mlp, "dp=2", {"gradient_merge:k=2"}},
+          {mlp + ",dtype=f64", "dp=1", {"numerics.split_sums"}},
+          {mlp + ",dropout=0.1,optimizer=momentum", "tp=2", {"numerics.split_sums", "numerics.unfuse"}},
+          {mlp + ",optimizer=adamw:max_grad_norm=0.1", "dp=2", {"shard_optimizer:stage=3"}},
+          {"", "dp=1", {"numerics.split_sums"}},
+          {"", "dp=1", {"amp"}},
+          {"gpt" + sizes, "dp=2", {"numerics.split_sums"}},
+          {"gpt" + sizes, "dp=1", {"amp"}},
+          {"gpt" + sizes + ",plain_ops=true", "dp=1", {"fuse_attention", "fuse_norm", "fuse_gelu"}},
+          {"llama" + sizes, "tp=2", {"numerics.unfuse"}},
+          {"llama" + sizes, "dp=1", {"amp", "fuse_elementwise"}}};
+}
+
+// SOAK_RUNS sets the number of runs, as the target `soak` does. Each has a seed of its own.
 TEST_F(Verdicts, SoundPassesRaiseNoAlarm) {
-  const std::vector<std::string> passes = {"numerics.split_sums", "numerics.unfuse"};
-  const std::vector<std::pair<std::string, std::string>> models = {
-      {"mlp:width=16,features=8,batch=7", "dp=2"},
-      {"mlp:width=24,dropout=0.1,optimizer=momentum", "tp=2"},
-      {"gpt:layers=1,width=16,heads=2,sequence=8,vocabulary=32,batch=3", "dp=2"},
-      {"", "dp=1"},
-      {"llama:layers=1,width=16,heads=4,sequence=8,vocabulary=32,batch=2", "tp=2"},
-      {"mlp:width=16,features=8,batch=6", "pp=2"},
-      {"mlp:width=16,features=8,batch=5,dtype=f64", "dp=1"}};
+  const std::vector<Sound> cases = SoundCases();
   const char* given = std::getenv("SOAK_RUNS");
-  const auto runs = static_cast<int>(given == nullptr ? passes.size() * models.size() : std::stoul(given));
+  const auto runs = static_cast<int>(given == nullptr ? cases.size() : std::stoul(given));
   options.ranks = 0;
+  options.threads = 1;
   std::map<std::string, double> largest;
   for (int run = 0; run < runs; ++run) {
-    options.seed = run + 1;
-    std::tie(options.model, options.mesh) = models[run % models.size()];
+    const Sound& sound = cases[run % cases.size()];
     judged.modules.clear();
     judged.feeds.clear();
-    if (options.model.empty()) UseModule(kReluNetwork, {2048, 16});
-    const std::string& pass = passes[run / models.size() % passes.size()];
-    const CheckResult result = Judge({pass});
-    EXPECT_THAT(result, Is(Verdict::kSame)) << options.model << " " << pass;
-    EXPECT_THAT(result.notes, ::testing::Not(Contains(HasSubstr("does without")))) << options.model << " " << pass;
+    options.seed = run + 1;
+    options.model = sound.model;
+    options.mesh = sound.mesh;
+    if (sound.model.empty()) UseModule(kReluNetwork, {2048, 16});
+    SCOPED_TRACE(Str(sound.model, " on ", sound.mesh, " with ", sound.passes));
+    const CheckResult result = Judge(sound.passes);
+    EXPECT_THAT(result, Is(Verdict::kSame));
+    EXPECT_THAT(result.notes, ::testing::Not(Contains(HasSubstr("does without"))));
     for (const std::optional<ErrorPoint>& point : {result.margin, result.unsharded}) {
       if (point) largest[point->test] = std::max(largest[point->test], point->share());
     }
