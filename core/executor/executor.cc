@@ -103,11 +103,12 @@ Executor::Executor(const Attrs& options)
   if (options.get<std::string>("communicator", "").empty()) {
     options_.set("communicator", device.api().default_communicator);
   }
-  // So that peers notice this rank's end even if it never communicates.
-  const auto communicator = options_.get<std::string>("communicator");
-  if (options.get("connect_at_once", false) && FindRegistered(TDM_INTERFACE_COMMUNICATOR, 1, communicator) != nullptr) {
-    Connect();
-  }
+  const bool is_asked = options.get("connect_at_once", false);
+  if (!is_asked && world_size == 1) return;
+  const auto* communicator = static_cast<const TdmCommunicator*>(
+      FindRegistered(TDM_INTERFACE_COMMUNICATOR, 1, options_.get<std::string>("communicator")));
+  // So that peers notice this rank's end even if it never communicates. On GPUs, they cannot even start without it.
+  if (communicator != nullptr && (is_asked || (communicator->flags & TDM_COMMUNICATOR_QUEUES_ON_GPU) != 0)) Connect();
 }
 
 Executor::~Executor() {

@@ -27,10 +27,15 @@ inline int64_t Statistic(const Executor& executor, const char* name) {
   return executor.statistics().get<int64_t>(name);
 }
 
+inline std::vector<std::string> TestedDevices() {
+  const char* chosen = std::getenv("TANDEM_TEST_DEVICE");
+  return chosen == nullptr ? std::vector<std::string>{"cpu", "sim"} : std::vector<std::string>{chosen};
+}
+
 // The parameter is the device of the run.
 class OnEachDevice : public ::testing::TestWithParam<std::string> {
  protected:
-  bool on_sim() const { return GetParam() == "sim"; }
+  bool on_accelerator() const { return GetParam() != "cpu"; }
   Executor NewExecutor(ExecutorOptions options = {}) const {
     options.device = GetParam();
     return Executor(options);
@@ -50,7 +55,7 @@ class OnEachDevice : public ::testing::TestWithParam<std::string> {
 // NOLINTBEGIN(bugprone-macro-parentheses): a class's name cannot stand in them.
 #define TANDEM_SUITE_ON_EACH_DEVICE(Suite) \
   class Suite : public OnEachDevice {};    \
-  INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::Values("cpu", "sim"), [](const auto& info) { return info.param; })
+  INSTANTIATE_TEST_SUITE_P(On, Suite, ::testing::ValuesIn(TestedDevices()), [](const auto& info) { return info.param; })
 // NOLINTEND(bugprone-macro-parentheses)
 
 #endif  // TESTING_EXECUTOR_EXECUTOR_FIXTURE_H_

@@ -75,8 +75,8 @@ TEST_P(ModelsTest, MixedDevicesGiveTheRightValueWithOneCopyOfEachValue) {
   executor_.Run(module.main());
   executor_.Run(module.main());
   // Up go data, s, t and the random state's increment; down come a and y.
-  EXPECT_LE(Count("host_to_device_copies"), on_sim() ? 4 : 0);
-  EXPECT_EQ(Count("device_to_host_copies"), on_sim() ? 2 : 0);
+  EXPECT_LE(Count("host_to_device_copies"), on_accelerator() ? 4 : 0);
+  EXPECT_EQ(Count("device_to_host_copies"), on_accelerator() ? 2 : 0);
   const std::vector<Tensor> fetched = executor_.Run(module.main(), {}, {"y", "w"});
   EXPECT_NEAR(fetched[0].at(0), MixedDevicesByHand(fetched[1]), 1e-4);
 }

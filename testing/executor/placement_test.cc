@@ -45,8 +45,8 @@ TEST_P(PlacementTest, GuardsPickTheDeviceAndTheStream) {
   const std::vector<int64_t> t = Integers(executor_.Run(main));
   const auto caller = static_cast<int64_t>(pthread_self());
   ASSERT_THAT(t, ElementsAre(t[0], t[0], t[0], caller, t[0], t[5], t[6], t[5]));
-  EXPECT_EQ(t[0] == caller, !on_sim());
-  EXPECT_EQ(std::set({t[0], t[5], t[6], caller}).size(), on_sim() ? 4 : 3);
+  EXPECT_EQ(t[0] == caller, !on_accelerator());
+  EXPECT_EQ(std::set({t[0], t[5], t[6], caller}).size(), on_accelerator() ? 4 : 3);
 }
 
 TEST_P(PlacementTest, APassMovesAnOpBySettingItsAttributes) {
@@ -61,7 +61,7 @@ TEST_P(PlacementTest, APassMovesAnOpBySettingItsAttributes) {
   EXPECT_FALSE(runs_on_caller());
   op.set("stream", 0);
   op.set("device", "gpu");
-  EXPECT_EQ(runs_on_caller(), !on_sim());
+  EXPECT_EQ(runs_on_caller(), !on_accelerator());
 }
 
 TEST_P(PlacementTest, UnknownPlacementsAreRefused) {
@@ -89,8 +89,8 @@ TEST_P(PlacementTest, AValueIsCopiedOnceInEachDirection) {
     output "c" %c)");
   for (int step = 0; step < 2; ++step) {
     EXPECT_EQ(Y(module, {{"x", Floats({1, 2})}}), Floats({-8, -98}));
-    EXPECT_EQ(Count("host_to_device_copies"), on_sim() ? 1 : 0);
-    EXPECT_EQ(Count("device_to_host_copies"), on_sim() ? 1 : 0);
+    EXPECT_EQ(Count("host_to_device_copies"), on_accelerator() ? 1 : 0);
+    EXPECT_EQ(Count("device_to_host_copies"), on_accelerator() ? 1 : 0);
   }
 }
 

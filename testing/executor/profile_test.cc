@@ -69,7 +69,7 @@ TEST_P(ProfileTest, TheFirstStepShowsEveryCategoryWithinTheStep) {
   const std::vector<Attrs> events = Profile(NewExecutor({.profile_stop = 1}), 2);
   EXPECT_THAT(Of(events, {"planning"}), Not(IsEmpty()));
   EXPECT_THAT(Of(events, {"allocation"}), Not(IsEmpty()));
-  EXPECT_THAT(Of(events, {"copy"}), SizeIs(on_sim() ? 2 : 0));
+  EXPECT_THAT(Of(events, {"copy"}), SizeIs(on_accelerator() ? 2 : 0));
   EXPECT_THAT(Field(Of(events, {"communication"}), "name"), ElementsAre("all_reduce"));
   const std::vector<Attrs> steps = Of(events, {"step"});
   ASSERT_THAT(steps, SizeIs(1));
@@ -85,19 +85,19 @@ TEST_P(ProfileTest, OpsAreTimedWhereTheyRunOnATrackForEachStream) {
   ASSERT_THAT(Field(ops, "name"), ElementsAre("add", "probe.copy", "all_reduce", "neg"));
   for (size_t i = 1; i < ops.size(); ++i) EXPECT_LE(ops[i - 1].get<int64_t>("end"), ops[i].get<int64_t>("start"));
   const std::vector<std::string> tracks = Field(ops, "track");
-  EXPECT_THAT(std::set(tracks.begin(), tracks.end()), SizeIs(on_sim() ? 4 : 3));
+  EXPECT_THAT(std::set(tracks.begin(), tracks.end()), SizeIs(on_accelerator() ? 4 : 3));
   EXPECT_THAT(ops[0].get<std::string>("detail"), ::testing::HasSubstr("model.py:10"));
 }
 
 TEST_P(ProfileTest, HostEventsLeaveOutTheDevices) {
   const std::vector<Attrs> events = Profile(NewExecutor({.profile_stop = 1, .profile_device = false}), 1);
-  EXPECT_THAT(Of(events, {"kernel", "communication", "copy"}), SizeIs(on_sim() ? 1 : 4));
+  EXPECT_THAT(Of(events, {"kernel", "communication", "copy"}), SizeIs(on_accelerator() ? 1 : 4));
   EXPECT_THAT(Of(events, {"planning"}), Not(IsEmpty()));
 }
 
 TEST_P(ProfileTest, DeviceEventsLeaveOutTheHosts) {
   const std::vector<Attrs> events = Profile(NewExecutor({.profile_stop = 1, .profile_host = false}), 1);
-  EXPECT_THAT(Of(events, {"kernel", "communication", "copy"}), SizeIs(on_sim() ? 5 : 0));
+  EXPECT_THAT(Of(events, {"kernel", "communication", "copy"}), SizeIs(on_accelerator() ? 5 : 0));
   EXPECT_THAT(Of(events, {"planning", "allocation"}), IsEmpty());
 }
 

@@ -24,6 +24,10 @@ def if_cuda(targets):
     """The targets under --config=cuda, and otherwise none."""
     return select({Label("//third_party/cuda:enabled"): targets, "//conditions:default": []})
 
+def is_nvidia_library(file):
+    """Whether a runfile is one of NVIDIA's shared libraries, which no archive of Tandem's holds."""
+    return file.basename.startswith(("libcublas", "libcudart", "libnccl.", "libnvrtc"))
+
 def _cuda_objects(ctx):
     toolchain = find_cpp_toolchain(ctx)
     context = cc_common.merge_compilation_contexts(

@@ -1,7 +1,10 @@
 """Packs the command line, the core, the plugins and the SDK into a relocatable archive."""
 
+load(":cuda.bzl", "is_nvidia_library")
+
 def _libraries(target):
-    return [file for file in target[DefaultInfo].default_runfiles.files.to_list() if file.short_path.startswith("_solib")]
+    files = target[DefaultInfo].default_runfiles.files.to_list()
+    return [file for file in files if file.short_path.startswith("_solib") and not is_nvidia_library(file)]
 
 def _dist(ctx):
     places = {"bin/tandem": ctx.executable.binary}

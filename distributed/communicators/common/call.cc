@@ -95,7 +95,7 @@ const TdmTransfer* FindMessage(const Call& call, const TdmTransfer* start, int p
   return nullptr;
 }
 
-void DeliverToSelf(const Call& call) {
+void DeliverToSelf(const Call& call, const CopyFunction& copy) {
   const TdmTransfer* send = call.transfers().data();
   const TdmTransfer* receive = send;
   for (;; ++send, ++receive) {
@@ -107,14 +107,14 @@ void DeliverToSelf(const Call& call) {
            send != nullptr ? DescribeElements(*send) : "nothing", ", but expects ",
            receive != nullptr ? DescribeElements(*receive) : "nothing", "; one exchange must hold both sides");
     }
-    Copy(DestinationOf(*receive), SourceOf(*send), BytesOf(*send));
+    copy(DestinationOf(*receive), SourceOf(*send), BytesOf(*send));
   }
 }
 
-void RunAlone(const Call& call) {
-  if (call.kind() == TDM_EXCHANGE) return DeliverToSelf(call);
+void RunAlone(const Call& call, const CopyFunction& copy) {
+  if (call.kind() == TDM_EXCHANGE) return DeliverToSelf(call, copy);
   for (const TdmTransfer& transfer : call.transfers()) {
-    Copy(DestinationOf(transfer), SourceOf(transfer), BytesOf(transfer));
+    copy(DestinationOf(transfer), SourceOf(transfer), BytesOf(transfer));
   }
 }
 

@@ -3,6 +3,7 @@
 #define DISTRIBUTED_COMMUNICATORS_COMMON_CALL_H_
 
 #include <cstring>
+#include <functional>
 #include <span>
 #include <string>
 
@@ -56,15 +57,18 @@ std::string DescribeMessage(const Call& call, const TdmTransfer& message);
 
 // The first message of an exchange from `start` on that has this peer and direction, or null.
 const TdmTransfer* FindMessage(const Call& call, const TdmTransfer* start, int peer, bool sends);
-// Does the part of an exchange that stays on this rank.
-void DeliverToSelf(const Call& call);
-// Does a call whose group has one member.
-void RunAlone(const Call& call);
 
 // The two are equal or disjoint, and may be null if `bytes` is 0.
 inline void Copy(char* to, const char* from, int64_t bytes) {
   if (bytes > 0 && to != from) std::memcpy(to, from, bytes);
 }
+
+using CopyFunction = std::function<void(char* to, const char* from, int64_t bytes)>;
+
+// Does the part of an exchange that stays on this rank.
+void DeliverToSelf(const Call& call, const CopyFunction& copy = Copy);
+// Does a call whose group has one member.
+void RunAlone(const Call& call, const CopyFunction& copy = Copy);
 
 }  // namespace tandem::communicators
 

@@ -15,6 +15,7 @@
 
 #include "tandem/executor.h"
 #include "tandem/ops/communication.h"
+#include "tandem/plugin.h"
 
 namespace tandem::conformance {
 
@@ -97,9 +98,19 @@ struct Rank {
   Attrs feeds;
 };
 
+// A GPU for each rank if there are enough for every job, and otherwise the first for all, which only processes can
+// share.
+inline int DeviceIndex(const std::string& device, int rank) {
+  const auto& table = GetEntry<TdmDevice>(TDM_INTERFACE_DEVICE, device);
+  if (table.size < TDM_END_OF(TdmDevice, count) || table.count == nullptr) return 0;
+  int32_t count = 0;
+  ThrowIfError(table.count(&count));
+  return OwnProcess() < 0 || count >= std::stoi(std::getenv("OMPI_COMM_WORLD_SIZE")) ? rank : 0;
+}
+
 // Runs a job whose ranks are threads, which is the quick way to run many cases. Under mpirun, each process has one.
 inline void OnThreads(const Transport& transport, int world_size, const std::function<void(Rank&)>& body,
-                      double timeout = 60) {
+                      double timeout = 150) {
   static std::atomic<int> jobs = 0;
   const int process = OwnProcess();
   std::string folder = testing::TempDir() + "ranks_XXXXXX";
@@ -117,6 +128,7 @@ inline void OnThreads(const Transport& transport, int world_size, const std::fun
       SCOPED_TRACE(Str("rank ", index));
       try {
         Rank rank({.device = transport.device,
+                   .device_index = DeviceIndex(transport.device, index),
                    .seed = index,
                    .rank = index,
                    .world_size = world_size,
@@ -135,7 +147,7 @@ inline void OnThreads(const Transport& transport, int world_size, const std::fun
 
 class ThreadedTest : public testing::TestWithParam<Transport> {
  protected:
-  static void OnRanks(int world_size, const std::function<void(Rank&)>& body, double timeout = 60) {
+  static void OnRanks(int world_size, const std::function<void(Rank&)>& body, double timeout = 150) {
     OnThreads(GetParam(), world_size, body, timeout);
   }
 };
