@@ -1,34 +1,41 @@
 """A test that runs a model with passes off and on, as `tandem check` does."""
 
-def _quote(argument):
-    return "'" + argument.replace("'", "'\\''") + "'"
+load("//tools/build:cuda.bzl", "if_cuda")
+load("//tools/build:gpu_test.bzl", "CUDA_PLUGINS", "gpu_command_test", "shell_quote")
 
 def _pass_test(ctx):
     targets = ctx.attr.data + ctx.attr.plugins
     arguments = [ctx.expand_location(argument, targets) for argument in ctx.attr.arguments]
     arguments += ["--plugin=" + plugin.short_path for plugin in ctx.files.plugins]
-    command = " ".join([_quote(part) for part in [ctx.executable._tandem.short_path, "check"] + arguments])
+    command = " ".join([shell_quote(part) for part in [ctx.executable._tandem.short_path, "check"] + arguments])
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
 
     # Under `bazel run` too, paths are to mean the runfiles.
     ctx.actions.write(script, '#!/bin/sh\nunset BUILD_WORKING_DIRECTORY\nexec %s "$@"\n' % command, is_executable = True)
-    runfiles = ctx.runfiles(ctx.files.data + ctx.files.plugins).merge_all([
+    runfiles = ctx.runfiles(ctx.files.data + ctx.files.plugins + [script]).merge_all([
         target[DefaultInfo].default_runfiles
         for target in targets + ctx.attr.standard_plugins + [ctx.attr._tandem]
     ])
-    return [DefaultInfo(executable = script, runfiles = runfiles)]
+    return [DefaultInfo(executable = script, files = depset([script]), runfiles = runfiles)]
+
+_CHECK_ATTRIBUTES = {
+    "arguments": attr.string_list(),
+    "data": attr.label_list(allow_files = True),
+    "plugins": attr.label_list(allow_files = [".so"]),
+    "standard_plugins": attr.label_list(),
+    "_tandem": attr.label(default = "//tools/cli:tandem_without_plugins", executable = True, cfg = "target"),
+}
 
 _check_test = rule(
     implementation = _pass_test,
     test = True,
-    attrs = {
-        "arguments": attr.string_list(),
-        "data": attr.label_list(allow_files = True),
-        "plugins": attr.label_list(allow_files = [".so"]),
-        "standard_plugins": attr.label_list(),
-        "_tandem": attr.label(default = "//tools/cli:tandem_without_plugins", executable = True, cfg = "target"),
-    },
+    attrs = _CHECK_ATTRIBUTES | {"gpu_command": attr.label_list(doc = "Where //:gpu_bundle finds the GPU variant.")},
 )
+
+_check_command = rule(implementation = _pass_test, executable = True, attrs = _CHECK_ATTRIBUTES)
+
+def _flags(values):
+    return ["--%s=%s" % (flag, value) for flag, value in values.items() if value != None]
 
 def _is_file(model):
     return model != None and model.endswith((".tdm", ".tdmb", ".onnx")) and "{rank}" not in model
@@ -59,7 +66,9 @@ def tandem_pass_test(
         args = [],
         data = [],
         standard_plugins = [Label("//:plugins")],
+        on_gpus = True,
         size = "small",
+        tags = [],
         **kwargs):
     """Passes if the verdict is `expect`. docs/command-line.md describes the arguments that are flags.
 
@@ -75,7 +84,7 @@ def tandem_pass_test(
       plugins: tandem_plugin targets to load.
       mesh: such as "dp=2,tp=2".
       ranks: short for a mesh of "dp=N".
-      device: "cpu" by default.
+      device: "cpu" by default. A test on "cuda" is skipped without --config=gpu.
       gpus: such as "0,1".
       steps: 3 by default.
       seed: a positive SEED in the environment beats it.
@@ -86,7 +95,9 @@ def tandem_pass_test(
       args: more flags. $(rootpath LABEL) is expanded.
       data: files that `args` or the model's options name.
       standard_plugins: those that load unasked. Naming fewer makes the test rerun less often.
+      on_gpus: whether a test that names no device gets a twin, NAME_gpu, which --config=gpu runs.
       size: Bazel's test size.
+      tags: Bazel's tags.
       **kwargs: common attributes of tests.
     """
     for each in [model, against]:
@@ -104,20 +115,47 @@ def tandem_pass_test(
         "steps": steps,
         "target-seed": seed,
     }
+    arguments = (
+        [_as_argument(model)] +
+        ["--pass=" + spec for spec in passes] +
+        ["--base-pass=" + spec for spec in base_passes] +
+        ["--assert=" + limit for limit in asserts] +
+        (["-O"] if optimize else []) +
+        (["--auto-solve-conflict"] if auto_solve_conflict else []) +
+        (["--equal-nan"] if equal_nan else [])
+    )
+    needs_gpu = device == "cuda"
+    names_a_device = device != None or any([word.startswith(("--device", "--communicator")) for word in args])
+    has_variant = on_gpus and not names_a_device
+    gpu_test = name if needs_gpu else name + "_gpu"
+    if needs_gpu or has_variant:
+        gpu_flags = dict(flags, device = "cuda")
+
+        # NCCL and cuBLAS keep no order of sums, so there a pass's own claim says whether it is exact.
+        if has_variant and atol == 0 and rtol == 0:
+            gpu_flags.update(atol = None, rtol = None)
+        _check_command(
+            name = gpu_test + ".command",
+            arguments = arguments + _flags(gpu_flags) + (["--share-gpus"] if has_variant else []) + args,
+            data = data,
+            plugins = plugins,
+            standard_plugins = standard_plugins + [CUDA_PLUGINS],
+            tags = ["manual"],
+            testonly = True,
+        )
+        gpu_command_test(gpu_test, gpu_test + ".command", size = size, tags = tags, **kwargs)
+    if needs_gpu:
+        return
     _check_test(
         name = name,
-        arguments = [_as_argument(model)] +
-                    ["--%s=%s" % (flag, value) for flag, value in flags.items() if value != None] +
-                    ["--pass=" + spec for spec in passes] +
-                    ["--base-pass=" + spec for spec in base_passes] +
-                    ["--assert=" + limit for limit in asserts] +
-                    (["-O"] if optimize else []) +
-                    (["--auto-solve-conflict"] if auto_solve_conflict else []) +
-                    (["--equal-nan"] if equal_nan else []) +
-                    args,
+        arguments = arguments + _flags(flags) + args,
         data = data,
+        gpu_command = if_cuda([gpu_test + ".command"] if has_variant else []),
         plugins = plugins,
         standard_plugins = standard_plugins,
         size = size,
+        tags = tags + ["pass_test"],
         **kwargs
     )
+    if not native.existing_rule("pass_tests"):
+        native.test_suite(name = "pass_tests", tags = ["pass_test"], visibility = [Label("//:__pkg__")])
