@@ -2,6 +2,10 @@
 
 #include <signal.h>
 
+#include <algorithm>
+
+#include "tandem/compile.h"
+#include "tandem/embed.h"
 #include "testing/harness/harness.h"
 #include "testing/harness/packing.h"
 #include "testing/harness/verdict_text.h"
@@ -77,6 +81,26 @@ CheckResult PassTest::Check(const Model& model, const CheckOptions& options) {
         return result;
       },
       [&](Worker& worker) { return worker.RunModel(model, options.align); });
+}
+
+CheckResult PassTest::CheckPassConflicts(const Model& model, const CheckOptions& options) {
+  for (const std::string& plugin : options.plugins) LoadPlugin(plugin);
+  const PassManager manager({.passes = options.passes, .device = options.device, .auto_solve_conflict = true});
+  const std::vector<std::string> solved = manager.passes();
+  if (solved == options.passes) return Check(model, options);
+
+  CheckResult result;
+  result.verdict = Verdict::kUntested;
+  if (solved.size() < options.passes.size()) {
+    result.message = Str("The passes conflict: solving leaves only ", solved);
+  } else {
+    const auto [runs, listed] = std::ranges::mismatch(solved, options.passes);
+    result.message = Str("The passes are out of order: at position ", runs - solved.begin(), ", '", *runs,
+                         "' runs in place of '", *listed, "'");
+  }
+  for (const PassNotice& notice : manager.notices()) result.message += "\n  " + notice.message;
+  ADD_FAILURE() << result.message;
+  return result;
 }
 
 RunResult PassTest::RunModel(const Model& model, const RunOptions& options) {

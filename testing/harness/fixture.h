@@ -30,6 +30,11 @@ class PassTest : public ::testing::Test {
   CheckResult Check(const CheckOptions& options) { return Check(GetModel(), options); }
   static CheckResult Check(const Model& model, const CheckOptions& options);
 
+  // As Check, but the test first fails, with nothing run, unless solving conflicts keeps all of `options.passes` in
+  // their order.
+  CheckResult CheckPassConflicts(const CheckOptions& options) { return CheckPassConflicts(GetModel(), options); }
+  static CheckResult CheckPassConflicts(const Model& model, const CheckOptions& options);
+
   // Runs the model once, with the passes. The caller checks `ok`.
   RunResult RunModel(const RunOptions& options) { return RunModel(GetModel(), options); }
   static RunResult RunModel(const Model& model, const RunOptions& options);

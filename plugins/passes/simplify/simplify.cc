@@ -49,6 +49,21 @@ bool DropNeutralOperand(Op op) {
          (commutes && IsNeutral(op, op.operand(0)) && Forward(op, op.operand(1)));
 }
 
+// A reciprocal is exact only for a power of two. Narrower types are left, as `scale` does not round its factor to them.
+bool UseScale(Op op) {
+  if ((!op.is("mul") && !op.is("div")) || (op.result().dtype() != DType::kF32 && op.result().dtype() != DType::kF64)) {
+    return false;
+  }
+  const std::optional<double> number = Uniform(op.operand(1));
+  if (!number || !std::isfinite(*number) || op.operand(1).rank() > 0) return false;
+  if (op.is("mul")) return Rebuild(op, "scale", {op.operand(0)}, {{"scale", *number}});
+  constexpr int kExponentsWithNormalReciprocals = 126;
+  int exponent = 0;
+  if (std::abs(std::frexp(*number, &exponent)) != 0.5 || std::abs(exponent) >= kExponentsWithNormalReciprocals)
+    return false;
+  return Rebuild(op, "scale", {op.operand(0)}, {{"scale", 1 / *number}});
+}
+
 bool DropIdentity(Op op) {
   if (op.operand_count() != 1 || op.result_count() != 1) return false;
   // These do nothing if they keep the type.
@@ -114,8 +129,8 @@ bool SkipBroadcast(Op op) {
 }
 
 void Simplify(const PassRun& run) {
-  Rewrite(run.module(), {DropNeutralOperand, DropIdentity, CancelPair, MergeReshapes, MergeTransposes, AbsorbNegation,
-                         SkipBroadcast});
+  Rewrite(run.module(), {DropNeutralOperand, UseScale, DropIdentity, CancelPair, MergeReshapes, MergeTransposes,
+                         AbsorbNegation, SkipBroadcast});
 }
 
 }  // namespace

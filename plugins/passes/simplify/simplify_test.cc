@@ -38,6 +38,9 @@ TEST(Simplify, DropsOpsThatDoNothing) {
 }
 
 TEST(Simplify, MergesOps) {
+  ExpectBecomes(Fill("0.1") + "%y = mul(%x, %c)", "%y = scale(%x) {scale = 0.1}");
+  ExpectBecomes(Fill("0.0") + "%y = mul(%x, %c)", "%y = scale(%x) {scale = 0.0}");
+  ExpectBecomes(Fill("-8.0") + "%y = div(%x, %c)", "%y = scale(%x) {scale = -0.125}");
   ExpectBecomes("%a = neg(%z)  %y = add(%a, %x)", "%y = sub(%x, %z)");
   ExpectBecomes("%a = neg(%z)  %y = sub(%x, %a)", "%y = add(%x, %z)");
   ExpectBecomes("%a = relu(%x)  %y = relu(%a)", "%y = relu(%x)");
@@ -49,7 +52,8 @@ TEST(Simplify, MergesOps) {
 
 TEST(Simplify, LeavesWhatHoldsOnlyForSomeNumbers) {
   for (const std::string& body : {
-           Fill("0.0") + "%y = mul(%x, %c)",
+           Fill("0.0", "[3]") + "%y = mul(%x, %c)",
+           Fill("3.0") + "%y = div(%x, %c)",
            Fill("0.0") + "%y = add(%x, %c)",
            Fill("1.0") + "%y = div(%c, %x)",
            Fill("1.0", "[2, 3]") + "%y = mul(%z, %c)",

@@ -1,0 +1,135 @@
+// Every pass, alone and in every legal pair, on each model and mesh, under the measured rule. With PAIR_STRIDE=N, only
+// every Nth of the pairs runs, and each model and mesh gets different ones.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+#include "tandem/compile.h"
+#include "tandem/embed.h"
+#include "testing/harness/session.h"
+#include "testing/harness/verdict_text.h"
+#include "testing/harness/worker.h"
+#include "testing/passes/catalog.h"
+
+namespace tandem::harness {
+namespace {
+
+using Specs = std::vector<std::string>;
+
+struct Setting {
+  int index;
+  std::string model;
+  std::string options;
+  std::string mesh;
+};
+
+void PrintTo(const Setting& setting, std::ostream* out) { *out << setting.model << " on " << setting.mesh; }
+
+std::vector<Setting> Settings() {
+  // Small, with sizes that the ranks do not divide.
+  const std::string language = "layers=1,width=16,heads=4,sequence=6,vocabulary=13,batch=7,dropout=0.1";
+  std::vector<Setting> settings;
+  for (const char* mesh : {"dp=2", "dp=2,tp=2"}) {
+    for (const char* model : {"mlp", "gpt", "llama"}) {
+      const std::string options =
+          model == std::string("mlp") ? "layers=4,width=10,features=6,batch=7,dropout=0.1" : language;
+      settings.push_back({static_cast<int>(settings.size()), model, options, mesh});
+    }
+  }
+  return settings;
+}
+
+std::string NameOf(const std::string& spec) { return spec.substr(0, spec.find(':')); }
+
+// These look for layers that are spelt out in plain ops.
+bool RecognisesLayers(const std::string& spec) {
+  const auto& pass = GetEntry<TdmPass>(TDM_INTERFACE_PASS, NameOf(spec));
+  return pass.kind == TDM_PASS_FUSION && pass.stage == std::string("forward");
+}
+
+// Where a pass must leave the model alone, for want of what it rewrites.
+bool HasNothingToDo(const std::string& spec, const Setting& setting) {
+  if (RecognisesLayers(spec)) return setting.model == "mlp" || (spec == "fuse_gelu" && setting.model == "llama");
+  return spec == "sequence_parallel" && setting.mesh == "dp=2";
+}
+
+bool RunsAsListed(const Specs& specs) {
+  const PassManager manager({.passes = specs, .auto_solve_conflict = true});
+  return manager.passes() == specs;
+}
+
+std::vector<Specs> LegalPairs() {
+  std::vector<Specs> pairs;
+  for (const std::string& first : StandardPassVariants()) {
+    for (const std::string& second : StandardPassVariants()) {
+      if (NameOf(first) != NameOf(second) && RunsAsListed({first, second})) pairs.push_back({first, second});
+    }
+  }
+  return pairs;
+}
+
+class Matrix : public ::testing::TestWithParam<Setting> {
+ protected:
+  CheckResult Judge(const Specs& specs) {
+    const Setting& setting = GetParam();
+    const bool plain = setting.model != "mlp" && std::ranges::any_of(specs, RecognisesLayers);
+    CheckOptions options;
+    options.model = setting.model + ":" + setting.options + (plain ? ",plain_ops=true" : "");
+    options.mesh = setting.mesh;
+    options.passes = specs;
+    if (std::ranges::count(specs, "dce") + std::ranges::count(specs, "simplify") > 0)
+      options.base_passes = {"test.clutter"};
+    options.steps = 2;
+    options.threads = 1;
+    options.measured = true;
+    // It has the same answer for every pass, and //testing/parallel asks it.
+    options.unsharded = false;
+    return session_.Judge({options});
+  }
+
+ private:
+  Session session_{Caller{{{OwnExecutable()}}}};
+};
+
+TEST_P(Matrix, EachPassHoldsAlone) {
+  for (const std::string& spec : StandardPassVariants()) {
+    const CheckResult result = Judge({spec});
+    EXPECT_EQ(result.verdict, HasNothingToDo(spec, GetParam()) ? Verdict::kUntested : Verdict::kSame)
+        << spec << ": " << VerdictText(result);
+  }
+}
+
+TEST_P(Matrix, EachPairHolds) {
+  const char* given = std::getenv("PAIR_STRIDE");
+  const size_t stride = given == nullptr ? 1 : std::stoul(given);
+  const std::vector<Specs> pairs = LegalPairs();
+  int judged = 0;
+  for (size_t i = GetParam().index * stride / Settings().size(); i < pairs.size(); i += stride) {
+    const Specs& pair = pairs[i];
+    if (HasNothingToDo(pair[0], GetParam()) || HasNothingToDo(pair[1], GetParam())) continue;
+    const CheckResult result = Judge(pair);
+    // The first pass may leave the second nothing to do.
+    const bool first_alone_fired =
+        result.verdict == Verdict::kUntested && result.changed_passes == Specs{NameOf(pair[0])};
+    EXPECT_TRUE(result.verdict == Verdict::kSame || first_alone_fired) << Str(pair, ": ", VerdictText(result));
+    ++judged;
+  }
+  EXPECT_GT(judged, 0);
+  std::printf("Judged %d of the %zu legal pairs\n", judged, pairs.size());
+}
+
+INSTANTIATE_TEST_SUITE_P(, Matrix, ::testing::ValuesIn(Settings()), [](const auto& info) {
+  return info.param.model + (info.param.mesh == "dp=2" ? "_dp" : "_dp_tp");
+});
+
+}  // namespace
+}  // namespace tandem::harness
+
+int main(int argc, char** argv) {
+  tandem::Initialize();
+  if (tandem::harness::Worker* worker = tandem::harness::Worker::Current()) return worker->RunModel({}) ? 0 : 1;
+  ::testing::InitGoogleTest(&argc, argv);
+  return RUN_ALL_TESTS();
+}
