@@ -6,8 +6,10 @@ namespace tandem::cuda {
 
 void AddAllKernels(const AddFunction& add) {
   AddShapeKernels<DeviceCopy, DeviceFill>(add);
+  AddConvolutionKernels(add);
   AddCreationKernels(add);
   AddElementwiseKernels(add);
+  AddIndexingKernels(add);
   AddLayerKernels(add);
   AddMatMulKernels(add);
   AddOptimizerKernels(add);

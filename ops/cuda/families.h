@@ -6,8 +6,10 @@
 
 namespace tandem::cuda {
 
+void AddConvolutionKernels(const AddFunction& add);
 void AddCreationKernels(const AddFunction& add);
 void AddElementwiseKernels(const AddFunction& add);
+void AddIndexingKernels(const AddFunction& add);
 void AddLayerKernels(const AddFunction& add);
 void AddMatMulKernels(const AddFunction& add);
 void AddOptimizerKernels(const AddFunction& add);

@@ -60,12 +60,13 @@ TANDEM_DEVICE void LoadWords(const void* from, uint32_t* words) {
   }
 }
 
+// To global memory. The compiler would take a plain assignment apart, to share its end with a caller's other branch.
 template <int kWords>
 TANDEM_DEVICE void StoreWords(const uint32_t* words, void* to) {
   if constexpr (kWords == 4) {
-    *static_cast<uint4*>(to) = make_uint4(words[0], words[1], words[2], words[3]);
+    __stwb(static_cast<uint4*>(to), make_uint4(words[0], words[1], words[2], words[3]));
   } else if constexpr (kWords == 2) {
-    *static_cast<uint2*>(to) = make_uint2(words[0], words[1]);
+    __stwb(static_cast<uint2*>(to), make_uint2(words[0], words[1]));
   } else {
     *static_cast<uint32_t*>(to) = words[0];
   }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tandem/compile.h"
 #include "tandem/ops/elementwise.h"
 #include "tandem/ops/matmul.h"
 #include "tandem/ops/nn.h"
@@ -266,6 +267,8 @@ TEST_F(KernelsTest, BadInputGivesTheCpusError) {
       {{rows, bad}, Apply("pick")},
       {{rows, bad}, Apply("cross_entropy")},
       {{rows, bad, {{900}}, {{900}}}, Apply("cross_entropy_grad")},
+      {{{{5}}, bad}, Apply("gather", {{"axis", 0}})},
+      {{{{5}}, bad, {{900}}}, Apply("scatter", {{"axis", 0}})},
       {{rows, rows, rows, zero}, Apply("momentum")},
   };
   for (const auto& [inputs, build] : cases) {
@@ -280,6 +283,15 @@ TEST_F(KernelsTest, BadInputGivesTheCpusError) {
   ExpectAsOnCpu({{{{5, 3}}, Ids({9}, 5)}, Apply("embedding")});
 }
 
+TEST_F(KernelsTest, SortsAndScattersMergeLongLines) {
+  for (const bool descending : {false, true}) {
+    ExpectAsOnCpu(
+        {{{{2, 2100, 2}, -40, 40}}, Apply("arg_sort", {{"axis", 1}, {"descending", descending}}), kEveryWidth});
+  }
+  const Attrs sum{{"axis", 1}, {"reduction", "sum"}};
+  ExpectAsOnCpu({{{{2, 9, 3}}, Ids({2, 300, 3}, 9), {{2, 300, 3}}}, Apply("scatter", sum), kEveryWidth});
+}
+
 class ZooModel {
  public:
   ZooModel(const std::string& name, const std::string& options)
@@ -289,6 +301,12 @@ class ZooModel {
     options_ = Attr::Adopt(parsed);
     module_.set("seed", 7);
     ThrowIfError(entry_.build(entry_.data, options_.c(), module_.c()));
+  }
+
+  void CompileFor(const std::string& device, const std::vector<std::string>& passes) {
+    CompileOptions options{.passes = passes, .device = device};
+    for (const auto& [name, feed] : Batch(0)) options.feed_shapes.set(name, feed.AsTensor().shape());
+    module_ = Compile(module_, options).module;
   }
 
   void Start(const Executor& executor) const { executor.Run(module_.startup()); }
@@ -311,17 +329,33 @@ class ZooModel {
 
 constexpr char kSmallLanguageModel[] = "width=16,heads=2,sequence=8,vocabulary=19,batch=2,dropout=0.1";
 
+void ExpectLossesOfCpu(const char* name, const char* options, const std::vector<std::string>& passes,
+                       double tolerance) {
+  const ZooModel reference(name, options);
+  ZooModel model(name, options);
+  if (!passes.empty()) model.CompileFor(kDevice, passes);
+  const Executor cpu;
+  const Executor device({.device = kDevice});
+  reference.Start(cpu);
+  model.Start(device);
+  for (int step = 0; step < 5; ++step) {
+    EXPECT_NEAR(model.Loss(device, model.Batch(step)), reference.Loss(cpu, model.Batch(step)), tolerance)
+        << name << " with " << Str(passes) << ", step " << step;
+  }
+}
+
 TEST_F(KernelsTest, ModelsTrainAsOnTheCpu) {
-  for (const auto& [name, options] :
-       {std::pair{"mlp", "optimizer=momentum"}, {"gpt", kSmallLanguageModel}, {"llama", kSmallLanguageModel}}) {
-    const ZooModel model(name, options);
-    const Executor cpu;
-    const Executor device({.device = kDevice});
-    model.Start(cpu);
-    model.Start(device);
-    for (int step = 0; step < 5; ++step) {
-      EXPECT_NEAR(model.Loss(device, model.Batch(step)), model.Loss(cpu, model.Batch(step)), 1e-5) << name << step;
-    }
+  ExpectLossesOfCpu("mlp", "optimizer=momentum", {}, 1e-5);
+  ExpectLossesOfCpu("gpt", kSmallLanguageModel, {}, 1e-5);
+  ExpectLossesOfCpu("llama", kSmallLanguageModel, {}, 1e-5);
+  ExpectLossesOfCpu("resnet", "width=2,side=6,batch=3,optimizer=sgd", {}, 1e-5);
+}
+
+TEST_F(KernelsTest, FusedModelsTrainInSixteenBits) {
+  for (const char* amp : {"amp:attention=true", "amp:attention=true,dtype=float16,init_scale=128"}) {
+    const std::vector<std::string> passes = {amp, "fuse_matmul_epilogue", "fuse_elementwise", "fuse_optimizer"};
+    ExpectLossesOfCpu("gpt", kSmallLanguageModel, passes, 2e-3);
+    ExpectLossesOfCpu("llama", kSmallLanguageModel, passes, 2e-3);
   }
 }
 

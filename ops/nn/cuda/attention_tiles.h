@@ -117,6 +117,9 @@ struct Tiles {
     constexpr int kPacks = kRows / kRowsAtOnce;
     const int column = ThreadIndex() % (kDim / 8) * 8;
     const auto row = [](int i) { return i % kPacks * kRowsAtOnce + ThreadIndex() / (kDim / 8); };
+    struct alignas(16) Aligned {
+      Pack<T> pack;
+    };
     Pack<T> packs[2 * kPacks];
     TANDEM_UNROLL
     for (int i = 0; i < 2 * kPacks; ++i) {
@@ -125,7 +128,7 @@ struct Tiles {
     }
     SyncBlock();
     TANDEM_UNROLL
-    for (int i = 0; i < 2 * kPacks; ++i) StoreWords<4>(packs[i].words, At(i / kPacks, row(i), column));
+    for (int i = 0; i < 2 * kPacks; ++i) *reinterpret_cast<Aligned*>(At(i / kPacks, row(i), column)) = {packs[i]};
     also();
     SyncBlock();
   }

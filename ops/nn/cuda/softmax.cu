@@ -39,28 +39,29 @@ struct ExpSum {
 
 template <class T>
 struct SoftmaxKernel : SoftmaxArgs {
-  using Tile = RowTile<T, kPacks>;
+  // Registers for more, widened, would leave room for few threads.
+  static constexpr int kKeptPacks = kIsHalf<T> ? kPacks / 2 : kPacks;
+  using Tile = RowTile<T, kKeptPacks>;
 
   TANDEM_DEVICE void operator()() const {
     for (int64_t row = BlockIndex(); row < rows.count; row += BlockCount()) {
       const T* from = static_cast<const T*>(x) + row * rows.length;
+      T* to = static_cast<T*>(y) + row * rows.length;
+      // The first tile stays in registers. A longer row's others are read twice.
+      const Tile kept(from, rows.length);
       ExpSum<Wide<T>> total;
-      // The last tile stays in registers, and is written first.
-      int64_t at = 0;
-      Tile tile(from, 0);
-      for (;; at += Tile::Capacity()) {
-        tile = Tile(from + at, rows.length - at);
-        total.Add(tile);
-        if (at + Tile::Capacity() >= rows.length) break;
+      total.Add(kept);
+      for (int64_t at = Tile::Capacity(); at < rows.length; at += Tile::Capacity()) {
+        total.Add(Tile(from + at, rows.length - at));
       }
       total.GatherBlock();
       const Wide<T> inverse = 1 / total.sum;
-      while (true) {
-        tile.Write(static_cast<T*>(y) + row * rows.length + at,
-                   [&](int k, int i) { return std::exp(tile[k][i] - total.shift) * inverse; });
-        if (at == 0) break;
-        at -= Tile::Capacity();
-        tile = Tile(from + at, Tile::Capacity());
+      const auto write = [&](const Tile& tile, int64_t at) {
+        tile.Write(to + at, [&](int k, int i) { return std::exp(tile[k][i] - total.shift) * inverse; });
+      };
+      write(kept, 0);
+      for (int64_t at = Tile::Capacity(); at < rows.length; at += Tile::Capacity()) {
+        write(Tile(from + at, rows.length - at), at);
       }
     }
   }
@@ -132,7 +133,8 @@ struct CrossEntropyGradKernel : CrossEntropyGradArgs {
 
 void Enqueue(const StreamContext& stream, const SoftmaxArgs& args) {
   VisitFloat(args.rows.dtype, [&](auto zero) {
-    StartOnRows(stream, Overwriting(args.rows.GridWith(kPacks)), SoftmaxKernel<decltype(zero)>{args});
+    using Body = SoftmaxKernel<decltype(zero)>;
+    StartOnRows(stream, Overwriting(args.rows.GridWith(Body::kKeptPacks)), Body{args});
   });
 }
 
