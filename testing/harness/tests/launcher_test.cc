@@ -62,6 +62,7 @@ class LauncherTest : public ::testing::Test {
 
 TEST_F(LauncherTest, WorkersServeJobsOfAnySize) {
   const std::vector<int> first = Processes(2);
+  for (int job = 0; job < 500; ++job) ASSERT_EQ(Processes(2), first);
   EXPECT_EQ(Processes(1)[0], first[0]);
   EXPECT_EQ(Processes(3)[1], first[1]);
   EXPECT_TRUE(launcher->Finish().ok);
