@@ -20,7 +20,8 @@ const files::StoredTensor* FindStored(const files::TensorFile& file, const std::
   return found == file.tensors.end() ? nullptr : &found->second;
 }
 
-void CheckCoverage(const files::TensorFile& file, const Module& module, const std::string& path) {
+void CheckCoverage(const files::TensorFile& file, const Module& module, const Module& compiled,
+                   const std::string& path) {
   std::set<const files::StoredTensor*> used;
   std::vector<std::string> names;
   for (const auto& entry : file.tensors) names.push_back(entry.first);
@@ -35,6 +36,8 @@ void CheckCoverage(const files::TensorFile& file, const Module& module, const st
   Require(!used.empty() || (names.empty() && module.variables().empty()), path, " holds none of the model's variables");
   for (const auto& [name, stored] : file.tensors) {
     if (used.contains(&stored) || name.find("@rank") != std::string::npos) continue;
+    // A pass may have added it.
+    if (compiled.FindVariable(name)) continue;
     TANDEM_LOG(TDM_LOG_WARNING, "Ignoring the tensors in ", path, " that are not variables of the model, such as '",
                name, "'");
     return;
@@ -58,7 +61,7 @@ Tensor LocalPart(const files::StoredTensor& stored, Value variable, bool for_thi
 void LoadCheckpoint(const std::string& pattern, const Module& original, const Module& compiled, const Scope& scope) {
   const std::string path = ForRank(pattern, compiled.rank());
   const files::TensorFile file = files::ReadTensorFile(path);
-  CheckCoverage(file, IsPerRank(pattern) ? compiled : original, path);
+  CheckCoverage(file, IsPerRank(pattern) ? compiled : original, compiled, path);
   for (const Value variable : compiled.variables()) {
     const files::StoredTensor* own = FindStored(file, Str(variable.name(), "@rank", compiled.rank()));
     const files::StoredTensor* stored = own != nullptr ? own : FindStored(file, variable.name());

@@ -34,6 +34,11 @@ std::unordered_set<Value> FindLandmarks(Program program) {
   return landmarks;
 }
 
+bool IsWeight(Value value) {
+  const Op read = value.producer();
+  return read.is("read") && read.program().module().FindVariable(read.get<std::string>("name")).get("trainable", false);
+}
+
 class Narrower {
  public:
   Narrower(Program program, DType dtype, bool narrows_attention)
@@ -58,9 +63,11 @@ class Narrower {
     if (op.is("attention")) return narrows_attention_ && op.operand_count() == 3 && op.result(1).use_count() == 0;
     if (op.is("matmul")) return true;
     if (!op.is("add") && !op.is("mul") && !op.is("relu") && !op.is("gelu") && !op.is("silu")) return false;
+    // An update that is written by hand must not round its weight.
+    if (std::ranges::any_of(op.result().users(), [](Op user) { return user.is("assign"); })) return false;
     const Values operands = op.operands();
     const auto is_narrow = [&](Value value) { return computed_narrow_.contains(value); };
-    const auto may_be_narrow = [&](Value value) { return is_narrow(value) || value.producer().is("read"); };
+    const auto may_be_narrow = [&](Value value) { return is_narrow(value) || IsWeight(value); };
     return std::ranges::any_of(operands, is_narrow) && std::ranges::all_of(operands, may_be_narrow);
   }
 

@@ -10,8 +10,8 @@ namespace {
 using ::testing::ElementsAre;
 
 std::string Main(const std::string& body, const std::string& dtype = "f32") {
-  return Str("variable \"w\" : ", dtype, "[2,2]\nmain {\n%x = input \"x\" : ", dtype, "[2,2]\n%w = read \"w\"\n", body,
-             "\n}");
+  return Str("variable \"w\" : ", dtype, "[2,2] {trainable = true}\nmain {\n%x = input \"x\" : ", dtype,
+             "[2,2]\n%w = read \"w\"\n", body, "\n}");
 }
 
 TEST(Amp, NarrowsProductsAndWhatFollowsThemAndCastsEachValueOnce) {
@@ -45,6 +45,18 @@ TEST(Amp, KeepsAValueWhoseGradientIsWantedOnThePathToTheLoss) {
   const Op second = module.main().Find("k").producer().operand(0).producer();
   EXPECT_EQ(second.operand(0).producer().operand(0), module.main().Find("h"));
   EXPECT_EQ(module.main().Find("h").dtype(), DType::kF32);
+}
+
+TEST(Amp, RoundsNoWeightThatIsAssignedAndNoBufferThatIsAdded) {
+  const Module module = AfterPass("amp", "variable \"mask\" : f32[2,2]\n" + Main(R"(
+    %h = matmul(%x, %x)
+    %mask = read "mask"
+    %masked = add(%h, %mask)
+    output "masked" %masked
+    %next = add(%w, %h)
+    assign "w" %next)"));
+  EXPECT_TRUE(module.main().Find("masked").producer().is("add"));
+  EXPECT_TRUE(module.main().Find("next").producer().is("add"));
 }
 
 TEST(Amp, NarrowsAttentionIfAskedAndItsLogSumExpIsNotRead) {

@@ -40,7 +40,10 @@ void ScatterIfSliced(Op all_reduce) {
   all_reduce.Erase();
 }
 
-Sharding ShardingOf(Value value) { return value.get<Sharding>("shard"); }
+// What a pass has added since completion may have none, and is replicated.
+Sharding ShardingOf(Value value) {
+  return value.has("shard") ? value.get<Sharding>("shard") : Sharding{"", std::vector<AxisNames>(value.rank())};
+}
 
 // Whether the op does the same to each element of an operand of this shape.
 bool KeepsLayout(Op op, const Shape& shape) {
@@ -154,10 +157,11 @@ class Splitter {
     if (split_ops_.contains(op) || op.has_effect() || IsUpdate(op)) return false;
     Values tensors = op.operands();
     for (const Value result : op.results()) tensors.push_back(result);
-    const auto uses_axis = [&](Value value) {
-      return !splits_.contains(value) && UsesAxis(ShardingOf(value), cut.axis);
+    const auto stands_in_the_way = [&](Value value) {
+      return !value.has("shard") || (!splits_.contains(value) && UsesAxis(ShardingOf(value), cut.axis));
     };
-    const std::optional<ShardingRule> rule = std::ranges::any_of(tensors, uses_axis) ? std::nullopt : RuleOf(op);
+    const std::optional<ShardingRule> rule =
+        std::ranges::any_of(tensors, stands_in_the_way) ? std::nullopt : RuleOf(op);
     if (!rule) return false;
 
     std::vector<ShardingRule::TensorFactors> factors = rule->operands;
