@@ -53,7 +53,7 @@ def tandem_cuda_kernels(
         name = name + "_host",
         testonly = True,
         srcs = device_srcs,
-        copts = ["-xc++", "-Og", "-Werror"],
+        copts = ["-xc++", "-Og"],
         visibility = visibility,
         deps = arguments + [Label("//ops/cuda/host:platform")],
         alwayslink = True,
