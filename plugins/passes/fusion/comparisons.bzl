@@ -8,21 +8,21 @@ _MESHES = {
     "dp_tp": "dp=2,tp=2",
 }
 
-def fusion_comparisons(name, models, exact):
-    """A test of the pass for each model and mesh.
+def fusion_comparisons(name, models):
+    """For each model and mesh, a test that the pass keeps the results, as closely as it declares, with fewer ops.
 
     Args:
       name: the pass.
       models: zoo models, with any options.
-      exact: whether the results must keep their bits. If not, the tolerance is the measured one.
     """
     for model in models:
         for label, mesh in _MESHES.items():
             tandem_pass_test(
                 name = "%s_%s_test" % (model.split(":")[0], label),
-                atol = 0 if exact else None,
+                # The partitioner has tests of its own.
+                args = ["--no-unsharded"],
+                asserts = ["ops<off"],
                 mesh = mesh,
                 model = model,
                 passes = [name],
-                rtol = 0 if exact else None,
             )
