@@ -57,7 +57,7 @@ TEST_F(Check, AgainstComparesTwoModels) {
                     "tandem check mlp --against b.tdm --seed 1"),
               Exits(0, "same", "6 gradients"));
   EXPECT_THAT(Shell("sed 's/= gelu(/= silu(/' <(tandem opt mlp --seed 1) > c.tdm; tandem check mlp --against c.tdm"),
-              Exits(1, "different", "first to differ: 'block0', from silu"));
+              Exits(1, "different", "first to differ: 'block0', from silu in block0 at "));
   EXPECT_THAT(Shell("tandem check mlp --against mlp:width=32"), Exits(1, "different", "only their outputs"));
   EXPECT_THAT(Shell("tandem check mlp --against absent.tdm"), Exits(2, "absent.tdm"));
 }

@@ -18,6 +18,8 @@ using judge::Trial;
 
 constexpr int64_t kDefaultSteps = 3;
 constexpr int kSchedulesOnSim = 4;
+constexpr const char* kVerdictJob = "verdict";
+constexpr const char* kBlameJob = "blame";
 
 // The device or the workers are not to be had.
 struct Unavailable {
@@ -80,7 +82,7 @@ class Hearing {
   CheckResult Decide() {
     if (!has_rewrite_) return TrySharding().value();
     const int count = static_cast<int>(job_.options.passes.size());
-    Ruling ruling = TryPasses(0, count, "verdict");
+    Ruling ruling = TryPasses(0, count, kVerdictJob);
     CheckResult& result = ruling.result;
     for (const int index : ruling.changing) result.changed_passes.push_back(NameOfPass(index));
     // A fault in partitioning is on both sides, and may also be what makes them differ.
@@ -138,20 +140,25 @@ class Hearing {
     return std::nullopt;
   }
 
-  // Tests each pass on top of those before it, until one is at fault by itself.
+  // Tests each pass on top of those before it, until one is at fault by itself. The noise of a pass that lowers
+  // precision can drown the next one's fault, so failing that, it is the pass that ends the shortest faulty pipeline.
   CheckResult Narrow(int first, int end, const Ruling& ruling) {
     if (!how_.blame || !is_one_model_ || end - first < 2 || !ruling.result.blame->pass.empty()) return ruling.result;
-    for (int index = first; index < end; ++index) {
-      const bool is_idle = !std::ranges::binary_search(ruling.changing, index - first);
-      if (is_idle && ruling.result.verdict != Verdict::kFailed) continue;
-      try {
-        const CheckResult alone = TryPasses(index, index + 1, "blame").result;
-        if (IsFault(alone)) return Replace(ruling.result, alone);
-      } catch (const Unavailable&) {
-        return ruling.result;
+    try {
+      for (const bool alone : {true, false}) {
+        for (int index = alone ? first : first + 1; index < end; ++index) {
+          const bool is_idle = !std::ranges::binary_search(ruling.changing, index - first);
+          if (is_idle && ruling.result.verdict != Verdict::kFailed) continue;
+          CheckResult result = TryPasses(alone ? index : first, index + 1, kBlameJob).result;
+          if (!IsFault(result)) continue;
+          result.blame->pass = NameOfPass(index);
+          return Replace(ruling.result, result);
+        }
       }
+    } catch (const Unavailable&) {
+      return ruling.result;
     }
-    notes_.emplace_back("No one pass is at fault by itself.");
+    notes_.emplace_back("The fault did not come again, so no pass is blamed.");
     return ruling.result;
   }
 
@@ -205,13 +212,13 @@ class Hearing {
     Job job = job_;
     if (first > 0) AddBasePasses({passes.begin(), passes.begin() + first}, job);
     job.options.passes = {passes.begin() + first, passes.begin() + end};
-    if (name != "verdict") job.options.print = {};
+    if (name != kVerdictJob) job.options.print = {};
     Trial trial = NewTrial();
     trial.against = options_.against;
     trial.on_arguments = options_.on_arguments;
     trial.on_steps = options_.on_steps;
     // With several passes, that waits until the one at fault is known.
-    trial.localises &= end - first < 2 || !is_one_model_;
+    trial.localises &= end - first < 2 || !is_one_model_ || name == kBlameJob;
 
     Ruling ruling;
     const LaunchResult launch = Launch(job, trial, name, ruling);

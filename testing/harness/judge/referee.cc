@@ -17,6 +17,9 @@ constexpr double kPrecisionBound = 4;
 constexpr double kPrecisionFloor = 0x1p13;
 // Of an optimizer's step: a bias correction of 1 - 0.999^t in float32 is no more accurate.
 constexpr double kStepNoise = 0x1p-18;
+// Results that use no more of the kernels' bound, against the reference itself, are within half of the meaning's. They
+// need no float64 run of their own.
+constexpr double kPlainShare = kMeaningBound / 2 / kKernelBound;
 constexpr int kJitters = 2;
 // More samples of the noise can only raise a bound, so they are taken only if this share of one is used.
 constexpr double kComfortableShare = 0.25;
@@ -46,10 +49,11 @@ ErrorPoint ExactPoint(const Tensor& off, const Tensor& on, bool measures) {
 class Referee::Measurement {
  public:
   Measurement(Referee& referee, const Party& off, const Party& on, const Keys& weights)
-      : peers_(referee.peers_),
+      : referee_(referee),
+        peers_(referee.peers_),
         off_(off),
         on_(on),
-        is_wide_(referee.CanWiden(off.subject) && referee.CanWiden(on.subject)),
+        is_wide_(referee.CanWiden(off.subject)),
         lowers_(referee.numerics_ == Numerics::kLowersPrecision) {
     const double unit = UnitRoundoff(NarrowestFloat(off.subject.program()));
     const bool off_is_narrow = peers_.Any(unit > UnitRoundoff(DType::kF32));
@@ -76,12 +80,14 @@ class Referee::Measurement {
       if (IsFloat(plain.dtype())) figures.noise = unit * Norm(reference_.at(key).tensor);
     }
     Sample(off_.results, &Figures::noise);
-    MeasureErrors();
+    MeasureErrors(reference_);
+    const bool widens_on = is_wide_ && (lowers_ || AnyOver(kPlainShare)) && referee_.CanWiden(on_.subject);
+    if (widens_on) MeasureErrors(Rerun(on_, {Variation::kWide, 0, true}));
     if (lowers_) Sample(RerunOff({Variation::kRounded}), &Figures::rounded_noise);
     for (int draw = 1; draw <= kJitters && AnyOver(kComfortableShare); ++draw) {
       Sample(RerunOff({Variation::kPlain, draw, is_wide_}), &Figures::noise);
     }
-    if (is_wide_ && AnyOver(1) && (off_.subject.HasDecisions() || on_.subject.HasDecisions())) LetTiesFallFreely();
+    if (widens_on && AnyOver(1) && (off_.subject.HasDecisions() || on_.subject.HasDecisions())) LetTiesFallFreely();
     Points points;
     for (const auto& [key, shard] : on_.results)
       points[key] = figures_.contains(key) ? PointOf(key) : Point(0, 0, "exact");
@@ -117,10 +123,10 @@ class Referee::Measurement {
     return Distance(a.at(key).tensor, b.at(key).tensor, off_.results.at(key).tensor, figures_.at(key).outliers);
   }
 
-  void MeasureErrors() {
-    const Tensors meaning = is_wide_ ? Rerun(on_, {Variation::kWide, 0, true}) : reference_;
+  // `meaning` is, or stands in for, the float64 run with the passes.
+  void MeasureErrors(const Tensors& meaning) {
     for (auto& [key, figures] : figures_) {
-      figures.meaning_error = Error(key, meaning, reference_);
+      figures.meaning_error = &meaning == &reference_ ? 0 : Error(key, meaning, reference_);
       const bool keeps_specials = KeepsNonFinite(off_.results.at(key).tensor, on_.results.at(key).tensor);
       figures.kernel_error = keeps_specials ? Error(key, on_.results, meaning) : INFINITY;
     }
@@ -153,6 +159,7 @@ class Referee::Measurement {
         std::ranges::any_of(figures_, [&](const auto& entry) { return PointOf(entry.first).share() > share; }));
   }
 
+  Referee& referee_;
   Peers& peers_;
   const Party& off_;
   const Party& on_;

@@ -175,8 +175,10 @@ TEST_F(Verdicts, ARaceOnSimIsCaught) {
 }
 
 TEST_F(Verdicts, WhatDoesNotFitOrCannotWidenIsDoneWithoutAndSaid) {
-  const CheckResult narrow = Judge({"numerics.skew:op=numerics.narrow,value=block0,by=1.0000001"});
+  options.base_passes = {"numerics.skew:op=numerics.narrow,value=block0"};
+  const CheckResult narrow = Judge({"numerics.split_sums"});
   EXPECT_THAT(narrow, AllOf(Is(Verdict::kSame), Says("numerics.narrow has neither a float64 kernel")));
+  options.base_passes = {};
   options.memory = 1000;
   EXPECT_THAT(Judge({"numerics.split_sums"}),
               AllOf(Is(Verdict::kSame), Says("without float64 runs"), Says("without an unsharded run")));
@@ -219,7 +221,8 @@ TEST_F(Verdicts, LowerPrecisionHidesNoFaultInTheGraph) {
 TEST_F(Verdicts, AStepThatOverflowsMayBeSkipped) {
   options.steps = 6;
   EXPECT_THAT(Judge({"amp:dtype=float16,init_scale=1048576"}), AllOf(Is(Verdict::kSame), Says("skipped")));
-  EXPECT_THAT(Judge({"amp:dtype=float16,init_scale=1e12"}),
+  options.steps = 2;
+  EXPECT_THAT(Judge({"amp:dtype=float16,init_scale=16777216"}),
               AllOf(Is(Verdict::kUntested), Says("overflowed at every step")));
 }
 
