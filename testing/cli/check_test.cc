@@ -20,8 +20,8 @@ TEST_F(Check, AWrongPassIsBlamedAndItsLogsAreKept) {
   EXPECT_THAT(Shell("tandem check gpt --ranks 2 $PLANTED --pass planted.average --json v.json"),
               Exits(1, "different", "'loss' on rank 0 at step 0", "without the passes"));
   const auto blame = Json("v.json").AsDict().get<Attrs>("blame");
-  for (const auto& [name, value] :
-       Attrs{{"pass", "planted.average"}, {"op", "all_reduce"}, {"tensor", "loss"}, {"rank", 0}, {"step", 0}}) {
+  EXPECT_THAT(blame.get<std::string>("ir_after"), ::testing::HasSubstr(Str("> %", blame.get<std::string>("tensor"))));
+  for (const auto& [name, value] : Attrs{{"pass", "planted.average"}, {"op", "all_reduce"}, {"rank", 0}, {"step", 0}}) {
     EXPECT_TRUE(blame.attr(name) == value) << name;
   }
   EXPECT_THAT(Shell("cat tmp/*/on/rank-0.log"), Exits(0, "Step 0", "Step 2", "loss = "));
