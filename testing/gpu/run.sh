@@ -29,6 +29,7 @@ is_chosen() {
 
 # Prints the folders that may hold NVIDIA's libraries.
 find_libraries() {
+  printenv LD_LIBRARY_PATH
   "$python" -c 'import glob, sys; print(*(d for p in sys.path if p for d in glob.glob(p + "/nvidia/*/lib")), sep="\n")' \
     2>/dev/null
   printf '%s\n' ${CUDA_HOME:+"$CUDA_HOME/lib64" "$CUDA_HOME/lib"} /usr/local/cuda-13*/lib64 /usr/local/cuda/lib64
@@ -154,7 +155,7 @@ if [[ -z "$gpus" ]]; then
   echo "Nothing was run: nvidia-smi lists no GPU on this machine." >&2
   exit 3
 fi
-library_path="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$(find_libraries | grep . | paste -sd :)"
+library_path="$(find_libraries | grep . | paste -sd :)"
 logs="${LOGS:-$(mktemp -d -t tandem-gpu.XXXXXX)}"
 mkdir -p "$logs" && logs="$(cd "$logs" && pwd)" && : >"$logs/rows" || exit 2
 rm -f "$logs"/gpt.*.json

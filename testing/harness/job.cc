@@ -159,6 +159,7 @@ ExecutorOptions Job::ExecutorOptionsFor(int rank, const std::string& rendezvous)
   executor.world_size = world_size;
   executor.rendezvous = rendezvous;
   executor.timeout = options.timeout;
+  executor.tf32 = EnvironmentFlag("TANDEM_TF32");
   executor.check_nan = options.check_nan;
   executor.sequential = sequential;
   if (!options.profile.empty() || !statistics_file.empty() || records_timeline) {
