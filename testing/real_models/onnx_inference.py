@@ -1,7 +1,7 @@
 """Usage: onnx_inference.py [WORD...]
 
 Compares real ONNX models, or those whose names have one of the words, with ONNX Runtime: on one rank, on two, and
-with -O.
+with -O, which must also bring the transformers to the fast kernels.
 """
 
 import sys
@@ -36,13 +36,18 @@ def errors_of(model: Path, feed: exported.Feed, folder: Path) -> dict[str, float
     np.savez(folder / "feed.npz", allow_pickle=False, **feed)
     errors = {}
     for way, flags in WAYS.items():
-        tandem("run", model, "--feed", folder / "feed.npz", "--out", folder / "out.npz", *flags)
+        tandem("run", model, "--feed", folder / "feed.npz", "--out", folder / "out.npz", "--profile", folder / way, *flags)
         ours = np.load(folder / "out.npz")
         if any(ours[name].shape != theirs.shape for name, theirs in expected.items()):
             sys.exit(f"{model}: the outputs' shapes differ")
         parts = [np.abs(ours[name] - theirs).max() / np.abs(theirs).max() for name, theirs in expected.items()]
         errors[way] = float(np.max(parts))
     return errors
+
+
+def has_fast_kernels(profile: Path) -> bool:
+    ops = {line.split()[0] for line in (profile / "ops.txt").read_text().splitlines() if line}
+    return ops >= {"attention", "layer_norm"} and not ops & {"softmax", "erf", "tanh", "sqrt", "reduce_sum"}
 
 
 def main() -> None:
@@ -53,6 +58,8 @@ def main() -> None:
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             errors = errors_of(*MODELS[name](), Path(folder))
+            if "resnet" not in name and not has_fast_kernels(Path(folder) / "-O"):
+                sys.exit(f"{name}: -O left attention, a layer norm or a GELU spelt out")
         print(f"{name:24}", ", ".join(f"{way}: {error:.1e}" for way, error in errors.items()), flush=True)
         agree = agree and all(error <= LIMIT for error in errors.values())
     if not agree:
