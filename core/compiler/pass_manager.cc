@@ -7,10 +7,40 @@
 #include "core/compiler/pass_list.h"
 #include "core/compiler/specialise.h"
 #include "core/format/format.h"
+#include "core/ir/transform.h"
 #include "core/ir/verifier.h"
 
 namespace tandem::core {
 namespace {
+
+// For telling whether a module has changed. An imported model's weights would take seconds to print, so they stay
+// tensors, which are equal at once if they share their memory.
+struct Snapshot {
+  explicit Snapshot(const Module& module) {
+    for (const Op* op = module.program(TDM_STARTUP).first(); op != nullptr; op = op->next()) {
+      if (IsWeight(*op)) weights.push_back(op->attrs().get<Tensor>("value"));
+    }
+    text = weights.empty() ? PrintText(module) : PrintWithoutWeights(module);
+  }
+
+  static bool IsWeight(const Op& op) {
+    constexpr int64_t kMostPrinted = 1024;
+    return op.kind() == OpKind::kConstant && op.attrs().get<Tensor>("value").elements() > kMostPrinted;
+  }
+
+  static std::string PrintWithoutWeights(const Module& module) {
+    const ModulePtr copy = Clone(module);
+    for (Op* op = copy->program(TDM_STARTUP).first(); op != nullptr; op = op->next()) {
+      if (IsWeight(*op)) op->attrs().set("value", Tensor());
+    }
+    return PrintText(*copy);
+  }
+
+  bool operator==(const Snapshot&) const = default;
+
+  std::string text;
+  std::vector<Tensor> weights;
+};
 
 // The listed passes of the stages after `reached` up to `stop`, and the required ones.
 std::vector<ListedPass> PassesToRun(const std::vector<ListedPass>& listed, bool partial, const Stages& stages,
@@ -125,7 +155,7 @@ class Compilation {
     TANDEM_LOG(1, "Running the pass ", listed.name);
     const bool required = listed.pass->required != 0;
     // Edits can cancel out, and for a pass under test that decides between `same` and `untested`.
-    const std::string before = listed.index < 0 ? "" : PrintText(module_);
+    const auto before = listed.index < 0 ? std::nullopt : std::optional<Snapshot>(module_);
     const auto layouts = required ? std::nullopt : std::optional<OutputLayouts>(module_);
     const uint64_t edits = module_.edits();
     const Attr options = listed.options;
@@ -140,7 +170,7 @@ class Compilation {
     InContext([&] { return Str("the pass '", listed.name, "' left an invalid program"); }, [&] { Verify(module_); });
     module_.MarkValid();
     if (layouts) layouts->RestoreLost();
-    own.set("changed", listed.index < 0 || PrintText(module_) != before);
+    own.set("changed", !before || Snapshot(module_) != *before);
     TANDEM_LOG(3, "After the pass ", listed.name, ":\n", PrintText(module_));
   }
 
