@@ -100,6 +100,9 @@ Value ConvTranspose(const Node& n) {
     int64_t length = covered[i] + extra[i] - axis.before - axis.after;
     if (n.has("output_shape") || AutoPadOf(n) >= AutoPad::kSameUpper) {
       length = n.has("output_shape") ? given[i] : axis.length * axis.stride;
+      // ONNX's text and its runtimes disagree about the result's length then.
+      Require(n.has("output_shape") || covered[i] + extra[i] >= length,
+              "'auto_pad' is not supported where the stride is longer than the window");
       SharePadding(n, covered[i] + extra[i] - length, axis);
     }
     y = Padded(y, 2 + i, -axis.before, length + axis.before - covered[i]);
@@ -255,7 +258,8 @@ class Resampling {
   // Where an element of the result lies in the input.
   double Source(double i) const {
     const auto last = static_cast<double>(from_ - 1);
-    const auto width = static_cast<double>(scale_ * from_);
+    // ONNX aligns corners with the length that the scale gives, and PyTorch with that length rounded down.
+    const auto width = static_cast<double>(n_.exporter == "pytorch" ? to_ : scale_ * from_);
     const auto centered = static_cast<double>((i + 0.5) / scale_ - 0.5);
     // clang-format off
     switch (mapping_) {

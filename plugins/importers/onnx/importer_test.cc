@@ -221,6 +221,23 @@ TEST(Importer, TrainsWeightsAndTracksStatistics) {
   EXPECT_THAT(Loading(model, {{"training", true}}), FailsWith(kBad, "'bias' is both"));
 }
 
+TEST(Importer, AlignsCornersAsTheExporterMeans) {
+  onnx::ModelProto model = TextModel(R"(g (float[3] x) => (float[4] y) <float[1] scale = {1.5}> {
+    y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , scale) })");
+  const Attrs feeds{{"x", Floats({3}, {0, 21, 42})}};
+  EXPECT_THAT(Fetched(Load(model), feeds).values(), Pointwise(DoubleNear(1e-5), {0, 12, 24, 36}));
+  model.set_producer_name("pytorch");
+  EXPECT_THAT(Fetched(Load(model), feeds).values(), Pointwise(DoubleNear(1e-5), {0, 14, 28, 42}));
+}
+
+TEST(Importer, TrainsPaddlePaddlesWeightsButNoOtherConstants) {
+  EXPECT_THAT(Trainable(Load(TextModel(R"(g (float[2] x) => (float[2] y) {
+    "linear_0.w_0" = Constant<value = float[2] {1, 2}>()
+    other = Constant<value = float[2] {3, 4}>()
+    y = Sum(x, "linear_0.w_0", other) })"))),
+              ElementsAre("linear_0.w_0"));
+}
+
 TEST(Importer, TheFirstOfEqualMaximaTakesAPoolsGradient) {
   const Module module = Load(TextModel("g (float[1,1,2,2] x) => (float y) { y = MaxPool<kernel_shape = [2, 2]>(x) }"),
                              {{"training", true}});
@@ -261,6 +278,9 @@ TEST(Importer, RefusesBadNodes) {
   EXPECT_THAT(loading("y = Cast<to = 8>(x)"), FailsWith(Code::kUnimplemented, "string"));
   EXPECT_THAT(loading("y = Cast<to = 7>(x)"), FailsWith(kBad, "declared as f32"));
   EXPECT_THAT(loading("y = MaxPool<kernel_shape = [2], strides = [0]>(x)"), FailsWith(kBad, "'strides'"));
+  EXPECT_THAT(loading("y = ConvTranspose<auto_pad = \"SAME_UPPER\", strides = [5]>(x, x)"),
+              FailsWith(kBad, "'auto_pad'"));
+  EXPECT_THAT(loading("none = Shape<end = 0>(x) y = Squeeze(x, none)"), FailsWith(kBad, "axes is empty"));
   EXPECT_THAT(loading("y = Gather(x, five)"), FailsWith(kBad, "the index 5"));
   EXPECT_THAT(loading("y = ConstantOfShape(big)"), FailsWith(kBad, "too many elements"));
   EXPECT_THAT(loading("y = Add(x, nothing)"), FailsWith(kBad, "'nothing' is not defined"));

@@ -80,6 +80,8 @@ Value SqueezeAxes(const Node& n) {
   Value x = n[0];
   const std::optional<Shape> given = n.List("axes", 1);
   const Shape axes = NormalizeAxes(given.value_or(Shape()), x.rank());
+  Require(!given || !axes.empty() || std::ranges::count(x.shape(), 1) == 0,
+          "its list of axes is empty, which runtimes take for none or for all; name the axes, or leave the list out");
   for (int axis = x.rank() - 1; axis >= 0; --axis) {
     if (given ? std::count(axes.begin(), axes.end(), axis) > 0 : x.dim(axis) == 1) x = Squeeze(x, axis);
   }
