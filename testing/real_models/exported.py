@@ -25,7 +25,7 @@ class Logits(torch.nn.Module):
         super().__init__()
         self.model, self.names, self.options = model, names, options
 
-    def forward(self, first: torch.Tensor, second: torch.Tensor | None = None) -> Any:
+    def forward(self, first: torch.Tensor, second: torch.Tensor | None = None) -> torch.Tensor:
         return self.model(**dict(zip(self.names, (first, second), strict=False)), **self.options).logits
 
 
@@ -96,7 +96,7 @@ def from_paddle() -> tuple[Path, Feed]:
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         benchmarks = HERE.parent / "benchmarks"
-        install = [benchmarks / "environment.sh", "paddle", benchmarks / "paddle-requirements.txt"]
+        install: list[str | Path] = [benchmarks / "environment.sh", "paddle", benchmarks / "paddle-requirements.txt"]
         python = subprocess.run(install, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
         weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
         subprocess.run([python, HERE / "paddle_export.py", weights, path], check=True)

@@ -36,7 +36,9 @@ def errors_of(model: Path, feed: exported.Feed, folder: Path) -> dict[str, float
     np.savez(folder / "feed.npz", allow_pickle=False, **feed)
     errors = {}
     for way, flags in WAYS.items():
-        tandem("run", model, "--feed", folder / "feed.npz", "--out", folder / "out.npz", "--profile", folder / way, *flags)
+        tandem(
+            "run", model, "--feed", folder / "feed.npz", "--out", folder / "out.npz", "--profile", folder / way, *flags
+        )
         ours = np.load(folder / "out.npz")
         if any(ours[name].shape != theirs.shape for name, theirs in expected.items()):
             sys.exit(f"{model}: the outputs' shapes differ")
