@@ -32,10 +32,12 @@ class ShellTest : public ::testing::Test {
  protected:
   ShellTest() { std::filesystem::create_directories(Path("tmp")); }
 
-  // `tandem` is on the PATH, $ROOT is the runfiles, $PLANTED loads the faulty passes, and work folders go into tmp/.
+  // `tandem` is on the PATH, $ROOT is the runfiles, $PLANTED and $FAULTS load faulty passes, and work folders go into
+  // tmp/.
   Outcome Shell(const std::string& script) const {
     Write("script", Str("unset TEST_TARGET TEST_UNDECLARED_OUTPUTS_DIR SEED DEBUG GLOG_v\n"
                         "ROOT=$PWD; PATH=$ROOT:$PATH; PLANTED=--plugin=$ROOT/testing/harness/tests/planted.so\n"
+                        "FAULTS=--plugin=$ROOT/testing/faults/planted_faults.so\n"
                         "cd '",
                         folder_, "'; export TMPDIR=$PWD/tmp\n", script));
     const int status = std::system(Str("bash '", Path("script"), "' >'", Path("output"), "' 2>&1").c_str());

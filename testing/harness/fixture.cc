@@ -10,6 +10,7 @@
 #include "testing/harness/packing.h"
 #include "testing/harness/verdict_text.h"
 #include "testing/harness/worker.h"
+#include "testing/reproduce/investigate.h"
 
 namespace tandem::harness {
 namespace {
@@ -72,7 +73,7 @@ bool PassTest::InWorker() { return Worker::Current() != nullptr; }
 CheckResult PassTest::Check(const Model& model, const CheckOptions& options) {
   return Dispatch<CheckResult>(
       [&] {
-        CheckResult result = harness::Check(options, {ThisTest(), model.build != nullptr});
+        CheckResult result = reproduce::Investigate(options, {ThisTest(), model.build != nullptr}, model);
         if (result.verdict != options.expect) {
           ADD_FAILURE() << "Expected the verdict '" << ToString(options.expect) << "', but with SEED=" << result.seed
                         << " it is " << VerdictText(result);

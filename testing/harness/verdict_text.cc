@@ -1,6 +1,9 @@
 #include "testing/harness/verdict_text.h"
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
 namespace tandem::harness {
@@ -77,6 +80,31 @@ Attr FieldsOf(const std::optional<T>& value) {
   return value ? Attr(FieldsOf(*value)) : Attr();
 }
 
+// As a shell reads it.
+std::string Quoted(const std::string& word) {
+  const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-", c); };
+  return std::ranges::all_of(word, is_plain) ? word : "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
+}
+
+std::string ReproductionText(const Reproduction& reproduction) {
+  const auto& [folder, ops, smallest, smallest_ops, smallest_ranks] = reproduction;
+  const std::string text = Str("  to repeat it: tandem replay ", Quoted(folder), "\n");
+  if (smallest.empty()) return text;
+  return Str(text, "  shrunk from ", ops, " ops to ", smallest_ops, ", on ", smallest_ranks,
+             smallest_ranks == 1 ? " rank" : " ranks", ": tandem replay ", Quoted(smallest), "\n");
+}
+
+Attr FieldsOf(const std::optional<Reproduction>& reproduction) {
+  if (!reproduction) return {};
+  const auto& [folder, ops, smallest, smallest_ops, smallest_ranks] = *reproduction;
+  if (smallest.empty()) return Attrs{{"folder", folder}, {"ops", ops}};
+  return Attrs{{"folder", folder},
+               {"ops", ops},
+               {"smallest", smallest},
+               {"smallest_ops", smallest_ops},
+               {"smallest_ranks", smallest_ranks}};
+}
+
 }  // namespace
 
 std::string VerdictText(const CheckResult& result) {
@@ -90,6 +118,7 @@ std::string VerdictText(const CheckResult& result) {
   for (const std::string& note : result.notes) text += Str("  note: ", note, "\n");
   if (result.on.step_seconds > 0) text += CostTable(result.off, result.on);
   for (const std::string& violation : result.unmet) text += Str("  ", violation, "\n");
+  if (result.reproduction) text += ReproductionText(*result.reproduction);
   return text + Str("  ", result.rule.empty() ? "" : result.rule + " rule, ", "seed ", result.seed, "\n");
 }
 
@@ -106,6 +135,7 @@ Attrs VerdictFields(const CheckResult& result) {
           {"unsharded", FieldsOf(result.unsharded)},
           {"by_step", by_step},
           {"blame", FieldsOf(result.blame)},
+          {"reproduction", FieldsOf(result.reproduction)},
           {"changed_passes", result.changed_passes},
           {"notes", result.notes},
           {"off", has_costs ? Attr(FieldsOf(result.off)) : Attr()},

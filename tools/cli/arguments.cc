@@ -1,11 +1,14 @@
 #include "tools/cli/arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <set>
 
 #include "core/base/suggest.h"
 
 namespace tandem::cli {
 namespace {
+
+constexpr double kMostSeconds = 1e9;
 
 // Flags whose values need another step before they are options.
 struct Loose {
@@ -106,11 +109,42 @@ void AddCheckFlags(CLI::App& app, Arguments& arguments) {
       ->transform(CLI::AsSizeValue(false).description(""))
       ->type_name("BYTES");
   app.add_option("--report", options.report, "Write the results as one web page")->type_name("FILE.html");
+  app.add_flag("--static", options.static_only, "Only compile the ranks and match their communication");
+  app.add_option("--shrink", options.shrink_seconds, "The time for making a failing case smaller; 20 by default")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.0, kMostSeconds).description(""));
   app.add_flag("--equal-nan", options.tolerance.equal_nan, "Let NaN equal NaN");
   app.add_option("--expect", arguments.expect, "Exit with 0 on this verdict, and with 1 on another")
       ->check(CLI::IsMember({"same", "different", "failed", "untested"}));
   // For the Bazel macro: a seed that the environment beats.
   app.add_option("--target-seed", options.seed)->group("");
+}
+
+// Gives the command those flags of `check` that say where ranks run, and `more`.
+void BorrowCheckFlags(CLI::App& app, Arguments& arguments, Loose& loose, std::set<std::string> more) {
+  AddModelFlags(app, arguments, loose);
+  AddLaunchFlags(app, arguments, loose);
+  AddCheckFlags(app, arguments);
+  more.insert({"--help", "--plugin", "--json", "--device", "--gpus", "--share-gpus", "--communicator",
+               "--shared-folder", "--threads", "--timeout"});
+  for (CLI::Option* option : app.get_options()) {
+    if (!more.contains(option->get_name())) app.remove_option(option);
+  }
+}
+
+void AddFuzzFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
+  BorrowCheckFlags(app, arguments, loose, {"--pass", "--base-pass",     "-O",         "--auto-solve-conflict",
+                                           "--mesh", "--ranks",         "--seed",     "--shrink",
+                                           "--feed", "--batch",         "--train",    "--optimizer",
+                                           "--loss", "--freeze",        "--dim",      "--shard",
+                                           "--cut",  "--micro-batches", "--schedule", "--load",
+                                           "--rtol", "--atol",          "--schedules"});
+  app.add_option("MODEL", arguments.options.model, "A model to mutate, in place of generating programs");
+  AddCount(app, "--steps", arguments.options.steps, "The steps of each case; 2 by default");
+  AddCount(app, "--cases", arguments.cases, "Stop after this many cases");
+  app.add_option("--seconds", arguments.seconds, "Stop after this long; 10 unless --cases is given")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1e-3, kMostSeconds).description(""));
 }
 
 // CLI11 would only say that the word was not expected.
@@ -139,11 +173,16 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
 
   CLI::App& run = *app.add_subcommand("run", "Run a model");
   CLI::App& check = *app.add_subcommand("check", "Run a model with passes off and on, and give a verdict");
+  CLI::App& fuzz = *app.add_subcommand("fuzz", "Check passes on many generated programs");
+  CLI::App& replay = *app.add_subcommand("replay", "Repeat a failed check from its folder, loading the plugins there");
   CLI::App& opt = *app.add_subcommand("opt", "Print a model's program after passes");
   CLI::App& plugins = *app.add_subcommand("plugins", "List what is registered, and by which file");
   for (CLI::App* command : {&run, &check, &opt}) AddModelFlags(*command, arguments, loose);
   for (CLI::App* command : {&run, &check}) AddLaunchFlags(*command, arguments, loose);
   AddCheckFlags(check, arguments);
+  AddFuzzFlags(fuzz, arguments, loose);
+  BorrowCheckFlags(replay, arguments, loose, {"--wrapper", "--wrapper-rank"});
+  replay.add_option("FOLDER", arguments.folder, "The folder that a check or fuzz wrote")->required();
   AddCount(opt, "--rank", arguments.rank, "Print this rank's own program", 0);
   opt.add_option("--stage", arguments.stage, "Stop after this stage")->type_name("NAME");
   opt.add_option("-o,--output", arguments.output, "Save it as .tdm or .tdmb; {rank} saves every rank's")
@@ -154,7 +193,8 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
   try {
     app.parse(argc, argv);
     RefuseLeftovers(app);
-    if (app.get_subcommands().empty()) throw CLI::ValidationError("name a command: run, check, opt or plugins");
+    if (app.get_subcommands().empty())
+      throw CLI::ValidationError("name a command: run, check, fuzz, replay, opt or plugins");
     RefuseLeftovers(*app.get_subcommands()[0]);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
@@ -163,7 +203,11 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
     return kExitBadInput;
   }
   arguments.command = app.get_subcommands()[0]->get_name();
-  arguments.options.measured = check.count("--rtol") + check.count("--atol") == 0;
+  const CLI::App& judging = fuzz.parsed() ? fuzz : check;
+  arguments.options.measured = judging.count("--rtol") + judging.count("--atol") == 0;
+  arguments.names_device = replay.count("--device") > 0;
+  if (arguments.expect == "different") arguments.options.expect = harness::Verdict::kDifferent;
+  if (arguments.expect == "failed") arguments.options.expect = harness::Verdict::kFailed;
   arguments.seed_is_forced = loose.seed.has_value();
   if (loose.seed) arguments.options.seed = loose.seed;
   arguments.options.wrapper = CLI::detail::split_up(loose.wrapper);

@@ -25,6 +25,14 @@ struct Arguments {
   // For `check`: the verdict that counts as success.
   std::string expect;
 
+  // For `fuzz`; 0 is no limit.
+  int64_t cases = 0;
+  double seconds = 0;
+
+  // For `replay`.
+  std::string folder;
+  bool names_device = false;
+
   // For `opt`.
   std::optional<int> rank;
   std::string stage;

@@ -42,6 +42,8 @@ int Dispatch(const Arguments& arguments) {
   try {
     if (arguments.command == "run") return RunCommand(arguments);
     if (arguments.command == "check") return CheckCommand(arguments);
+    if (arguments.command == "fuzz") return FuzzCommand(arguments);
+    if (arguments.command == "replay") return ReplayCommand(arguments);
     if (arguments.command == "opt") return OptCommand(arguments);
     return PluginsCommand(arguments);
   } catch (const Error& error) {
@@ -75,7 +77,7 @@ int Main(int argc, char** argv) {
   const std::variant<Arguments, int> parsed = ParseArguments(argc, argv);
   if (const int* status = std::get_if<int>(&parsed)) return *status;
   const auto& arguments = std::get<Arguments>(parsed);
-  const bool launches = arguments.command == "run" || arguments.command == "check";
+  const bool launches = arguments.command != "opt" && arguments.command != "plugins";
   const std::optional<harness::Engine> engine = launches ? harness::DetectEngine() : std::nullopt;
   return engine ? DispatchOnRank0(*engine, arguments) : Dispatch(arguments);
 }

@@ -5,12 +5,11 @@
 #include "testing/harness/harness.h"
 #include "testing/harness/report/report.h"
 #include "testing/harness/verdict_text.h"
+#include "testing/reproduce/investigate.h"
 #include "tools/cli/commands.h"
 
 namespace tandem::cli {
 namespace {
-
-harness::Caller ThisProgram() { return {{{harness::OwnExecutable(), "worker"}}}; }
 
 std::string Summarise(const Tensor& tensor) {
   constexpr int64_t kMostShown = 8;
@@ -47,6 +46,13 @@ void RequireReportWritable(const Arguments& arguments) {
 
 }  // namespace
 
+harness::Caller ThisProgram() { return {{{harness::OwnExecutable(), "worker"}}}; }
+
+int ExitStatus(harness::Verdict verdict) {
+  if (verdict == harness::Verdict::kUntested) return kExitUntested;
+  return verdict == harness::Verdict::kSame ? kExitSuccess : kExitFault;
+}
+
 int RunCommand(const Arguments& arguments) {
   const harness::RunResult result = harness::Run(arguments.options, ThisProgram());
   if (!result.ok) {
@@ -65,9 +71,8 @@ int RunCommand(const Arguments& arguments) {
 }
 
 int CheckCommand(const Arguments& arguments) {
-  using harness::Verdict;
   RequireReportWritable(arguments);
-  const harness::CheckResult result = harness::Check(arguments.options, ThisProgram());
+  const harness::CheckResult result = reproduce::Investigate(arguments.options, ThisProgram());
   const std::string verdict = harness::ToString(result.verdict);
   WriteJson(arguments, harness::VerdictFields(result));
   Print(harness::VerdictText(result));
@@ -80,9 +85,7 @@ int CheckCommand(const Arguments& arguments) {
     Print(Str("The expected verdict was '", arguments.expect, "'.\n"));
     return kExitFault;
   }
-  return result.verdict == Verdict::kSame       ? kExitSuccess
-         : result.verdict == Verdict::kUntested ? kExitUntested
-                                                : kExitFault;
+  return ExitStatus(result.verdict);
 }
 
 }  // namespace tandem::cli

@@ -1,0 +1,67 @@
+// Runs of a few ops, of the kinds that passes look for, and of the kinds that only look like them.
+#ifndef TESTING_FUZZ_MOTIFS_H_
+#define TESTING_FUZZ_MOTIFS_H_
+
+#include <random>
+#include <vector>
+
+#include "tandem/sharding.h"
+
+namespace tandem::fuzz {
+
+// Builds at the main program's cursor. Values stay of the order of 1, so that a fault is not lost in overflow.
+class Motifs {
+ public:
+  // Without `trains`, constants take the place of weights.
+  Motifs(std::mt19937_64& random, Module module, Mesh mesh, bool trains);
+
+  // From 0 to count - 1.
+  int Draw(size_t count) { return static_cast<int>(random_() % count); }
+  bool OneIn(size_t count) { return Draw(count) == 0; }
+  template <class T>
+  T Pick(const std::vector<T>& choices) {
+    return choices[Draw(choices.size())];
+  }
+  // Often one that does not divide evenly, or that leaves a shard empty.
+  int64_t Length() { return Pick<int64_t>({1, 2, 3, 4, 4, 5, 6, 8}); }
+
+  // A value of the type of `x`, which is floating-point.
+  Value Alike(Value x);
+  // A value of any shape but a scalar's. `x` is no scalar.
+  Value Any(Value x);
+  // A product with a weight, and perhaps a bias and an activation.
+  Value Linear(Value x, int64_t outputs);
+  // It may be one that is in use already. `split` is the dimension to shard over tp, if any.
+  Value Weight(const Shape& shape, DType dtype, int split = -1);
+  // Gives the value a sharding drawn at random.
+  void Annotate(Value x);
+  // Lets later motifs use the value.
+  void Remember(Value x) { values_.push_back(x); }
+
+  const Values& values() const { return values_; }
+  const Values& weights() const { return weights_; }
+
+ private:
+  Program main() const { return module_.main(); }
+  Value Other(Value x);
+  Value Unary(Value x);
+  Value Binary(Value x);
+  Value Redundant(Value x);
+  Value Normalise(Value x);
+  Value Rearrange(Value x);
+  Value Reduce(Value x);
+  Value FeedForward(Value x);
+  Value Attend(Value x);
+  Value Shard(Value x, int axis, const std::string& mesh_axis) const;
+
+  std::mt19937_64& random_;
+  Module module_;
+  Mesh mesh_;
+  bool trains_;
+  Values values_;
+  Values weights_;
+};
+
+}  // namespace tandem::fuzz
+
+#endif  // TESTING_FUZZ_MOTIFS_H_

@@ -1,0 +1,57 @@
+// Ways to make a case smaller. None keeps what it computes, and any may leave it invalid. Programs that are written
+// per rank are edited alike, by the names of their values.
+#ifndef TESTING_REPRODUCE_EDITS_H_
+#define TESTING_REPRODUCE_EDITS_H_
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "testing/harness/session.h"
+
+namespace tandem::reproduce {
+
+using harness::Case;
+
+// One whose modules can be edited.
+Case Copy(const Case& original);
+
+// Whether it does more than name, hold or hand over a value.
+bool Computes(Op op);
+// Of the largest rank's startup and main program.
+int64_t CountOps(const Case& subject);
+
+// Settles the unknown dimensions and the fetches, and goes through the required passes up to `stage`.
+void Lower(Case& subject, const std::string& stage);
+
+// The outputs and assignments of the main program, as "output NAME" and "assign NAME".
+std::vector<std::string> Roots(const Case& subject);
+void DropRoots(Case& subject, const std::set<std::string>& roots);
+
+// Erases what follows the `count`-th op that computes. The values that are left unused become outputs.
+void KeepPrefix(Case& subject, int64_t count);
+
+// The floating-point values that are computed or read in the main program, from the last to the first.
+std::vector<std::string> InnerValues(const Case& subject);
+// Feeds seeded numbers in place of these values.
+void FeedInstead(Case& subject, const std::vector<std::string>& names, bool positive);
+// Uses an operand of the value's producer in its place.
+void Bypass(Case& subject, const std::string& name);
+// Starts the floating-point variables from constants.
+void StartFromConstants(Case& subject);
+
+// The lengths of all dimensions, longest first.
+std::vector<int64_t> Lengths(const Case& subject);
+void ShortenDimensions(Case& subject, int64_t from, int64_t to);
+// Makes the integers in the feeds 0 or 1, so that they suit any table.
+void LowerIds(Case& subject);
+
+// For a global module with one mesh.
+void ResizeAxis(Case& subject, int axis, int64_t size);
+
+// Erases the ops, variables and feeds that no root needs.
+void Sweep(Case& subject);
+
+}  // namespace tandem::reproduce
+
+#endif  // TESTING_REPRODUCE_EDITS_H_
