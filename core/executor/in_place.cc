@@ -50,7 +50,9 @@ void ReuseInPlace(Plan& plan, bool update_variables_in_place) {
       // The attribute is a seam for the tests that plant a wrong reuse.
       const bool is_needed =
           (would_stall || last_use[old] != i) && !instruction.op->attrs().get("test_overwrites_live_operands", false);
-      if (already_shares || is_needed || readers[old] != 1 ||
+      // Likewise a seam: overwriting an operand would bring back the wait that is to be missing.
+      const bool is_unawaited = instruction.op->attrs().has("test_unawaited_operands");
+      if (already_shares || is_needed || is_unawaited || readers[old] != 1 ||
           !MayShare(plan.storages[old], plan.storages[fresh], variables_allowed)) {
         continue;
       }
