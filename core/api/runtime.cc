@@ -30,12 +30,18 @@ void AddRegistryFunctions(TdmApi& api) {
   };
   api.registry_list = [](TdmAttr* entries) {
     return CatchErrors([&] {
-      std::vector<Attrs> list;
-      for (const Registration& each : AllRegistrations()) {
-        list.push_back(
-            {{"interface", each.interface}, {"version", each.version}, {"name", each.name}, {"file", each.file}});
+      // Every compilation asks, and the registry only grows.
+      thread_local Attr cached = std::vector<Attrs>();
+      if (const std::vector<Registration> all = AllRegistrations(); std::ssize(all) != cached.c().count) {
+        std::vector<Attrs> list;
+        list.reserve(all.size());
+        for (const Registration& each : all) {
+          list.push_back(
+              {{"interface", each.interface}, {"version", each.version}, {"name", each.name}, {"file", each.file}});
+        }
+        cached = list;
       }
-      *entries = Attr(list).Detach();
+      *entries = Attr(cached).Detach();
     });
   };
   api.plugin_load = [](const char* path) { return CatchErrors([&] { LoadPlugin(path); }); };

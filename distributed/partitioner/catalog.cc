@@ -5,6 +5,25 @@
 #include "tandem/plugin.h"
 
 namespace tandem::partitioner {
+namespace {
+
+// Listing the whole registry takes longer than partitioning a small program, so it is done only once that has grown.
+const std::vector<EntryInfo>& Implementations() {
+  thread_local int64_t registry_size = -1;
+  thread_local std::vector<EntryInfo> entries;
+  TdmAttr list{};
+  ThrowIfError(Api().registry_list(&list));
+  const int64_t size = Attr::Adopt(list).c().count;
+  if (size == registry_size) return entries;
+  entries = ListEntries();
+  std::erase_if(entries, [](const EntryInfo& entry) {
+    return entry.interface != TDM_INTERFACE_DISTRIBUTED_IMPLEMENTATION || entry.version != 1;
+  });
+  registry_size = size;
+  return entries;
+}
+
+}  // namespace
 
 Shards::Shards(const Graph& graph, const Node& node, const Layouts& layouts, const Topology& topology, int position,
                int micro) {
@@ -19,10 +38,7 @@ Shards::Shards(const Graph& graph, const Node& node, const Layouts& layouts, con
 }
 
 Catalog::Catalog() {
-  std::vector<EntryInfo> entries = ListEntries();
-  std::erase_if(entries, [](const EntryInfo& entry) {
-    return entry.interface != TDM_INTERFACE_DISTRIBUTED_IMPLEMENTATION || entry.version != 1;
-  });
+  const std::vector<EntryInfo>& entries = Implementations();
   const auto standard = std::ranges::find(entries, "default:same_op", &EntryInfo::name);
   if (standard == entries.end()) {
     Fail(Code::kFailedPrecondition, "sharding needs the plugin distributed_implementations.so; load it");

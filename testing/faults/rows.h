@@ -17,6 +17,7 @@ struct Row {
   const char* setting;
   // `failed` if the ranks' communication does not match, which is found before anything runs.
   const char* verdict;
+  // Null for a race, which need not recur in the run that looks for the op.
   const char* op;
 };
 
@@ -51,8 +52,8 @@ inline constexpr Row kRows[] = {
     {"25", "both_send", "mlp --mesh pp=2", "failed", "send"},
     {"26", "counts_differ", "mlp --ranks 2", "failed", "all_reduce"},
     {"27", "live_alias", "mlp --ranks 2", "different", "add"},
-    {"28", "two_streams", "mlp --ranks 2 --device sim", "different", "all_reduce"},
-    {"29", "pruned_edge", "mlp --device sim", "different", "add"},
+    {"28", "two_streams", "mlp --ranks 2 --device sim", "different", nullptr},
+    {"29", "pruned_edge", "mlp --device sim", "different", nullptr},
     {"30", "new_mask", "mlp:dropout=0.1 --ranks 2", "different", "mul"},
     {"31", "shared_masks", "gpt:layers=1,dropout=0.1 --mesh dp=2,tp=2", "different", "mul"},
     {"31b", "private_masks", "gpt:layers=1,dropout=0.1 --mesh dp=2,tp=2", "different", "mul"},

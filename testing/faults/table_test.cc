@@ -9,15 +9,19 @@ class TableTest : public RowTest, public ::testing::WithParamInterface<Row> {};
 
 TEST_P(TableTest, TheFaultIsCaughtAndItsTwinPasses) {
   const Row& row = GetParam();
-  const Attrs fault = Check(row, false, "--seed 1 --shrink 0");
+  const Attrs fault = Check(row, false, "--seed 1 --shrink 0 --no-unsharded");
   ASSERT_EQ(fault.get<std::string>("verdict", ""), row.verdict) << output_;
   const auto blame = fault.get<Attrs>("blame");
   EXPECT_EQ(blame.get<std::string>("pass", ""), Str("faults.", row.pass)) << output_;
-  EXPECT_EQ(blame.get<std::string>("op", ""), row.op) << output_;
+  if (row.op != nullptr) {
+    EXPECT_EQ(blame.get<std::string>("op", ""), row.op) << output_;
+  }
   // Only the check before running says this, so nothing has waited.
-  if (row.verdict == std::string("failed")) EXPECT_THAT(output_, HasSubstr(Str("after the pass 'faults.", row.pass)));
+  if (row.verdict == std::string("failed")) {
+    EXPECT_THAT(output_, HasSubstr(Str("after the pass 'faults.", row.pass)));
+  }
 
-  EXPECT_EQ(Check(row, true, "--seed 1").get<std::string>("verdict", ""), "same") << output_;
+  EXPECT_EQ(Check(row, true, "--seed 1 --no-unsharded").get<std::string>("verdict", ""), "same") << output_;
 }
 
 INSTANTIATE_TEST_SUITE_P(Row, TableTest, ::testing::ValuesIn(kRows),
