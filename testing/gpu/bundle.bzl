@@ -15,6 +15,10 @@ _pass_tests_aspect = aspect(implementation = _pass_tests, attr_aspects = ["_impl
 def _name(target):
     return "%s.%s" % (target.label.package.split("/")[-1], target.label.name.removesuffix(".command"))
 
+def _is_packed(file):
+    # No GPU test loads the MPI plugin, whose libraries would be a quarter of the archive.
+    return not (is_nvidia_library(file) or file.short_path.startswith("../") or "tandem_Umpi" in file.short_path)
+
 def _bundle(ctx):
     programs = [("suites", _name(command), command) for command in ctx.attr.suites]
     for suite in ctx.attr.pass_tests:
@@ -29,7 +33,7 @@ def _bundle(ctx):
         info = target[DefaultInfo]
         index.append("%s %s %s\n" % (part, name, (info.files_to_run.executable or info.files.to_list()[0]).short_path))
         for file in info.default_runfiles.files.to_list():
-            if not is_nvidia_library(file) and not file.short_path.startswith("../"):
+            if _is_packed(file):
                 places["files/" + file.short_path] = file
         for link in info.default_runfiles.root_symlinks.to_list():
             places["programs/%s/%s" % (name, link.path)] = link.target_file
