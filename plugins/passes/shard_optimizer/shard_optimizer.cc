@@ -47,6 +47,20 @@ std::optional<Sharding> SplitFurther(Value variable, const std::vector<Mesh>& me
   return sharding;
 }
 
+// Whether the gradient is also summed over an axis that `split` lacks. Its one sum then becomes two.
+bool IsSummedBeyond(Value gradient, const Sharding& split) {
+  for (const Value operand : gradient.producer().operands()) {
+    if (!operand.has("shard")) continue;
+    const auto sharding = operand.get<Sharding>("shard");
+    std::vector<AxisNames> all = sharding.dims;
+    all.push_back(sharding.partial);
+    for (const AxisNames& axes : all) {
+      if (std::ranges::any_of(axes, [&](const auto& axis) { return !UsesAxis(split, axis); })) return true;
+    }
+  }
+  return false;
+}
+
 // The elementwise ops around a weight's assignment that work on tensors of its shape: the optimizer, and what clips or
 // unscales the gradient.
 struct Update {
@@ -104,7 +118,7 @@ class Sharder {
     GatherWeights();
   }
 
-  // Whether an op now sums over a tensor that was whole, as a norm does.
+  // Whether a sum is now taken in parts, as a norm of what was whole is.
   bool splits_a_sum() const { return splits_a_sum_; }
 
  private:
@@ -122,6 +136,7 @@ class Sharder {
         gradient.set("annotated", true);
         continue;
       }
+      splits_a_sum_ |= IsSummedBeyond(gradient, Sharding::FromAttr(split));
       const InsertAfter cursor(gradient.producer());
       const Value part = ReshardTo(gradient, split);
       gradient.ReplaceWith(part);
