@@ -257,7 +257,12 @@ void Runner::Issue(Step& step) {
   }
   if (stamped) IssueStamp(instruction.stream, step.end);
   if (step.event) ThrowIfError(api.event_record(step.event.get(), stream));
-  if (stream != nullptr && (machine_.sequential || machine_.check_nan)) ThrowIfError(api.stream_synchronize(stream));
+  // A GPU loads a kernel at its first launch, and that would wait, with no deadline, behind unfinished communication.
+  const bool precedes_loading =
+      !has_run_ && !is_copy && instruction.op->communicates() && DeviceOf(instruction.stream).has_clock();
+  if (stream != nullptr && (machine_.sequential || machine_.check_nan || precedes_loading)) {
+    ThrowIfError(api.stream_synchronize(stream));
+  }
   if (machine_.check_nan) CheckFinite(step);
 }
 
@@ -287,6 +292,7 @@ void Runner::IssueAll() {
         Issue(steps_[next++]);
       }
     }
+    has_run_ = true;
     return;
   }
   for (const Step& step : steps_) {

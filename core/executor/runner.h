@@ -95,6 +95,8 @@ class Runner {
 
   Plan plan_;
   Machine& machine_;
+  // Whether every step has been issued once, on a device with streams.
+  bool has_run_ = false;
   std::vector<void*> streams_;
   std::vector<std::string> labels_;
   std::vector<Buffer> resident_constants_;

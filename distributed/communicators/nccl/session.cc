@@ -1,6 +1,7 @@
 #include "distributed/communicators/nccl/session.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "distributed/communicators/common/explain.h"
 
@@ -185,7 +186,8 @@ void Session::Abort(const Error& error) {
   if (queued != watched_.end()) {
     queued->where.device->raise(queued->where.device, static_cast<int32_t>(error.code()), error.what());
   }
-  watched_.clear();
+  // Kept until after the abort, as destroying an event can wait for a stuck kernel.
+  const auto abandoned = std::exchange(watched_, {});
   if (comms_.empty()) return;
   // As one group, since each abort waits for its own kernels, which may stand behind those of another communicator.
   ncclGroupStart();

@@ -3,6 +3,7 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <list>
 #include <optional>
 #include <span>
@@ -398,6 +399,8 @@ void AddGraphFunctions(TdmDevice& entry) {
 }  // namespace tandem::cuda
 
 TANDEM_PLUGIN(registrar) {
+  // With the default of 8 hardware queues, the stream that raises a fault could share one with work that is stuck.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
   TdmDevice entry{};
   entry.size = TDM_END_OF(TdmDevice, graph_launch);
   entry.summary = "An NVIDIA GPU, from Ampere on.";
