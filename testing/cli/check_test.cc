@@ -76,6 +76,11 @@ TEST_F(Check, APassThatThrowsBreaksOrHangsFails) {
   EXPECT_EQ(WorkerCount(), 0);
 }
 
+TEST_F(Check, APassThatHangsOnOneRankFails) {
+  EXPECT_THAT(Shell("tandem check mlp --ranks 2 $PLANTED --pass planted.misbehave:how=hang --timeout 3 --shrink 0"),
+              Exits(1, "failed", "pass: planted.misbehave"));
+}
+
 TEST_F(Check, ARankThatStopsCommunicatingIsNoticedWithoutATimeout) {
   for (const char* rank : {"0", "1"}) {
     EXPECT_THAT(Shell(Str("tandem check mlp --ranks 2 $PLANTED --timeout 100000 --pass planted.go_quiet:rank=", rank)),

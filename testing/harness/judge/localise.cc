@@ -44,16 +44,27 @@ class Localiser {
     const bool of_sharding = bout.trial.is_of_sharding;
     std::optional<Module> before;
     std::optional<Module> after;
+    Keys later;
     bout.on.Recompile(tapped, [&](CompileOptions& options) {
       options.before_pass = [&](const PassReport& pass, const Module& module) {
         if (!before && (of_sharding ? pass.stage == "complete" : pass.index >= 0)) before = module.Clone();
       };
       options.after_pass = [&](const PassReport& pass, const Module& module) {
         if (of_sharding ? pass.stage == "partition" : pass.index >= 0) after = module.Clone();
+        if (after && pass.index < 0 && !pass.required && pass.stage == "per-rank") later.insert(pass.name);
       };
     });
     off_ = tapped ? bout.off.tapped() : bout.off.module();
     on_ = tapped ? bout.on.tapped() : bout.on.module();
+    // Base passes that come later, as fusions do, would hide the values that the pass has changed.
+    if (peers_.Any(!later.empty()) && scene != Scene::kStartup) {
+      const auto drop_later = [&](CompileOptions& options) {
+        std::erase_if(options.base_passes,
+                      [&](const std::string& spec) { return later.contains(SplitSpec(spec).first); });
+      };
+      off_ = bout.off.Recompile(tapped, drop_later).module;
+      on_ = bout.on.Recompile(tapped, drop_later).module;
+    }
     const bool has_pass = before && after && bout.trial.against.empty();
     before_ = has_pass ? *before : off_;
     after_ = has_pass ? *after : on_;

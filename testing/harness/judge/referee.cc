@@ -13,14 +13,17 @@ namespace {
 constexpr double kMeaningBound = 4;
 constexpr double kKernelBound = 16;
 constexpr double kPrecisionBound = 4;
+constexpr double kOptimizerBound = 4;
 // From the noise of float32 to the least that 16 bits are allowed.
 constexpr double kPrecisionFloor = 0x1p13;
 // Of an optimizer's step: a bias correction of 1 - 0.999^t in float32 is no more accurate.
-constexpr double kStepNoise = 0x1p-18;
+constexpr double kStepNoise = 0x1p-16;
 // Results that use no more of the kernels' bound, against the reference itself, are within half of the meaning's. They
 // need no float64 run of their own.
 constexpr double kPlainShare = kMeaningBound / 2 / kKernelBound;
 constexpr int kJitters = 2;
+// For a program that quantises, where the noise is in the rare element that falls into the next step.
+constexpr int kJittersOfSteps = 8;
 // More samples of the noise can only raise a bound, so they are taken only if this share of one is used.
 constexpr double kComfortableShare = 0.25;
 
@@ -37,6 +40,35 @@ ErrorPoint Point(double error, double bound, const char* test) {
 double Noise(const Tensor& sample, const Tensor& reference) {
   const double distance = Distance(sample, reference, sample);
   return std::isfinite(distance) ? distance : 0;
+}
+
+// The places where both sides have the same huge number, such as a mask's -1e9. In a norm they would drown the rest.
+std::vector<int64_t> SharedGiants(const Tensor& off, const Tensor& on) {
+  constexpr double kLeastGiant = 1e4;
+  constexpr double kLeastRatio = 256;
+  std::vector<int64_t> places;
+  if (Norm(off) < kLeastGiant) return places;
+  const int64_t count = off.elements();
+  double least = kLeastGiant;
+  for (int64_t i = 0; i < count; ++i) {
+    if (off.at(i) != on.at(i)) least = std::max(least, kLeastRatio * std::abs(off.at(i)));
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    if (std::isfinite(off.at(i)) && std::abs(off.at(i)) >= least) places.push_back(i);
+  }
+  return places;
+}
+
+Tensor WithZerosAt(const Tensor& tensor, const std::vector<int64_t>& places) {
+  if (places.empty()) return tensor;
+  Tensor copy = tensor.Block(Shape(tensor.shape().size(), 0), tensor.shape());
+  const int64_t size = SizeOf(copy.dtype());
+  for (const int64_t place : places) std::memset(static_cast<char*>(copy.raw()) + place * size, 0, size);
+  return copy;
+}
+
+bool Quantises(Program program) {
+  return std::ranges::any_of(program.ops(), [](Op op) { return op.is("floor"); });
 }
 
 }  // namespace
@@ -63,7 +95,8 @@ class Referee::Measurement {
     for (const auto& [key, shard] : on.results) {
       if (Identical(off.results.at(key).tensor, shard.tensor)) continue;
       Figures& figures = figures_[key];
-      figures.factor = SmallSampleFactor(shard.tensor.elements());
+      figures.giants = SharedGiants(off.results.at(key).tensor, shard.tensor);
+      figures.factor = SmallSampleFactor(shard.tensor.elements() - std::ssize(figures.giants));
       if (!weights.contains(key)) continue;
       // Under Adam the error sits in the few elements whose gradient is nearly 0, and rounding may flip their steps.
       figures.factor = SmallSampleFactor(1);
@@ -77,7 +110,7 @@ class Referee::Measurement {
     for (auto& [key, figures] : figures_) {
       const Tensor& plain = off_.results.at(key).tensor;
       const double unit = std::max(UnitRoundoff(plain.dtype()), UnitRoundoff(off_is_wide_ ? DType::kF64 : DType::kF32));
-      if (IsFloat(plain.dtype())) figures.noise = unit * Norm(reference_.at(key).tensor);
+      if (IsFloat(plain.dtype())) figures.noise = unit * Norm(View(key, reference_));
     }
     Sample(off_.results, &Figures::noise);
     MeasureErrors(reference_);
@@ -86,6 +119,11 @@ class Referee::Measurement {
     if (lowers_) Sample(RerunOff({Variation::kRounded}), &Figures::rounded_noise);
     for (int draw = 1; draw <= kJitters && AnyOver(kComfortableShare); ++draw) {
       Sample(RerunOff({Variation::kPlain, draw, is_wide_}), &Figures::noise);
+    }
+    if (AnyOver(1) && peers_.Any(Quantises(off_.subject.program()))) {
+      for (int draw = kJitters + 1; draw <= kJittersOfSteps && AnyOver(1); ++draw) {
+        Sample(RerunOff({Variation::kPlain, draw}), &Figures::noise);
+      }
     }
     if (widens_on && AnyOver(1) && (off_.subject.HasDecisions() || on_.subject.HasDecisions())) LetTiesFallFreely();
     Points points;
@@ -98,6 +136,7 @@ class Referee::Measurement {
   struct Figures {
     double factor = 1;
     int64_t outliers = 0;
+    std::vector<int64_t> giants;
     double noise = 0;
     double rounded_noise = 0;
     double meaning_error = 0;
@@ -112,15 +151,19 @@ class Referee::Measurement {
   }
   Tensors RerunOff(Variation variation) const { return peers_.Move(Rerun(off_, variation), frame_); }
 
+  Tensor View(const std::string& key, const Tensors& run) const {
+    return WithZerosAt(run.at(key).tensor, figures_.at(key).giants);
+  }
+
   void Sample(const Tensors& run, double Figures::* kind) {
     for (auto& [key, figures] : figures_) {
-      const Tensor& sample = run.at(key).tensor;
-      if (IsFloat(sample.dtype())) figures.*kind = std::max(figures.*kind, Noise(sample, reference_.at(key).tensor));
+      const Tensor sample = View(key, run);
+      if (IsFloat(sample.dtype())) figures.*kind = std::max(figures.*kind, Noise(sample, View(key, reference_)));
     }
   }
 
   double Error(const std::string& key, const Tensors& a, const Tensors& b) const {
-    return Distance(a.at(key).tensor, b.at(key).tensor, off_.results.at(key).tensor, figures_.at(key).outliers);
+    return Distance(View(key, a), View(key, b), off_.results.at(key).tensor, figures_.at(key).outliers);
   }
 
   // `meaning` is, or stands in for, the float64 run with the passes.
@@ -231,7 +274,7 @@ Points Referee::MeasureUpdate(Subject& subject, const Tensors& inputs, const Ten
     double noise = std::max({unit * Norm(exact), Noise(plain, exact), Noise(nudged.at(key).tensor, exact)});
     if (weights.contains(key)) noise = std::max(noise, kStepNoise * Noise(inputs.at(key).tensor, exact));
     points[key].error = KeepsNonFinite(plain, given) ? Distance(given, exact, plain) : INFINITY;
-    points[key].bound = IsFloat(plain.dtype()) ? kKernelBound * SmallSampleFactor(plain.elements()) * noise : 0;
+    points[key].bound = IsFloat(plain.dtype()) ? kOptimizerBound * SmallSampleFactor(plain.elements()) * noise : 0;
   }
   return points;
 }

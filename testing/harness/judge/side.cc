@@ -144,6 +144,7 @@ std::optional<Fault> Side::MatchCommunication(const std::string& recording) {
   for (int rank = 0; const Attr& each : peers_.Gather(recording)) all.Add(rank++, each.AsString());
   const std::optional<static_check::Fault> fault = all.Match().fault;
   if (!fault) return std::nullopt;
+  progress_.reading_input = role_ == kOff;
   Require(role_ != kOff, "without the passes, the ranks cannot communicate: ", fault->message);
   return Fault{fault->message, "", {fault->pass, fault->op, fault->tensor, fault->rank}, Verdict::kFailed};
 }
@@ -163,7 +164,13 @@ std::optional<Fault> Side::CompileVariant(bool tapped, Module& module) {
     throw;
   }
   module = compiled.module;
-  NotePasses(compiled.passes);
+  progress_.reading_input = false;
+  try {
+    NotePasses(compiled.passes);
+  } catch (const Error& error) {
+    if (error.code() != Code::kDeadlineExceeded) throw;
+    Fail(error.code(), "another rank did not finish compiling in ", job_.options.timeout, " s (see --timeout)");
+  }
   return matches ? MatchCommunication(recorder.Finish(module)) : std::nullopt;
 }
 

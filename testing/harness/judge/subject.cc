@@ -61,7 +61,8 @@ const Module& Subject::Form(Variation::Form form, bool replays_ties) {
 }
 
 Tensors Subject::Call(const Module& function, const Tensors& inputs, int jitter) const {
-  const double amount = jitter == 0 ? 0 : 2 * UnitRoundoff(NarrowestFloat(program()));
+  // The draws after the second reach further.
+  const double amount = jitter == 0 ? 0 : 2 * std::max(1, jitter - 1) * UnitRoundoff(NarrowestFloat(program()));
   std::vector<Attrs::Entry> feeds;
   std::map<std::string, Op> outputs;
   for (Op op = function.main().first(); op; op = op.next()) {

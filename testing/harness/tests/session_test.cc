@@ -134,6 +134,8 @@ TEST_F(Verdicts, AWrongUpdateIsCaughtAtItsOwnStep) {
   options.steps = 1;
   const CheckResult result = Judge({"numerics.split_sums", "numerics.skew_rate"});
   EXPECT_THAT(result, AllOf(Says("the bound 'optimizer'"), Says("pass: numerics.skew_rate"), Says("from adamw")));
+  options.optimizer = "sgd";
+  EXPECT_THAT(Judge({"numerics.skew_rate"}), Says("times the bound 'optimizer'"));
 }
 
 TEST_F(Verdicts, ReplicasMustNotPartEvenByRounding) {
@@ -224,6 +226,25 @@ TEST_F(Verdicts, AStepThatOverflowsMayBeSkipped) {
   options.steps = 2;
   EXPECT_THAT(Judge({"amp:dtype=float16,init_scale=16777216"}),
               AllOf(Is(Verdict::kUntested), Says("overflowed at every step")));
+}
+
+TEST_F(Verdicts, AMasksHugeNumbersDrownNothing) {
+  options.ranks = 1;
+  UseModule(R"(tandem 1
+    main {
+      %x = input "x" : f32[8,3]
+      %h = exp(%x)
+      %y = pad(%h) {axis = 1, before = 0, after = 1, value = -1e9}
+      output "y" %y
+    })",
+            {8, 3});
+  EXPECT_THAT(Judge({"numerics.skew:value=h"}), Blames("numerics.skew", "scale", "h"));
+  EXPECT_THAT(Judge({"numerics.skew:value=h,by=1.0000001"}), Is(Verdict::kSame));
+}
+
+TEST_F(Verdicts, FusionsInTheBaseDoNotHideTheBlamedValue) {
+  options.optimize = true;
+  EXPECT_THAT(Judge({"numerics.skew:value=fc1.weight.grad"}), Blames("numerics.skew", "scale", "fc1.weight.grad"));
 }
 
 TEST_F(Verdicts, NanOnBothSidesShowsNothingUnlessItIsMeant) {
