@@ -13,7 +13,7 @@ class ReplayTest : public ShellTest {
 TEST_F(ReplayTest, AFolderReplaysElsewhereWithoutTheOriginals) {
   ASSERT_THAT(Shell("cp ${FAULTS#--plugin=} mine.so; tandem run mlp --steps 2 --save start.safetensors\n"
                     "tandem check mlp --mesh dp=2,tp=2 --load start.safetensors --plugin mine.so --pass dce "
-                    "--pass faults.averaged_bucket --json result.json"),
+                    "--pass faults.averaged_bucket --shrink 300 --json result.json"),
               Exits(1, "tandem replay "));
   const Attrs found = Results();
   const Attrs reproduction = Reproduction();
@@ -33,7 +33,7 @@ TEST_F(ReplayTest, AFolderReplaysElsewhereWithoutTheOriginals) {
 
 TEST_F(ReplayTest, ProgramsWrittenPerRankShrinkToo) {
   ASSERT_THAT(Shell("tandem opt mlp:optimizer=sgd --ranks 2 -o 'r{rank}.tdm'\n"
-                    "tandem check 'r{rank}.tdm' $FAULTS --pass faults.counts_differ --json result.json"),
+                    "tandem check 'r{rank}.tdm' $FAULTS --pass faults.counts_differ --shrink 300 --json result.json"),
               Exits(1, "disagree on the count"));
   EXPECT_LE(Reproduction().get<int>("smallest_ops"), 10);
   EXPECT_THAT(Shell("tandem replay " + Reproduction().get<std::string>("smallest")), Exits(1, "disagree on the count"));
@@ -68,8 +68,9 @@ TEST_F(ReplayTest, ReadsFormat1AndRefusesWhatItCannotRead) {
 }
 
 TEST_F(ReplayTest, FuzzingFindsAFaultOfUnevenShardsAndShrinksIt) {
-  ASSERT_THAT(Shell("tandem fuzz $FAULTS --pass faults.mean_of_means --seed 1 --cases 300 --json result.json"),
-              Exits(1, "different: ", "tandem replay "));
+  ASSERT_THAT(
+      Shell("tandem fuzz $FAULTS --pass faults.mean_of_means --seed 1 --cases 300 --shrink 300 --json result.json"),
+      Exits(1, "different: ", "tandem replay "));
   EXPECT_LE(Reproduction().get<int>("smallest_ops"), 10);
   EXPECT_THAT(Shell("tandem replay " + Reproduction().get<std::string>("smallest")), Exits(1, "faults.mean_of_means"));
 }

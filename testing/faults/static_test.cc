@@ -64,15 +64,15 @@ TEST_F(StaticTest, TakesSendsAsBlocking) {
 }
 
 TEST_F(StaticTest, FindsTheOneRankOfManyThatAPassHarms) {
-  const std::string check = "tandem check gpt:layers=4 --mesh dp=2,tp=4,pp=4 --static $FAULTS --json result.json";
+  const std::string check = "tandem check gpt --mesh dp=2,tp=4,pp=2 --static $FAULTS --json result.json";
   const auto blamed = [&](const char* field) { return Json("result.json").AsDict().get<Attrs>("blame").attr(field); };
   EXPECT_THAT(Shell(check + " --pass faults.odd_global --pass faults.odd_local --pass fuse_all_reduce"),
-              Exits(0, "of 32 ranks match"));
+              Exits(0, "of 16 ranks match"));
   for (const std::string pass : {"faults.odd_local", "faults.odd_global", "faults.odd_crash"}) {
-    EXPECT_THAT(Shell(Str(check, " --pass dce --pass ", pass, ":rank=21 --pass fuse_all_reduce")),
+    EXPECT_THAT(Shell(Str(check, " --pass dce --pass ", pass, ":rank=10 --pass fuse_all_reduce")),
                 Exits(1, "failed: "));
     EXPECT_EQ(blamed("pass").AsString(), pass);
-    EXPECT_EQ(blamed("rank").AsInt(), 21);
+    EXPECT_EQ(blamed("rank").AsInt(), 10);
   }
   EXPECT_THAT(Shell(check + " --base-pass faults.odd_local:rank=3 --pass dce"),
               Exits(2, "after the pass 'faults.odd_local'"));

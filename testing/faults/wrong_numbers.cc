@@ -115,13 +115,21 @@ void ReduceWhenFlagged(const Module& module, bool sound) {
 // gradients have the given weight.
 void RebuildNorm(const Module& module, double replicated_weight, Value (*finish)(Value local_squares)) {
   ReplaceOps(module, [&](Op op) -> Value {
-    if (op.result().name() != "grad_norm") return {};
-    Value squares = ZerosLike(op.result());
-    for (Op earlier = module.main().first(); earlier != op; earlier = earlier.next()) {
-      for (const Value g : earlier.results()) {
-        if (g.name().ends_with(".grad")) squares = squares + Sum(g * g) * (g.has("offsets") ? 1 : replicated_weight);
+    if (!op.is("sqrt") || op.result().name() != "grad_norm") return {};
+    Values gradients;
+    for (Values pending = op.operands(); !pending.empty();) {
+      const Value value = pending.back();
+      pending.pop_back();
+      if (value.name().ends_with(".grad")) {
+        if (std::ranges::count(gradients, value) == 0) gradients.push_back(value);
+      } else if (value.producer().is("input")) {
+        return {};
+      } else {
+        std::ranges::copy(value.producer().operands(), std::back_inserter(pending));
       }
     }
+    Value squares = ZerosLike(op.result());
+    for (const Value g : gradients) squares = squares + Sum(g * g) * (g.has("offsets") ? 1 : replicated_weight);
     return finish(squares);
   });
 }
