@@ -8,21 +8,22 @@ _MESHES = {
     "dp_tp": "dp=2,tp=2",
 }
 
-def fusion_comparisons(name, models):
+def fusion_comparisons(name, fusion, models):
     """For each model and mesh, a test that the pass keeps the results, as closely as it declares, with fewer ops.
 
     Args:
-      name: the pass.
+      name: ends the names of the tests.
+      fusion: the pass.
       models: zoo models, with any options.
     """
     for model in models:
         for label, mesh in _MESHES.items():
             tandem_pass_test(
-                name = "%s_%s_test" % (model.split(":")[0], label),
+                name = "%s_%s_%s" % (model.split(":")[0], label, name),
                 # The partitioner has tests of its own.
                 args = ["--no-unsharded"],
                 asserts = ["ops<off"],
                 mesh = mesh,
                 model = model,
-                passes = [name],
+                passes = [fusion],
             )
