@@ -67,7 +67,7 @@ TANDEM_DEVICE T Narrow(From x) {
 template <class T>
 TANDEM_DEVICE T Maximum(T a, T b) {
   if constexpr (std::is_floating_point_v<T>) {
-    return a > b || a != a ? a : b;
+    return a > b || a != a ? a : b;  // NOLINT(misc-redundant-expression): true of a NaN alone
   } else {
     return a > b ? a : b;
   }
@@ -76,7 +76,7 @@ TANDEM_DEVICE T Maximum(T a, T b) {
 template <class T>
 TANDEM_DEVICE T Minimum(T a, T b) {
   if constexpr (std::is_floating_point_v<T>) {
-    return a < b || a != a ? a : b;
+    return a < b || a != a ? a : b;  // NOLINT(misc-redundant-expression): true of a NaN alone
   } else {
     return a < b ? a : b;
   }
