@@ -3,6 +3,19 @@
 load("//tools/build:cc.bzl", "runfiles_group", "tandem_cc_test")
 load("//tools/build:plugin.bzl", "tandem_plugin")
 
+# The `test_data` for a small training step that is differentiated and partitioned.
+TRAINING_PLUGINS = [
+    "//distributed/communication:plugins",
+    "//distributed/communicators/shm:plugins",
+    "//distributed/implementations:plugins",
+    "//distributed/partitioner:plugins",
+    "//ops/creation:plugins",
+    "//ops/elementwise:plugins",
+    "//ops/reduce:plugins",
+    "//ops/shape:plugins",
+    "//plugins/passes/differentiate:plugins",
+]
+
 def standard_pass(name, srcs = None, deps = [], test_deps = [], test_data = []):
     """Builds NAME.cc as the public group `plugins`, and NAME_test.cc as its test.
 
