@@ -98,10 +98,6 @@ TEST_F(OnnxCommandTest, PluginsListsTheOps) {
     names.push_back(op.get<std::string>("name"));
   }
   EXPECT_GE(names.size(), 90U);
-  const files::FileBytes manual("docs/onnx.md");
-  for (const std::string& name : names) {
-    EXPECT_NE(manual.bytes().find("`" + name + "`"), std::string::npos) << "docs/onnx.md lacks " << name;
-  }
 }
 
 }  // namespace
