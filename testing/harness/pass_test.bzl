@@ -1,4 +1,4 @@
-"""A test that runs a model with passes off and on, as `tandem check` does."""
+"""Tests of passes, as `tandem check` and `tandem opt --expect` carry them out."""
 
 load("//tools/build:cuda.bzl", "if_cuda")
 load("//tools/build:gpu_test.bzl", "CUDA_PLUGINS", "gpu_command_test", "shell_quote")
@@ -7,7 +7,7 @@ def _pass_test(ctx):
     targets = ctx.attr.data + ctx.attr.plugins
     arguments = [ctx.expand_location(argument, targets) for argument in ctx.attr.arguments]
     arguments += ["--plugin=" + plugin.short_path for plugin in ctx.files.plugins]
-    command = " ".join([shell_quote(part) for part in [ctx.executable._tandem.short_path, "check"] + arguments])
+    command = " ".join([shell_quote(part) for part in [ctx.executable._tandem.short_path, ctx.attr.command] + arguments])
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
 
     # Under `bazel run` too, paths are to mean the runfiles.
@@ -20,6 +20,7 @@ def _pass_test(ctx):
 
 _CHECK_ATTRIBUTES = {
     "arguments": attr.string_list(),
+    "command": attr.string(default = "check"),
     "data": attr.label_list(allow_files = True),
     "plugins": attr.label_list(allow_files = [".so"]),
     "standard_plugins": attr.label_list(),
@@ -159,3 +160,28 @@ def tandem_pass_test(
     )
     if not native.existing_rule("pass_tests"):
         native.test_suite(name = "pass_tests", tags = ["pass_test"], visibility = [Label("//:__pkg__")])
+
+def tandem_ir_test(name, model, passes, expect, plugins = [], args = [], standard_plugins = [Label("//:plugins")], size = "small", **kwargs):
+    """Passes if `passes` turn one program into another. Nothing is run.
+
+    Args:
+      name: the target.
+      model: the label of a .tdm file.
+      passes: as for tandem_pass_test.
+      expect: the label of the .tdm file that is to come of it. Names of values do not count.
+      plugins: tandem_plugin targets to load.
+      args: more flags for `tandem opt`.
+      standard_plugins: as for tandem_pass_test.
+      size: Bazel's test size.
+      **kwargs: common attributes of tests.
+    """
+    _check_test(
+        name = name,
+        command = "opt",
+        arguments = [_as_argument(model), "--expect=" + _as_argument(expect)] + ["--pass=" + spec for spec in passes] + args,
+        data = [model] + ([] if expect == model else [expect]),
+        plugins = plugins,
+        standard_plugins = standard_plugins,
+        size = size,
+        **kwargs
+    )
