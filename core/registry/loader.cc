@@ -32,7 +32,9 @@ const TdmPluginDefinition* OpenDefinition(const fs::path& path) {
           "its TandemPlugin function gave no definition");
   if (definition->abi_version != TDM_ABI_VERSION) {
     Fail(Code::kFailedPrecondition, "it was built for ABI version ", definition->abi_version,
-         ", but this Tandem has version ", TDM_ABI_VERSION, "; rebuild it against this Tandem's headers");
+         ", but this Tandem has version ", TDM_ABI_VERSION, "; ",
+         definition->abi_version > TDM_ABI_VERSION ? "upgrade Tandem, or " : "",
+         "rebuild it against this Tandem's headers");
   }
   Require(definition->size >= TDM_END_OF(TdmPluginDefinition, init) && definition->init != nullptr,
           "its definition has no init function");

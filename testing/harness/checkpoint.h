@@ -10,6 +10,10 @@
 
 namespace tandem::harness {
 
+// In a checkpoint's metadata. A file without it, such as another tool's, is read as format 1.
+inline constexpr const char* kCheckpointFormatKey = "tandem.format";
+inline constexpr int kCheckpointFormat = 1;
+
 // Puts this rank's shards into the scope, and takes their initialisation out of `compiled`'s startup program. The file
 // must have every trainable variable of `original`; other state that it lacks starts fresh. Names may differ by a
 // leading "transformer.", as Hugging Face's do. `pattern` is a path that may hold "{rank}".

@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "tandem/embed.h"
 #include "testing/files/tensor_file.h"
+#include "testing/harness/checkpoint.h"
 #include "testing/harness/model_source.h"
 
 namespace tandem::harness {
@@ -124,6 +125,9 @@ Job Job::Resolve(const RunOptions& options, bool has_own_model) {
   }
   const std::string checkpoint = ForRank(options.load, 0);
   const Attrs metadata = checkpoint.empty() ? Attrs() : files::ReadTensorFile(checkpoint).metadata;
+  const int64_t format = MetadataNumber(metadata, kCheckpointFormatKey, checkpoint);
+  Require(format <= kCheckpointFormat, checkpoint, " has checkpoint format ", format, ", but this Tandem reads format ",
+          kCheckpointFormat, "; upgrade Tandem");
   const int64_t stored_seed = MetadataNumber(metadata, kSeedKey, checkpoint);
   job.seed = ChooseSeed(options, stored_seed >= 0 ? stored_seed : file.seed);
   job.first_step = std::max<int64_t>(0, MetadataNumber(metadata, kStepsKey, checkpoint));

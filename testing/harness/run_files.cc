@@ -6,6 +6,7 @@
 #include <filesystem>
 
 #include "testing/files/tensor_file.h"
+#include "testing/harness/checkpoint.h"
 #include "testing/harness/profile.h"
 
 namespace tandem::harness {
@@ -128,7 +129,10 @@ RunResult CollectRun(const Job& job, const LaunchFiles& files, bool all_tensors)
     result.peak_rss_bytes = std::max(result.peak_rss_bytes, outcome.fields.get<int64_t>("peak_rss_bytes"));
   }
   WriteTensors(job.options.save, ShardsOf(outcomes),
-               {{"format", "pt"}, {kSeedKey, Str(job.seed)}, {kStepsKey, Str(job.first_step + job.options.steps)}});
+               {{"format", "pt"},
+                {kCheckpointFormatKey, Str(kCheckpointFormat)},
+                {kSeedKey, Str(job.seed)},
+                {kStepsKey, Str(job.first_step + job.options.steps)}});
   WriteProfile(job, outcomes);
   if (all_tensors) {
     result.variables = Assemble(ShardsOf(outcomes));

@@ -19,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 using harness::Case;
 
-constexpr int kFormat = 1;
 constexpr const char* kManifest = "reproduction.json";
 
 // The options that the manifest holds as they are. One that a file lacks keeps its default.
@@ -165,8 +164,8 @@ void LoadPlugins(const fs::path& folder, const std::vector<Attrs>& listed, std::
 Case ReadManifest(const fs::path& folder, const Attrs& manifest, const harness::LaunchOptions& launch) {
   using Names = std::vector<std::string>;
   constexpr int64_t kMostSteps = 1'000'000;
-  Require(manifest.get<int>("format") == kFormat, "it has format ", manifest.get<int>("format"),
-          ", but this Tandem reads format ", kFormat, "; upgrade Tandem");
+  Require(manifest.get<int>("format") == kFolderFormat, "it has format ", manifest.get<int>("format"),
+          ", but this Tandem reads format ", kFolderFormat, "; upgrade Tandem");
   Case subject;
   harness::CheckOptions& options = subject.options;
   static_cast<harness::LaunchOptions&>(options) = launch;
@@ -196,7 +195,7 @@ void WriteFolder(const std::string& folder, const Case& subject, const harness::
                  const std::vector<Module>& against) try {
   const harness::CheckOptions& options = subject.options;
   fs::create_directories(folder);
-  Attrs manifest{{"format", kFormat},
+  Attrs manifest{{"format", kFolderFormat},
                  {"found", Attrs{{"verdict", ToString(found.verdict)}, {"message", found.message}}},
                  {"models", WriteModules(folder, subject.modules)},
                  {"feeds", WriteFeeds(folder, subject.feeds)},

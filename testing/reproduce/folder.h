@@ -8,6 +8,8 @@
 
 namespace tandem::reproduce {
 
+inline constexpr int kFolderFormat = 1;
+
 // `found` is the result to keep with it, for people. `against` is what the option of that name loads to. The outside
 // plugins are those that this process has loaded.
 void WriteFolder(const std::string& folder, const harness::Case& subject, const harness::CheckResult& found,
