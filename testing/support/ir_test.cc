@@ -2,10 +2,10 @@
 
 #include <cmath>
 #include <cstring>
-#include <map>
 
 #include "tandem/compile.h"
 #include "tandem/executor.h"
+#include "testing/support/canonical_text.h"
 
 namespace tandem {
 namespace {
@@ -25,25 +25,6 @@ bool Changed(const Compiled& compiled) {
     if (report.index == 0) return report.changed;
   }
   return false;
-}
-
-// The programs alone, with values named by their positions and attributes sorted.
-std::string Canonical(const Module& module) {
-  const Module copy = module.Clone();
-  for (const auto& [name, value] : copy.attrs()) copy.set(name.c_str(), {});
-  for (const Program program : copy.programs()) {
-    int position = 0;
-    for (const Op op : program.ops()) {
-      const Attrs attrs = op.attrs();
-      std::map<std::string, Attr> sorted(attrs.begin(), attrs.end());
-      for (const auto& [name, value] : sorted) op.set(name.c_str(), {});
-      for (const auto& [name, value] : sorted) {
-        if (name != "loc" && name != "scope") op.set(name.c_str(), value);
-      }
-      for (const Value result : op.results()) result.Named(Str("v.", position++));
-    }
-  }
-  return copy.ToText();
 }
 
 Attrs OneStep(const Module& module, const Attrs& feeds) {
@@ -72,8 +53,8 @@ Module AfterPass(const std::string& pass, const std::string& text, int world_siz
 
 AssertionResult Rewrites(const std::string& pass, const std::string& text, const std::string& expected,
                          int world_size) {
-  const std::string got = Canonical(AfterPass(pass, text, world_size));
-  const std::string wanted = Canonical(Parse(expected));
+  const std::string got = CanonicalText(AfterPass(pass, text, world_size));
+  const std::string wanted = CanonicalText(Parse(expected));
   if (got == wanted) return AssertionSuccess();
   return AssertionFailure() << pass << " gave\n" << got << "in place of\n" << wanted;
 }

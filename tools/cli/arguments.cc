@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/base/suggest.h"
+#include "tools/cli/version.h"
 
 namespace tandem::cli {
 namespace {
@@ -169,6 +170,7 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
   CLI::App app("Runs tensor programs on one rank or many, and tells whether a compiler pass changed their results.",
                "tandem");
   app.allow_extras()->require_subcommand(0, 1);
+  app.set_version_flag("--version", VersionText, "Print the release, ABI and format versions");
   app.footer("Exit status: 0 success or same; 1 different or failed; 2 bad usage or input; 3 untested.");
 
   CLI::App& run = *app.add_subcommand("run", "Run a model");
@@ -177,6 +179,7 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
   CLI::App& replay = *app.add_subcommand("replay", "Repeat a failed check from its folder, loading the plugins there");
   CLI::App& opt = *app.add_subcommand("opt", "Print a model's program after passes");
   CLI::App& plugins = *app.add_subcommand("plugins", "List what is registered, and by which file");
+  CLI::App& new_pass = *app.add_subcommand("new-pass", "Write a project with a working pass and its tests");
   for (CLI::App* command : {&run, &check, &opt}) AddModelFlags(*command, arguments, loose);
   for (CLI::App* command : {&run, &check}) AddLaunchFlags(*command, arguments, loose);
   AddCheckFlags(check, arguments);
@@ -187,6 +190,11 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
   opt.add_option("--stage", arguments.stage, "Stop after this stage")->type_name("NAME");
   opt.add_option("-o,--output", arguments.output, "Save it as .tdm or .tdmb; {rank} saves every rank's")
       ->type_name("FILE");
+  opt.add_option("--expect", arguments.expect, "Print only how it differs from this program, and then exit with 1")
+      ->type_name("FILE");
+  new_pass.add_option("NAME", arguments.folder, "The name of the pass, and of its new folder")->required();
+  new_pass.add_option("--git-url", arguments.git_url, "Where the project's Bazel workspace gets Tandem")
+      ->type_name("URL");
   AddRepeated(plugins, "--plugin", arguments.options.plugins, "FILE", "A plugin to load; repeatable");
   plugins.add_option("--json", arguments.json, "Write the list, with options, for programs")->type_name("FILE");
 
@@ -194,7 +202,7 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
     app.parse(argc, argv);
     RefuseLeftovers(app);
     if (app.get_subcommands().empty())
-      throw CLI::ValidationError("name a command: run, check, fuzz, replay, opt or plugins");
+      throw CLI::ValidationError("name a command: run, check, fuzz, replay, opt, plugins or new-pass");
     RefuseLeftovers(*app.get_subcommands()[0]);
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return app.exit(error);
@@ -202,6 +210,7 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
     std::fprintf(stderr, "error: %s\nSee `tandem%s --help`.\n", error.what(), command.c_str());
     return kExitBadInput;
   }
+  arguments.program = argv[0];
   arguments.command = app.get_subcommands()[0]->get_name();
   const CLI::App& judging = fuzz.parsed() ? fuzz : check;
   arguments.options.measured = judging.count("--rtol") + judging.count("--atol") == 0;

@@ -13,6 +13,7 @@ int FuzzCommand(const Arguments& arguments);
 int ReplayCommand(const Arguments& arguments);
 int OptCommand(const Arguments& arguments);
 int PluginsCommand(const Arguments& arguments);
+int NewPassCommand(const Arguments& arguments);
 
 // Starts workers that are this program.
 harness::Caller ThisProgram();

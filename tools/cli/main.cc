@@ -45,6 +45,7 @@ int Dispatch(const Arguments& arguments) {
     if (arguments.command == "fuzz") return FuzzCommand(arguments);
     if (arguments.command == "replay") return ReplayCommand(arguments);
     if (arguments.command == "opt") return OptCommand(arguments);
+    if (arguments.command == "new-pass") return NewPassCommand(arguments);
     return PluginsCommand(arguments);
   } catch (const Error& error) {
     // So that an earlier run's results are not taken for this one's.
@@ -77,7 +78,7 @@ int Main(int argc, char** argv) {
   const std::variant<Arguments, int> parsed = ParseArguments(argc, argv);
   if (const int* status = std::get_if<int>(&parsed)) return *status;
   const auto& arguments = std::get<Arguments>(parsed);
-  const bool launches = arguments.command != "opt" && arguments.command != "plugins";
+  const bool launches = arguments.command != "opt" && arguments.command != "plugins" && arguments.command != "new-pass";
   const std::optional<harness::Engine> engine = launches ? harness::DetectEngine() : std::nullopt;
   return engine ? DispatchOnRank0(*engine, arguments) : Dispatch(arguments);
 }

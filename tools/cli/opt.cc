@@ -3,6 +3,7 @@
 #include "testing/harness/compilation.h"
 #include "testing/harness/feeds.h"
 #include "testing/harness/ir_text.h"
+#include "testing/support/canonical_text.h"
 #include "tools/cli/commands.h"
 
 namespace tandem::cli {
@@ -25,6 +26,17 @@ Module Optimise(const harness::Job& job, int rank, const std::string& stage) {
   return compiled.module;
 }
 
+// Prints the lines that differ.
+bool IsAsExpected(const Module& module, const std::string& path) {
+  const std::string wanted = CanonicalText(Module::Parse(files::FileBytes(path).bytes(), path));
+  const std::string got = CanonicalText(module);
+  if (got == wanted) return true;
+  std::string text = Str("The program is not that of ", path, " (-: expected, +: found):\n");
+  for (const harness::DiffLine& line : harness::DiffLines(wanted, got)) text += Str(line.mark, line.text, "\n");
+  Print(text);
+  return false;
+}
+
 }  // namespace
 
 int OptCommand(const Arguments& arguments) {
@@ -41,12 +53,17 @@ int OptCommand(const Arguments& arguments) {
           ": the name must end in .tdm or .tdmb");
   const int first = arguments.rank.value_or(0);
   Require(first < job.world_size, "there is no rank ", first, " among ", job.world_size, "; give --mesh or --ranks");
-  const bool all_ranks = !arguments.rank && harness::IsPerRank(output);
+  const bool all_ranks = !arguments.rank && (harness::IsPerRank(output) || harness::IsPerRank(arguments.expect));
+  Require(output.empty() || arguments.expect.empty(), "give either --expect or -o, not both");
   const std::string stage = arguments.stage.empty() && (arguments.rank || all_ranks) ? "per-rank" : arguments.stage;
 
   for (int rank = first; rank < (all_ranks ? job.world_size : first + 1); ++rank) {
     try {
       const Module module = Optimise(job, rank, stage);
+      if (!arguments.expect.empty()) {
+        if (!IsAsExpected(module, harness::ForRank(arguments.expect, rank))) return kExitFault;
+        continue;
+      }
       const std::string bytes = output.ends_with(".tdmb") ? module.ToBinary() : module.ToText();
       output.empty() ? Print(bytes) : files::WriteFile(harness::ForRank(output, rank), {bytes});
     } catch (const Error& error) {

@@ -1,0 +1,26 @@
+// `tandem --version`. docs/compatibility.md says what each number promises.
+#ifndef TOOLS_CLI_VERSION_H_
+#define TOOLS_CLI_VERSION_H_
+
+#include <string>
+
+#include "testing/harness/checkpoint.h"
+#include "testing/reproduce/folder.h"
+
+namespace tandem::cli {
+
+// The archive's CMake and pkg-config files take theirs from here.
+inline constexpr const char* kRelease = "1.0.0";
+
+inline std::string VersionText() {
+  // The core keeps this version to itself, but its text starts with "tandem VERSION".
+  const std::string text = Module().ToText();
+  const int module_format = std::stoi(text.substr(text.find(' ')));
+  return Str("tandem ", kRelease, "\nABI version ", TDM_ABI_VERSION, "\nformat versions: .tdm and .tdmb ",
+             module_format, ", checkpoint ", harness::kCheckpointFormat, ", reproduction folder ",
+             reproduce::kFolderFormat);
+}
+
+}  // namespace tandem::cli
+
+#endif  // TOOLS_CLI_VERSION_H_
