@@ -1,4 +1,6 @@
-#include "tandem/tandem.h"
+#include "tandem/ops/elementwise.h"
+#include "tandem/pass.h"
+#include "tandem/rewrite.h"
 
 using tandem::Pattern;
 
