@@ -1,4 +1,5 @@
 {
   global: TandemGetApi;
+    __gcov_master;  /* exists only in a coverage build */
   local: *;
 };

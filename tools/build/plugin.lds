@@ -1,4 +1,5 @@
 {
   global: TandemPlugin;
+    __gcov_master;  /* exists only in a coverage build */
   local: *;
 };
