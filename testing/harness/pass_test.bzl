@@ -1,9 +1,13 @@
 """Tests of passes, as `tandem check` and `tandem opt --expect` carry them out."""
 
+load("//plugins/passes:names.bzl", "RECOMMENDED_PASSES", "STANDARD_PASSES", "pass_plugins")
 load("//tools/build:cuda.bzl", "if_cuda")
 load("//tools/build:gpu_test.bzl", "CUDA_PLUGINS", "gpu_command_test", "shell_quote")
 
 def _pass_test(ctx):
+    if ctx.attr.missing_passes:
+        fail("no standard pass is called '%s'. If it is yours, put its tandem_plugin in `plugins`. The standard passes are %s." %
+             (ctx.attr.missing_passes[0], ", ".join(STANDARD_PASSES)))
     targets = ctx.attr.data + ctx.attr.plugins
     arguments = [ctx.expand_location(argument, targets) for argument in ctx.attr.arguments]
     arguments += ["--plugin=" + plugin.short_path for plugin in ctx.files.plugins]
@@ -22,6 +26,7 @@ _CHECK_ATTRIBUTES = {
     "arguments": attr.string_list(),
     "command": attr.string(default = "check"),
     "data": attr.label_list(allow_files = True),
+    "missing_passes": attr.string_list(),
     "plugins": attr.label_list(allow_files = [".so"]),
     "standard_plugins": attr.label_list(),
     "_tandem": attr.label(default = "//tools/cli:tandem_without_plugins", executable = True, cfg = "target"),
@@ -43,6 +48,28 @@ def _is_file(model):
 
 def _as_argument(model):
     return "$(rootpath %s)" % model if _is_file(model) else model
+
+def _named_passes(words):
+    flags = ("--pass", "--base-pass")
+    specs = [word.partition("=")[2] for word in words if word.partition("=")[0] in flags]
+    specs += [word for before, word in zip(words, words[1:]) if before in flags]
+    return [spec.partition(":")[0] for spec in specs]
+
+def _standard_plugins(words):
+    """Those that a command line uses. With any more, the test would rerun for changes that cannot affect it."""
+    names = _named_passes(words) + (RECOMMENDED_PASSES if "-O" in words else [])
+    plugins = [Label("//:base_plugins")] + pass_plugins([name for name in STANDARD_PASSES if name in names])
+    if any([".onnx" in word for word in words]):
+        plugins.append(Label("//plugins/importers/onnx:plugins"))
+    if "mpi" in words or "--communicator=mpi" in words:
+        plugins.append(Label("//distributed/communicators/mpi:plugins"))
+    return plugins
+
+def _missing_passes(words, possible_plugins):
+    # What other plugins register is known only once they load, and then the command reports a wrong name.
+    if possible_plugins or any([word.startswith("--plugin") for word in words]):
+        return []
+    return [name for name in _named_passes(words) if name not in STANDARD_PASSES]
 
 def tandem_pass_test(
         name,
@@ -66,12 +93,13 @@ def tandem_pass_test(
         expect = "same",
         args = [],
         data = [],
-        standard_plugins = [Label("//:plugins")],
         on_gpus = True,
         size = "small",
         tags = [],
         **kwargs):
     """Passes if the verdict is `expect`. docs/command-line.md describes the arguments that are flags.
+
+    Of the standard passes, the test depends only on those that it names, and with -O on the recommended ones.
 
     Args:
       name: the target.
@@ -94,8 +122,7 @@ def tandem_pass_test(
       equal_nan: whether NaN equals NaN.
       expect: "same", "different", "failed" or "untested".
       args: more flags. $(rootpath LABEL) is expanded.
-      data: files that `args` or the model's options name.
-      standard_plugins: those that load unasked. Naming fewer makes the test rerun less often.
+      data: files that `args` or the model's options name, and plugins to load unasked.
       on_gpus: whether a test that names no device gets a twin, NAME_gpu, which --config=gpu runs.
       size: Bazel's test size.
       tags: Bazel's tags.
@@ -125,6 +152,9 @@ def tandem_pass_test(
         (["--auto-solve-conflict"] if auto_solve_conflict else []) +
         (["--equal-nan"] if equal_nan else [])
     )
+    words = arguments + _flags(flags) + args
+    standard_plugins = _standard_plugins(words)
+    missing_passes = _missing_passes(words, plugins + [each for each in data if each not in [model, against]])
     needs_gpu = device == "cuda"
     names_a_device = device != None or any([word.startswith(("--device", "--communicator")) for word in args])
     has_variant = on_gpus and not names_a_device
@@ -139,6 +169,7 @@ def tandem_pass_test(
             name = gpu_test + ".command",
             arguments = arguments + _flags(gpu_flags) + (["--share-gpus"] if has_variant else []) + args,
             data = data,
+            missing_passes = missing_passes,
             plugins = plugins,
             standard_plugins = standard_plugins + [CUDA_PLUGINS],
             tags = ["manual"],
@@ -149,9 +180,10 @@ def tandem_pass_test(
         return
     _check_test(
         name = name,
-        arguments = arguments + _flags(flags) + args,
+        arguments = words,
         data = data,
         gpu_command = if_cuda([gpu_test + ".command"] if has_variant else []),
+        missing_passes = missing_passes,
         plugins = plugins,
         standard_plugins = standard_plugins,
         size = size,
@@ -161,7 +193,7 @@ def tandem_pass_test(
     if not native.existing_rule("pass_tests"):
         native.test_suite(name = "pass_tests", tags = ["pass_test"], visibility = [Label("//:__pkg__")])
 
-def tandem_ir_test(name, model, passes, expect, plugins = [], args = [], standard_plugins = [Label("//:plugins")], size = "small", **kwargs):
+def tandem_ir_test(name, model, passes, expect, plugins = [], args = [], size = "small", **kwargs):
     """Passes if `passes` turn one program into another. Nothing is run.
 
     Args:
@@ -171,17 +203,18 @@ def tandem_ir_test(name, model, passes, expect, plugins = [], args = [], standar
       expect: the label of the .tdm file that is to come of it. Names of values do not count.
       plugins: tandem_plugin targets to load.
       args: more flags for `tandem opt`.
-      standard_plugins: as for tandem_pass_test.
       size: Bazel's test size.
       **kwargs: common attributes of tests.
     """
+    words = [_as_argument(model), "--expect=" + _as_argument(expect)] + ["--pass=" + spec for spec in passes] + args
     _check_test(
         name = name,
         command = "opt",
-        arguments = [_as_argument(model), "--expect=" + _as_argument(expect)] + ["--pass=" + spec for spec in passes] + args,
+        arguments = words,
         data = [model] + ([] if expect == model else [expect]),
+        missing_passes = _missing_passes(words, plugins),
         plugins = plugins,
-        standard_plugins = standard_plugins,
+        standard_plugins = _standard_plugins(words),
         size = size,
         **kwargs
     )

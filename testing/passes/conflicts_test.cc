@@ -1,5 +1,11 @@
 #include <gtest/gtest-spi.h>
 
+#include <cstdlib>
+#include <iterator>
+#include <set>
+#include <sstream>
+
+#include "tandem/plugin.h"
 #include "testing/harness/fixture.h"
 
 namespace tandem::harness {
@@ -27,6 +33,18 @@ TEST_F(Conflicts, TheReverseFailsAtItsFirstPosition) {
 
 TEST_F(Conflicts, ADroppedPassFailsWithThoseLeft) {
   EXPECT_NONFATAL_FAILURE(With({"fold_constants:max_elements=0", "fuse_all_reduce"}), "leaves only [fuse_all_reduce]");
+}
+
+// Otherwise tandem_pass_test would test less under -O than the command line runs.
+TEST(RecommendedPasses, AreTheOnesThatBazelKnows) {
+  std::set<std::string> declared;
+  for (const EntryInfo& entry : ListEntries()) {
+    if (entry.interface != TDM_INTERFACE_PASS) continue;
+    const char* const* devices = GetEntry<TdmPass>(TDM_INTERFACE_PASS, entry.name).recommended_for;
+    if (devices != nullptr && *devices != nullptr) declared.insert(entry.name);
+  }
+  std::istringstream listed(std::getenv("RECOMMENDED_PASSES"));
+  EXPECT_EQ(declared, std::set(std::istream_iterator<std::string>(listed), {})) << "Mend plugins/passes/names.bzl.";
 }
 
 }  // namespace
