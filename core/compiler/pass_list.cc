@@ -103,6 +103,11 @@ Rules RulesOf(const Passes& passes, int chained) {
 
 constexpr const char* kRemedy = "; change the list, or let --auto-solve-conflict do so";
 
+void RequireNoConflict(const Rules& rules, const Rules::Set& among) {
+  const Rules::Conflict conflict = rules.FindConflict(among);
+  Require(conflict.passes.empty(), conflict.reason, kRemedy);
+}
+
 // Makes the passes from `first` on keep their given order within each slot.
 void BindToGivenOrder(const Passes& passes, int first, Rules& rules) {
   for (int j = first; j < std::ssize(passes); ++j) {
@@ -139,9 +144,9 @@ void Merge(PassList& list, const Passes& more, bool auto_solve, const Attr& targ
     kept = rules.LargestSet(kept, first);
   } else {
     // Before the given order is bound too, since no other order would mend such a conflict.
-    Require(rules.FindConflict(kept).passes.empty(), rules.FindConflict(kept).reason, kRemedy);
+    RequireNoConflict(rules, kept);
     BindToGivenOrder(all, first, rules);
-    Require(rules.FindConflict(kept).passes.empty(), rules.FindConflict(kept).reason, kRemedy);
+    RequireNoConflict(rules, kept);
   }
   for (int pass = first; pass < std::ssize(all); ++pass) {
     if (kept[pass]) continue;

@@ -3,16 +3,12 @@
 #include <algorithm>
 #include <bit>
 
+#include "absl/strings/str_join.h"
+
 namespace tandem::partitioner {
 namespace {
 
 constexpr Axis kNoAxis = 64;
-
-std::string Join(const std::vector<std::string>& parts, const char* separator) {
-  std::string text;
-  for (size_t i = 0; i < parts.size(); ++i) text += (i > 0 ? separator : "") + parts[i];
-  return text;
-}
 
 // Narrows a range to one of `count` parts. Each has the rounded-up share, until nothing is left.
 void Narrow(int64_t& offset, int64_t& length, int64_t count, int64_t index) {
@@ -128,7 +124,7 @@ int Topology::FindMesh(const std::string& name) const {
     names.push_back(grid.mesh.name);
   }
   Fail(Code::kInvalidArgument, "unknown mesh '", name, "'; ",
-       names.empty() ? "declare it" : "the module has " + Join(names, ", "));
+       names.empty() ? "declare it" : "the module has " + absl::StrJoin(names, ", "));
 }
 
 AxisList Topology::FindAxes(int mesh, const AxisNames& names) const {
@@ -142,7 +138,7 @@ AxisList Topology::FindAxes(int mesh, const AxisNames& names) const {
     const int index = grid.mesh.AxisIndex(name);
     if (index < 0) {
       Fail(Code::kInvalidArgument, "unknown axis '", name, "'; the mesh '", grid.mesh.name, "' has ",
-           Join(grid.mesh.axes, ", "));
+           absl::StrJoin(grid.mesh.axes, ", "));
     }
     if (grid.axis_list[index] != kNoAxis) axes.push_back(grid.axis_list[index]);
   }
@@ -253,9 +249,10 @@ const SharedLayout* Topology::Share(const Layout& layout) const {
   const Sharding sharding = ToSharding(shared);
   shared.attr = sharding.ToAttr();
   std::vector<std::string> dims;
-  for (const AxisNames& axes : sharding.dims) dims.push_back(axes.empty() ? "_" : Join(axes, "+"));
-  shared.text = Str("@", sharding.mesh, "[", Join(dims, ", "), "]");
-  if (layout.partial != 0) shared.text += Str(" partial ", sharding.reduction, "(", Join(sharding.partial, ", "), ")");
+  for (const AxisNames& axes : sharding.dims) dims.push_back(axes.empty() ? "_" : absl::StrJoin(axes, "+"));
+  shared.text = Str("@", sharding.mesh, "[", absl::StrJoin(dims, ", "), "]");
+  if (layout.partial != 0)
+    shared.text += Str(" partial ", sharding.reduction, "(", absl::StrJoin(sharding.partial, ", "), ")");
   return &shared;
 }
 
