@@ -114,7 +114,6 @@ ncclUniqueId NewId() {
 }
 
 ncclUniqueId Meet(const Member& self, const std::string& folder) {
-  Require(!folder.empty(), self.world_size, " ranks need a rendezvous folder; give them all the same empty one");
   const Folder files(self, folder);
   const Deadline deadline(self.timeout);
   files.Publish("site", OwnSite(self.gpu));

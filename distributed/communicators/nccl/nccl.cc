@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "distributed/communicators/common/call.h"
+#include "distributed/communicators/common/registration.h"
 #include "distributed/communicators/nccl/fold.h"
 #include "distributed/communicators/nccl/session.h"
-#include "tandem/plugin.h"
 
 namespace tandem::communicators::nccl {
 namespace {
@@ -239,12 +239,8 @@ std::pair<int64_t, int64_t> Extents(const Call& call, const TdmTransfer& transfe
 class Communicator {
  public:
   // One rank alone does without NCCL.
-  explicit Communicator(const Attrs& options)
-      : self_{options.get<int>("rank"), options.get<int>("world_size"), options.get("device_index", 0),
-              options.get("timeout", 0.0)} {
-    Require(self_.rank >= 0 && self_.rank < self_.world_size, "rank ", self_.rank, " is not one of ", self_.world_size,
-            " ranks");
-    Require(self_.timeout >= 0, "the timeout is a number of seconds, or 0 for no limit, not ", self_.timeout);
+  explicit Communicator(const OpenOptions& options)
+      : self_{options.rank, options.world_size, options.device_index, options.timeout} {
     if (self_.world_size == 1) return;
     if (const cudaError_t status = cudaSetDevice(self_.gpu); status != cudaSuccess) {
       cudaGetLastError();
@@ -256,7 +252,7 @@ class Communicator {
     session_.emplace(self_);
     Session::Group everyone(self_.world_size);
     std::iota(everyone.begin(), everyone.end(), 0);
-    world_ = session_->Join(everyone, self_.rank, Meet(self_, options.get<std::string>("rendezvous", "")));
+    world_ = session_->Join(everyone, self_.rank, Meet(self_, options.rendezvous));
   }
 
   Communicator(const Communicator&) = delete;
@@ -265,7 +261,8 @@ class Communicator {
     if (session_) cuda::LogIfFailed(cudaSetDevice(self_.gpu));
   }
 
-  void Run(const TdmCollective& collective, const cuda::StreamContext* where) {
+  void Run(const TdmCollective& collective, void* stream) {
+    const auto* where = static_cast<const cuda::StreamContext*>(stream);
     if (session_) session_->ThrowIfFailed();
     const Call call(collective, self_.rank, self_.world_size);
     if (call.size() == 1) return where == nullptr ? RunAlone(call) : RunAlone(call, Queuer::CopyOn(where->stream));
@@ -345,23 +342,10 @@ class Communicator {
   ncclComm_t world_ = nullptr;
 };
 
-TdmError* Open(TdmAttr options, void** self) {
-  return CatchErrors([&] { *self = new Communicator(Attr::FromC(options).AsDict()); });
-}
-
-void Close(void* self) { delete static_cast<Communicator*>(self); }
-
-TdmError* Run(void* self, const TdmCollective* collective, void* stream) {
-  return CatchErrors(
-      [&] { static_cast<Communicator*>(self)->Run(*collective, static_cast<cuda::StreamContext*>(stream)); });
-}
-
 }  // namespace
 }  // namespace tandem::communicators::nccl
 
 TANDEM_PLUGIN(registrar) {
-  namespace nccl = tandem::communicators::nccl;
-  registrar.Add(TDM_INTERFACE_COMMUNICATOR, "nccl",
-                TdmCommunicator{TDM_END_OF(TdmCommunicator, run), "NCCL, for GPUs on one host or several.",
-                                TDM_COMMUNICATOR_QUEUES_ON_GPU, nccl::Open, nccl::Close, nccl::Run});
+  tandem::communicators::AddCommunicator<tandem::communicators::nccl::Communicator>(
+      registrar, "nccl", "NCCL, for GPUs on one host or several.", TDM_COMMUNICATOR_QUEUES_ON_GPU);
 }

@@ -1,30 +1,25 @@
 // Registers the communicator "shm".
+#include "distributed/communicators/common/registration.h"
 #include "distributed/communicators/shm/communicator.h"
-#include "tandem/plugin.h"
 
 namespace tandem::communicators::shm {
 namespace {
 
-TdmError* Open(TdmAttr raw_options, void** self) {
-  return CatchErrors([&] {
-    const Attrs options = Attr::FromC(raw_options).AsDict();
-    *self = new Communicator(options.get<std::string>("rendezvous", ""), options.get<int>("rank"),
-                             options.get<int>("world_size"), options.get<double>("timeout", 0));
-  });
-}
+class Endpoint {
+ public:
+  explicit Endpoint(const OpenOptions& options)
+      : communicator_(options.rendezvous, options.rank, options.world_size, options.timeout) {}
 
-void Close(void* self) { delete static_cast<Communicator*>(self); }
+  void Run(const TdmCollective& collective, void* /*stream*/) { communicator_.Run(collective); }
 
-TdmError* Run(void* self, const TdmCollective* collective, void* /*stream*/) {
-  return CatchErrors([&] { static_cast<Communicator*>(self)->Run(*collective); });
-}
+ private:
+  Communicator communicator_;
+};
 
 }  // namespace
 }  // namespace tandem::communicators::shm
 
 TANDEM_PLUGIN(registrar) {
-  registrar.Add(TDM_INTERFACE_COMMUNICATOR, "shm",
-                TdmCommunicator{TDM_END_OF(TdmCommunicator, run), "Shared memory, for the ranks of one host.",
-                                TDM_COMMUNICATOR_FIXED_SUM_ORDER, tandem::communicators::shm::Open,
-                                tandem::communicators::shm::Close, tandem::communicators::shm::Run});
+  tandem::communicators::AddCommunicator<tandem::communicators::shm::Endpoint>(
+      registrar, "shm", "Shared memory, for the ranks of one host.", TDM_COMMUNICATOR_FIXED_SUM_ORDER);
 }
