@@ -1,13 +1,31 @@
 """Packs the command line, the core, the plugins and the SDK into a relocatable archive."""
 
+load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
 load(":cuda.bzl", "is_nvidia_library")
+
+def _headers(sdk):
+    headers = sdk[CcInfo].compilation_context.headers.to_list()
+    return {"include/" + ("/" + header.path).rpartition("/include/")[2]: header for header in headers if header.is_source}
+
+def _installed_headers(ctx):
+    copies = []
+    for place, header in _headers(ctx.attr.sdk).items():
+        copies.append(ctx.actions.declare_file(ctx.label.name + "/" + place))
+        ctx.actions.expand_template(template = header, output = copies[-1])
+    return [DefaultInfo(files = depset(copies))]
+
+tandem_installed_headers = rule(
+    doc = "NAME/include, laid out as the archive's is, so that a plain compiler command works in a checkout too.",
+    implementation = _installed_headers,
+    attrs = {"sdk": attr.label(providers = [CcInfo])},
+)
 
 def _libraries(target):
     files = target[DefaultInfo].default_runfiles.files.to_list()
     return [file for file in files if file.short_path.startswith("_solib") and not is_nvidia_library(file)]
 
 def _dist(ctx):
-    places = {"bin/tandem": ctx.executable.binary}
+    places = {"bin/tandem": ctx.executable.binary} | _headers(ctx.attr.sdk)
     for target in [ctx.attr.binary] + ctx.attr.plugins:
         places.update({"lib/" + file.basename: file for file in _libraries(target)})
 
@@ -16,25 +34,21 @@ def _dist(ctx):
     within = {note.split("/")[-1][:-len("path")] + "so": note.split("/")[1:-1] for note in notes}
     for file in ctx.files.plugins:
         places["/".join(["lib/tandem/plugins"] + within.get(file.basename, []) + [file.basename])] = file
-    for header in ctx.attr.sdk[CcInfo].compilation_context.headers.to_list():
-        if header.is_source:
-            places["include/" + ("/" + header.path).rpartition("/include/")[2]] = header
+    for file in ctx.files._package_files:
+        places[("lib/pkgconfig/" if file.extension == "pc" else "lib/cmake/tandem/") + file.basename] = file
 
     manifest = ctx.actions.declare_file(ctx.label.name + ".manifest")
     ctx.actions.write(manifest, "".join(["%s %s\n" % (place, file.path) for place, file in places.items()]))
-    ctx.actions.run_shell(
+    toolchain = find_cpp_toolchain(ctx)
+    ctx.actions.run(
         arguments = [manifest.path, ctx.outputs.out.path],
-        command = """
-            set -euo pipefail
-            staging="$(mktemp -d)"
-            trap 'rm -rf "$staging"' EXIT
-            while read -r place file; do
-              [[ "$place" == include/* ]] && mode=644 || mode=755
-              install -D -m "$mode" "$file" "$staging/tandem/$place"
-            done <"$1"
-            tar -C "$staging" --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner -c tandem | gzip -1 -n >"$2"
-        """,
-        inputs = places.values() + [manifest],
+        env = {
+            "COMPILED_IN": " ".join(ctx.attr.compiled_in),
+            "LICENCE_FOLDERS": " ".join([file.dirname for file in ctx.files.licences if file.basename == "libraries.txt"]),
+            "STRIP": toolchain.strip_executable,
+        },
+        executable = ctx.file._pack,
+        inputs = depset(places.values() + ctx.files.licences + [manifest], transitive = [toolchain.all_files]),
         mnemonic = "TandemDist",
         outputs = [ctx.outputs.out],
         use_default_shell_env = True,
@@ -44,8 +58,14 @@ tandem_dist = rule(
     implementation = _dist,
     attrs = {
         "binary": attr.label(executable = True, cfg = "target"),
+        "compiled_in": attr.string_list(doc = "The packages whose code is in the archive, but in no library of theirs."),
+        "licences": attr.label_list(doc = "The `licences` of the conda repositories that anything comes from."),
         "out": attr.output(),
         "plugins": attr.label_list(),
         "sdk": attr.label(providers = [CcInfo]),
+        "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
+        "_pack": attr.label(default = "//tools/build/dist:pack.sh", allow_single_file = True),
+        "_package_files": attr.label(default = "//tools/build/dist:package_files"),
     },
+    toolchains = use_cpp_toolchain(),
 )

@@ -1,0 +1,9 @@
+# A release serves those who ask for it, or for an earlier one of its major version.
+set(PACKAGE_VERSION "@RELEASE@")
+string(REGEX MATCH "^[0-9]+" _tandem_major "${PACKAGE_VERSION}")
+if(PACKAGE_FIND_VERSION_MAJOR EQUAL _tandem_major AND NOT PACKAGE_FIND_VERSION VERSION_GREATER PACKAGE_VERSION)
+  set(PACKAGE_VERSION_COMPATIBLE TRUE)
+endif()
+if(PACKAGE_FIND_VERSION VERSION_EQUAL PACKAGE_VERSION)
+  set(PACKAGE_VERSION_EXACT TRUE)
+endif()
