@@ -14,7 +14,7 @@ def op_family(name, case_deps = [], **kwargs):
       **kwargs: passed to tandem_plugin.
     """
     tandem_plugin(name = name, **kwargs)
-    native.filegroup(name = "plugins", srcs = [name], visibility = ["//visibility:public"])
+    native.filegroup(name = "plugins", srcs = [name], visibility = ["//:__subpackages__"])
     tandem_cc_library(
         name = "cases",
         testonly = True,
