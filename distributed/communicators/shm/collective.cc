@@ -19,7 +19,7 @@ class Collective final : Condition {
 
   void Run() {
     const bool scatters = call_.kind() == TDM_REDUCE_SCATTER || call_.kind() == TDM_ALL_TO_ALL;
-    const int sections = scatters ? call_.size() : 1;
+    const int sections = scatters ? call_.size() - 1 : 1;
     Window window(call_.transfers(), mailbox_.slot_bytes() / kCacheLine / sections * kCacheLine);
     if (!scatters && call_.transfers().size() == 1) max_chunk_bytes_ = BytesOf(call_.transfers()[0]);
     do {
@@ -52,7 +52,7 @@ class Collective final : Condition {
           if (!is_root) Stage(window, slot);
         },
         [&] {
-          if (!has_root || is_root) window.ForEachPiece([&](const Piece& piece) { Reduce(piece, 0, 0); });
+          if (!has_root || is_root) window.ForEachPiece([&](const Piece& piece) { Reduce(piece, 0); });
         });
   }
 
@@ -62,7 +62,7 @@ class Collective final : Condition {
     const int64_t begin = start(call_.self());
     const int64_t end = start(call_.self() + 1);
     Round([&](char* slot) { Stage(window, slot); },
-          [&] { window.ForEachPiece(begin, end, [&](const Piece& piece) { Reduce(piece, 0, 0); }); });
+          [&] { window.ForEachPiece(begin, end, [&](const Piece& piece) { Reduce(piece, 0); }); });
     Round(
         [&](char* slot) {
           window.ForEachPiece(
@@ -94,18 +94,25 @@ class Collective final : Condition {
         [&] { window.ForEachPiece([&](const Piece& piece) { Fetch(piece, 0, chunks_[call_.root()]); }); });
   }
 
-  // A chunk has a section for each member.
+  // A chunk has a section for each member but its writer.
+  static int64_t Section(const Window& window, int writer, int reader) {
+    return (reader > writer ? reader - 1 : reader) * window.bytes();
+  }
+
   void Scatter(const Window& window) {
     const int self = call_.self();
-    const int64_t section = self * window.bytes();
-    Round([&](char* slot) { ForEachOther([&](int member) { Stage(window, slot + member * window.bytes(), member); }); },
-          [&] {
-            window.ForEachPiece([&](const Piece& piece) {
-              if (call_.kind() == TDM_REDUCE_SCATTER) return Reduce(piece, self, section);
-              Copy(piece.destination(self), piece.source(self), piece.bytes);
-              ForEachOther([&](int member) { Fetch(piece, member, chunks_[member] + section); });
-            });
+    Round(
+        [&](char* slot) {
+          ForEachOther([&](int member) { Stage(window, slot + Section(window, self, member), member); });
+        },
+        [&] {
+          ForEachOther([&](int member) { chunks_[member] += Section(window, member, self); });
+          window.ForEachPiece([&](const Piece& piece) {
+            if (call_.kind() == TDM_REDUCE_SCATTER) return Reduce(piece, self);
+            Copy(piece.destination(self), piece.source(self), piece.bytes);
+            ForEachOther([&](int member) { Fetch(piece, member, chunks_[member]); });
           });
+        });
   }
 
   static void Stage(const Window& window, char* chunk, int block = 0) {
@@ -116,10 +123,10 @@ class Collective final : Condition {
     Copy(piece.destination(block), chunk + piece.in_window, piece.bytes);
   }
 
-  // This member's addend is in `block` of its source, and the others' are `section` bytes into their chunks.
-  void Reduce(const Piece& piece, int block, int64_t section) const {
+  // This member's addend is in `block` of its source, and the others' are in their chunks.
+  void Reduce(const Piece& piece, int block) const {
     const char* inputs[kMaxRanks];
-    ForEachOther([&](int member) { inputs[member] = chunks_[member] + section + piece.in_window; });
+    ForEachOther([&](int member) { inputs[member] = chunks_[member] + piece.in_window; });
     inputs[call_.self()] = piece.source(block);
     const DType dtype = TypeOf(piece.transfer);
     ReduceElements(dtype, call_.reduction(), {inputs, size_t(call_.size())}, piece.destination(),
@@ -141,6 +148,7 @@ class Collective final : Condition {
     write(mailbox_.slot());
     Meet();
     read();
+    if (call_.size() == 2) mailbox_.TradeSlots(call_.rank_of(1 - call_.self()));
     ForEachOther([&](int member) { mailbox_.Release(call_.rank_of(member)); });
   }
 

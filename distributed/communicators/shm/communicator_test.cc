@@ -197,6 +197,29 @@ TEST_F(ShmTest, RandomCallsOnOverlappingGroups) {
   });
 }
 
+// Pairs trade slots, which then also serve other partners and messages.
+TEST_F(ShmTest, RandomCallsBetweenChangingPairs) {
+  OnRanks(3, [](Rank& rank) {
+    std::minstd_rand random(11);
+    for (int call = 0; call < 900; ++call) {
+      Ranks pair = rank.world;
+      std::shuffle(pair.begin(), pair.end(), random);
+      pair.resize(2);
+      const int64_t count = random() % 40 == 0 ? kSlotFloats * 2 + 1 : random() % 30;
+      const bool is_message = random() % 3 == 0;
+      if (pair[0] != rank.index && pair[1] != rank.index) continue;
+      Floats x = Noise(rank.index, count, call);
+      if (is_message) {
+        rank.RunIn(pair, TDM_EXCHANGE, {pair[0] == rank.index ? To(1, x) : From(0, x)});
+        ASSERT_TRUE(x == Noise(pair[0], count, call));
+      } else {
+        rank.RunIn(pair, TDM_ALL_REDUCE, {InPlace(x)});
+        ASSERT_TRUE(x == SumInOrder(pair, count, call));
+      }
+    }
+  });
+}
+
 TEST_F(ShmTest, ALateReceiverDoesNotHoldUpTheOthers) {
   OnRanks(3, [](Rank& rank) {
     const Floats sent = Noise(0, 3 * kSlotFloats);

@@ -18,6 +18,7 @@ class Mailbox {
   Mailbox(const Segment& segment, const Waiter& waiter)
       : segment_(segment), waiter_(waiter), peers_(segment.world_size()) {
     for (std::vector<Reader>& readers : readers_) readers.reserve(segment.world_size());
+    for (int i = 0; i < kSlotsPerRank; ++i) owned_[i] = segment.rank() * kSlotsPerRank + i;
   }
 
   // Whether the outgoing slot may be written.
@@ -32,14 +33,14 @@ class Mailbox {
     return holders;
   }
   int64_t slot_bytes() const { return segment_.slot_bytes(); }
-  char* slot() const { return segment_.slot(segment_.rank(), slot_); }
+  char* slot() const { return segment_.slot(owned_[slot_]); }
   // The chunk lies within the first `bytes` of the slot.
   void Post(int reader, uint64_t fingerprint, int64_t bytes) {
     const uint64_t number = ++peers_[reader].posted;
     Notice& notice = To(reader).notices[number % kSlotsPerRank];
     const bool is_inline = bytes <= std::ssize(notice.inline_bytes);
     if (is_inline) std::memcpy(notice.inline_bytes, slot(), sizeof notice.inline_bytes);
-    notice.slot = is_inline ? Notice::kInline : slot_;
+    notice.slot = is_inline ? Notice::kInline : owned_[slot_];
     notice.fingerprint = fingerprint;
     notice.released = peers_[reader].read;
     notice.number = number;
@@ -52,10 +53,20 @@ class Mailbox {
   // The oldest unreleased chunk from `writer`, or null if there is none with this fingerprint.
   const char* Peek(int writer, uint64_t fingerprint) {
     Peer& peer = peers_[writer];
-    const Notice& notice = From(writer).notices[(peer.read + 1) % kSlotsPerRank];
+    const Notice& notice = OldestNotice(writer);
     if (notice.number != peer.read + 1 || notice.fingerprint != fingerprint) return nullptr;
     peer.known_released = notice.released;
-    return notice.slot == Notice::kInline ? notice.inline_bytes : segment_.slot(writer, notice.slot);
+    return notice.slot == Notice::kInline ? notice.inline_bytes : segment_.slot(notice.slot);
+  }
+  // For two ranks that have posted chunks of one size to each other alone. Each calls it between reading and Release,
+  // and keeps the slot that it read as its outgoing one. That slot's lines are in its cache, and those of the slot that
+  // it wrote are now in the other's, from where they would have to be taken back one by one.
+  void TradeSlots(int partner) {
+    const int64_t theirs = OldestNotice(partner).slot;
+    if (theirs == Notice::kInline) return;
+    slot_ = (slot_ + kSlotsPerRank - 1) % kSlotsPerRank;
+    owned_[slot_] = theirs;
+    readers_[slot_].clear();
   }
   void Release(int writer) {
     To(writer).released = ++peers_[writer].read;
@@ -89,6 +100,9 @@ class Mailbox {
 
   Link& To(int rank) const { return segment_.link(segment_.rank(), rank); }
   const Link& From(int rank) const { return segment_.link(rank, segment_.rank()); }
+  const Notice& OldestNotice(int writer) const {
+    return From(writer).notices[(peers_[writer].read + 1) % kSlotsPerRank];
+  }
   bool HasReleased(const Reader& reader) const {
     return peers_[reader.rank].known_released >= reader.chunk || From(reader.rank).released >= reader.chunk;
   }
@@ -96,6 +110,8 @@ class Mailbox {
   const Segment& segment_;
   const Waiter& waiter_;
   std::vector<Peer> peers_;
+  // The numbers of this rank's slots, and which of them is the outgoing one.
+  int64_t owned_[kSlotsPerRank];
   int slot_ = 0;
   std::vector<Reader> readers_[kSlotsPerRank];
 };

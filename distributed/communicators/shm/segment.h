@@ -32,7 +32,7 @@ struct alignas(kCacheLine) Notice {
   uint64_t fingerprint;
   // The link's `released`, as it was.
   uint64_t released;
-  // The writer's slot that has the chunk, or kInline.
+  // The number of the slot that has the chunk, or kInline.
   int64_t slot;
   char inline_bytes[32];
 };
@@ -106,7 +106,8 @@ class Segment {
   Failure& failure() const { return *failure_; }
   Seat& seat(int rank) const { return seats_[rank]; }
   Link& link(int from, int to) const { return links_[from * world_size_ + to]; }
-  char* slot(int rank, int64_t index) const { return slots_ + (rank * kSlotsPerRank + index) * slot_bytes(); }
+  // There are kSlotsPerRank for each rank.
+  char* slot(int64_t number) const { return slots_ + number * slot_bytes(); }
 
   // Takes a system call.
   Presence Probe(int rank) const;
