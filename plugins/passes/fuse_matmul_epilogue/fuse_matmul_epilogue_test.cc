@@ -44,6 +44,14 @@ TEST(FuseMatMulEpilogueTest, KeepsTheProductsAttributes) {
                         "matmul fused_matmul"));
 }
 
+TEST(FuseMatMulEpilogueTest, WaitsPastAnAllReduceButNotPastOtherCommunication) {
+  const auto past = [](const char* op) {
+    return Main(Str("%r = ", op, "\n%y = add(%p, %b)\noutput \"r\" %r\noutput \"y\" %y"));
+  };
+  EXPECT_EQ(OpsAfter(kPass, past("all_reduce(%w)"), 2), "all_reduce fused_matmul");
+  EXPECT_TRUE(LeavesAlone(kPass, past("broadcast(%w) {root = 0}"), 2));
+}
+
 TEST(FuseMatMulEpilogueTest, LeavesWhatIsNoEpilogue) {
   for (const char* ops : {"%y = softmax(%p)", "%r = all_reduce(%p)\n%y = add(%r, %b)", "%y = add(%p, %b) {stream = 1}",
                           "%wide = input \"wide\" : f32[3,1,1,5]\n%y = add(%p, %wide)", "%e = exp(%b)\n%y = neg(%e)",

@@ -68,6 +68,7 @@ class RegionFinder {
     }
     for (Group* source : sources) source->is_open = source == group;
     if (op.communicates()) last_communication_ = position_;
+    if (op.communicates() && !op.is("all_reduce")) last_handover_ = position_;
     if ((!is_member || is_head) && op.operand_count() > 0 && op.result_count() > 0) last_allocation_ = position_;
   }
 
@@ -110,7 +111,9 @@ class RegionFinder {
   }
 
   bool CanJoin(const Group& earlier, const Group& later) const {
-    if (!earlier.is_open || earlier.position < last_communication_ || (earlier.head && later.head)) return false;
+    if (!earlier.is_open || (earlier.head && later.head)) return false;
+    // A tied weight's two gradients lie a whole backward pass apart, with the other gradients' reductions between them.
+    if (earlier.position < (earlier.head ? last_handover_ : last_communication_)) return false;
     if (earlier.ops.size() + later.ops.size() > kMostOps) return false;
     if (earlier.operands.size() + later.operands.size() > kMostOperands) return false;
     for (const char* name : {"device", "stream", "role"}) {
@@ -143,6 +146,8 @@ class RegionFinder {
   std::unordered_map<Op, int64_t> positions_;
   int64_t position_ = 0;
   int64_t last_communication_ = 0;
+  // Of communication that may be part of a schedule, such as a pipeline's.
+  int64_t last_handover_ = 0;
   int64_t last_allocation_ = 0;
 };
 

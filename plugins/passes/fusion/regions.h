@@ -10,7 +10,8 @@
 namespace tandem {
 
 // Connected ops that share a shape, a placement and a role. They can all wait for the last of them: no op before that
-// needs their results, no communication lies between them, and waiting keeps no more memory alive.
+// needs their results, no communication lies between them, and waiting keeps no more memory alive. A head may wait past
+// an all_reduce.
 struct Region {
   // Null, or the one op that is not elementwise. It needs none of `ops`.
   Op head;
