@@ -49,6 +49,26 @@ HWY_INLINE void MapVectors(int64_t count, T* out, Function function, const In*..
   if (i < count) StoreTail(function(LoadTail(in + i, count - i)...), out + i, count - i);
 }
 
+// MapVectors for a function that is one long chain of operations, of which the processor cannot overlap enough by
+// itself. The compiler interleaves four, if the source is built with INTERLEAVE of simd.bzl.
+template <class T, class Function, class... In>
+HWY_INLINE void MapLongChains(int64_t count, T* out, Function function, const In*... in) {
+  const Tag<T> d;
+  constexpr int kWays = 4;
+  int64_t i = 0;
+  // The longer code is kept to where the speed counts.
+  if constexpr (sizeof(T) == 4 && HWY_TARGET <= HWY_AVX2) {
+    for (; i + kWays * kLanes<T> <= count; i += kWays * kLanes<T>) {
+      Vector<T> results[kWays];
+#pragma GCC unroll 4
+      for (int way = 0; way < kWays; ++way) results[way] = function(hn::LoadU(d, in + i + way * kLanes<T>)...);
+#pragma GCC unroll 4
+      for (int way = 0; way < kWays; ++way) hn::StoreU(results[way], d, out + i + way * kLanes<T>);
+    }
+  }
+  MapVectors(count - i, out + i, function, (in + i)...);
+}
+
 }  // namespace tandem::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

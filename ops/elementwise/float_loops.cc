@@ -15,12 +15,12 @@ namespace {
 
 template <class T, class Function>
 HWY_FLATTEN void UnaryLoop(int64_t count, const void* const* in, void* out, const Affine& /*affine*/) {
-  MapVectors(count, static_cast<T*>(out), Function(), static_cast<const T*>(in[0]));
+  MapLongChains(count, static_cast<T*>(out), Function(), static_cast<const T*>(in[0]));
 }
 
 template <class T, class Function>
 HWY_FLATTEN void BinaryLoop(int64_t count, const void* const* in, void* out, const Affine& /*affine*/) {
-  MapVectors(count, static_cast<T*>(out), Function(), static_cast<const T*>(in[0]), static_cast<const T*>(in[1]));
+  MapLongChains(count, static_cast<T*>(out), Function(), static_cast<const T*>(in[0]), static_cast<const T*>(in[1]));
 }
 
 template <class T, class Function>

@@ -124,6 +124,7 @@ const OpCases kCases([] {
   AddOpCase(MatMulCase("no_rows", kSumAndGate, 0, 3, 5, {5}));
   AddOpCase(MatMulCase("blocks", kSumAndGate, 13, 300, 301, {301}));
   AddOpCase(MatMulCase("tall", kSumAndGate, 211, 70, 45, {211, 45}));
+  AddOpCase(MatMulCase("shared_by_threads", kSumAndGate, 227, 263, 291, {227, 291}));
   OpCase comparison = MatMulCase("comparison", kIsLess, 7, 3, 5, {5});
   comparison.dtypes = {kF32, kF64};
   comparison.check_gradient = false;

@@ -134,7 +134,10 @@ Kernel PrepareMatMul(const KernelSetup& setup) {
     void* sums = home < 0 ? workspace + spare_start : launch.result(home);
     const auto scratch = [&](int thread) { return workspace + thread * program.scratch_bytes(); };
     for (int thread = 0; thread < threads; ++thread) program.Start(sums, launch.c().buffers + 2, scratch(thread));
-    const auto epilogue = [&](int64_t begin, int64_t end, int thread) { program.Run(begin, end, scratch(thread)); };
+    const auto epilogue = [&](const Patch& patch, int thread) {
+      patch.ForEachRun(
+          [&](int64_t begin, int64_t end) { program.Run(begin, end, scratch(thread), patch.rows * patch.width); });
+    };
     product.run(launch, sums, workspace + product_start, std::cref(epilogue));
   };
 }

@@ -17,6 +17,12 @@ constexpr int64_t kMostTileElements = 1024;
 
 int64_t WholeCacheLines(int64_t bytes) { return DivideRoundingUp(bytes, 64) * 64; }
 
+// The bytes need not exist.
+void Prefetch(const char* base, int64_t offset, int64_t bytes) {
+  const uintptr_t first = reinterpret_cast<uintptr_t>(base) + offset;
+  for (int64_t at = 0; at < bytes; at += 64) __builtin_prefetch(reinterpret_cast<const void*>(first + at), 0, 2);
+}
+
 // After how many elements a broadcast input repeats.
 int64_t Period(const RowWalk& walk) {
   int64_t period = 1;
@@ -212,7 +218,7 @@ void TiledProgram::Gather(const Port& port, int64_t begin, int64_t length, Slot&
   });
 }
 
-void TiledProgram::Run(int64_t begin, int64_t end, char* scratch) const {
+void TiledProgram::Run(int64_t begin, int64_t end, char* scratch, int64_t lookahead) const {
   auto* slots = reinterpret_cast<Slot*>(scratch);
   for (; begin < end; begin += tile_) {
     const int64_t length = std::min(tile_, end - begin);
@@ -221,7 +227,10 @@ void TiledProgram::Run(int64_t begin, int64_t end, char* scratch) const {
       if (port.walk) {
         Gather(port, begin, length, slots[i], slots[port.gathered].tile);
       } else {
-        slots[i].tile = slots[i].base + begin * SizeOf(port.dtype);
+        const int64_t size = SizeOf(port.dtype);
+        slots[i].tile = slots[i].base + begin * size;
+        // The first input is the caller's to have in the cache.
+        if (lookahead > 0 && slots[i].base != slots[0].base) Prefetch(slots[i].tile, lookahead * size, length * size);
       }
     }
     for (const Instruction& instruction : instructions_) {

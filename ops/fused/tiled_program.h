@@ -29,8 +29,8 @@ class TiledProgram {
 
   // Readies one thread's `scratch`. `others` are the inputs after the first, and then the results.
   void Start(const void* first_input, void* const* others, char* scratch) const;
-  // Computes the elements `begin` to `end` - 1.
-  void Run(int64_t begin, int64_t end, char* scratch) const;
+  // Computes the elements `begin` to `end` - 1. Those `lookahead` further on, unless it is 0, are fetched meanwhile.
+  void Run(int64_t begin, int64_t end, char* scratch, int64_t lookahead = 0) const;
 
  private:
   class Compiler;

@@ -65,6 +65,8 @@ void AddShapeCases() {
       AddLarge(ProductCase("onednn", {{}, {1}, {1201}, {1203}}, a, b), {DType::kF32});
     }
     AddLarge(ProductCase("tall", {{2}, {1543}, {11}, {35}}, a, !a), {DType::kF32, DType::kF64});
+    AddLarge(ProductCase("shared_by_threads", {{}, {227}, {263}, {291}}, a, !a), {DType::kF32, DType::kF64});
+    AddLarge(ProductCase("deep", {{}, {13}, {531}, {291}}, a, !a), {DType::kF32});
     AddLarge(ProductCase("square", {{}, {211}, {203}, {201}}, a, !a), {DType::kF32});
   }
   AddOpCase(ProductCase("dot", {{}, {}, {5}, {}}, false, false));

@@ -196,10 +196,21 @@ HWY_NOINLINE void MultiplyStrip(Extent strip, Matrix<const T> a, Packed<T> b, Ma
 }
 
 template <class T>
-void MultiplyPanels(Extent extent, Matrix<const T> a, Packed<T> b, Matrix<T> c, bool accumulate) {
+void MultiplyPanels(Extent extent, Matrix<const T> a, Packed<T> b, Matrix<T> c, bool accumulate, Triangle triangle) {
   for (int64_t i = 0; i < extent.rows; i += kRowMultiple) {
-    const Extent strip{std::min(kRowMultiple, extent.rows - i), extent.columns, extent.depth};
-    MultiplyStrip<T>(strip, a.From(i), b, c.From(i), accumulate, nullptr, nullptr);
+    Extent strip{std::min(kRowMultiple, extent.rows - i), extent.columns, extent.depth};
+    const int64_t diagonal_end = triangle.offset + i + strip.rows;
+    int64_t skipped = 0;
+    if (triangle.kind == Triangle::kLowerResult) {
+      strip.columns = std::min(strip.columns, RoundUp(diagonal_end, kColumnMultiple / 2));
+    } else if (triangle.kind == Triangle::kLowerLeft) {
+      strip.depth = std::min(strip.depth, diagonal_end);
+    } else if (triangle.kind == Triangle::kUpperLeft) {
+      skipped = std::clamp<int64_t>(triangle.offset + i, 0, strip.depth);
+      strip.depth -= skipped;
+    }
+    MultiplyStrip<T>(strip, a.From(i, skipped), {b.data + skipped * kPanel<T>, b.depth}, c.From(i), accumulate, nullptr,
+                     nullptr);
   }
 }
 
@@ -240,44 +251,88 @@ int64_t RightBlockElements(Extent extent) {
   return RightBlockElements(extent) + RoundUp(left, kColumnMultiple);
 }
 
+// The blocks of a right operand, in the order of their use.
+class RightBlocks {
+ public:
+  struct Block {
+    int64_t k;
+    int64_t j;
+    int64_t depth;
+    int64_t columns;
+    // Where it starts in a Shared operand.
+    int64_t offset;
+  };
+
+  // If `by_columns`, some columns of the result are completed before the next are begun.
+  RightBlocks(Extent extent, bool by_columns)
+      : extent_(extent),
+        columns_(EvenBlock(extent.columns, kBlockColumns, kColumnMultiple)),
+        depth_(EvenBlock(extent.depth, kBlockDepth)),
+        across_(extent.columns == 0 ? 0 : RoundUp(extent.columns, columns_) / columns_),
+        down_(extent.depth == 0 ? 0 : RoundUp(extent.depth, depth_) / depth_),
+        by_columns_(by_columns) {}
+
+  int64_t size() const { return across_ * down_; }
+  Block operator[](int64_t index) const {
+    const int64_t k = (by_columns_ ? index % down_ : index / across_) * depth_;
+    const int64_t j = (by_columns_ ? index / down_ : index % across_) * columns_;
+    const int64_t depth = std::min(depth_, extent_.depth - k);
+    return {k, j, depth, std::min(columns_, extent_.columns - j), PackedElements(k, extent_.columns) + j * depth};
+  }
+
+ private:
+  Extent extent_;
+  int64_t columns_;
+  int64_t depth_;
+  int64_t across_;
+  int64_t down_;
+  bool by_columns_;
+};
+
+[[maybe_unused]] int64_t BlockCount(Extent extent) { return RightBlocks(extent, false).size(); }
+
 template <class T>
-void MultiplyBlocks(Extent extent, Matrix<const T> a, Matrix<const T> b, Matrix<T> c, T* scratch,
+void PackBlock(Extent extent, Matrix<const T> b, int64_t index, T* shared) {
+  const RightBlocks::Block block = RightBlocks(extent, false)[index];
+  PackPanels(b.From(block.k, block.j), block.depth, block.columns, shared + block.offset);
+}
+
+// `b` is read only if `shared` is null.
+template <class T>
+void MultiplyBlocks(Extent extent, Matrix<const T> a, Matrix<const T> b, const T* shared, Matrix<T> c, T* scratch,
                     const Finished& finished) {
   T* packed_rows = scratch + RightBlockElements(extent);
   const bool pack_rows = a.column_stride != 1;
-  const Extent block{EvenBlock(extent.rows, kBlockRows, kRowMultiple),
-                     EvenBlock(extent.columns, kBlockColumns, kColumnMultiple), EvenBlock(extent.depth, kBlockDepth)};
-  for (int64_t i = 0; i < extent.rows; i += block.rows) {
-    const int64_t rows = std::min(block.rows, extent.rows - i);
-    for (int64_t k = 0; k < extent.depth; k += block.depth) {
-      const int64_t depth = std::min(block.depth, extent.depth - k);
-      if (pack_rows) PackRows(a.From(i, k), rows, depth, packed_rows);
+  // Either the left operand or the result is gone through several times. It should be the smaller.
+  const RightBlocks blocks(extent, !pack_rows && extent.columns > extent.depth);
+  const int64_t block_rows = EvenBlock(extent.rows, kBlockRows, kRowMultiple);
+  for (int64_t i = 0; i < extent.rows; i += block_rows) {
+    const int64_t rows = std::min(block_rows, extent.rows - i);
+    for (int64_t index = 0; index < blocks.size(); ++index) {
+      const RightBlocks::Block block = blocks[index];
+      if (pack_rows && block.j == 0) PackRows(a.From(i, block.k), rows, block.depth, packed_rows);
       const auto left = [&](int64_t row) {
-        return pack_rows ? Matrix<const T>{packed_rows + row * depth, 1, kRowMultiple} : a.From(i + row, k);
+        return pack_rows ? Matrix<const T>{packed_rows + row * block.depth, 1, kRowMultiple} : a.From(i + row, block.k);
       };
-      for (int64_t j = 0; j < extent.columns; j += block.columns) {
-        const int64_t columns = std::min(block.columns, extent.columns - j);
-        const int64_t tiles = RoundUp(columns, kPanel<T>) / kPanel<T>;
-        PackPanels(b.From(k, j), depth, columns, scratch);
-        const bool is_last = j + columns == extent.columns;
-        const int64_t next_k = is_last ? k + depth : k;
-        const int64_t next_j = is_last ? 0 : j + columns;
-        Lookahead next_right;
-        if (next_k < extent.depth) {
-          next_right = Lookahead(b.From(next_k, next_j), std::min(block.depth, extent.depth - next_k),
-                                 std::min(block.columns, extent.columns - next_j), tiles * (rows / kRowMultiple + 1));
+      if (shared == nullptr) PackPanels(b.From(block.k, block.j), block.depth, block.columns, scratch);
+      const Packed<T> right{shared == nullptr ? scratch : shared + block.offset, block.depth};
+      const int64_t tiles = RoundUp(block.columns, kPanel<T>) / kPanel<T>;
+      Lookahead next_right;
+      if (shared == nullptr && index + 1 < blocks.size()) {
+        const RightBlocks::Block next = blocks[index + 1];
+        next_right = Lookahead(b.From(next.k, next.j), next.depth, next.columns, tiles * (rows / kRowMultiple + 1));
+      }
+      for (int64_t row = 0; row < rows; row += kRowMultiple) {
+        Lookahead next_left;
+        if (row + kRowMultiple < rows) {
+          const Matrix<const T> next = left(row + kRowMultiple);
+          next_left = pack_rows
+                          ? Lookahead(Matrix<const T>{next.data, 0}, 1, kRowMultiple * block.depth, tiles)
+                          : Lookahead(next, std::min(kRowMultiple, rows - row - kRowMultiple), block.depth, tiles);
         }
-        for (int64_t row = 0; row < rows; row += kRowMultiple) {
-          Lookahead next_left;
-          if (row + kRowMultiple < rows) {
-            const Matrix<const T> next = left(row + kRowMultiple);
-            next_left = pack_rows ? Lookahead(Matrix<const T>{next.data, 0}, 1, kRowMultiple * depth, tiles)
-                                  : Lookahead(next, std::min(kRowMultiple, rows - row - kRowMultiple), depth, tiles);
-          }
-          const Extent strip{std::min(kRowMultiple, rows - row), columns, depth};
-          MultiplyStrip<T>(strip, left(row), {scratch, depth}, c.From(i + row, j), k > 0, &next_left, &next_right);
-          if (finished && k + depth == extent.depth) finished(i + row, j, strip.rows, columns);
-        }
+        const Extent strip{std::min(kRowMultiple, rows - row), block.columns, block.depth};
+        MultiplyStrip<T>(strip, left(row), right, c.From(i + row, block.j), block.k > 0, &next_left, &next_right);
+        if (finished && block.k + block.depth == extent.depth) finished(i + row, block.j, strip.rows, block.columns);
       }
     }
   }
@@ -299,8 +354,9 @@ Packed<T> Kernels<T>::Pack(Matrix<const T> b, int64_t depth, int64_t columns, T*
 }
 
 template <class T>
-void Kernels<T>::MultiplyPacked(Extent extent, Matrix<const T> a, Packed<T> b, Matrix<T> c, bool accumulate) {
-  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(MultiplyPanels<T>)(extent, a, b, c, accumulate);
+void Kernels<T>::MultiplyPacked(Extent extent, Matrix<const T> a, Packed<T> b, Matrix<T> c, bool accumulate,
+                                Triangle triangle) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(MultiplyPanels<T>)(extent, a, b, c, accumulate, triangle);
 }
 
 template <class T>
@@ -311,7 +367,20 @@ void Kernels<T>::Multiply(Extent extent, Matrix<const T> a, Matrix<const T> b, M
     if (finished) finished(0, 0, extent.rows, extent.columns);
     return;
   }
-  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(MultiplyBlocks<T>)(extent, a, b, c, scratch, finished);
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(MultiplyBlocks<T>)(extent, a, b, nullptr, c, scratch, finished);
+}
+
+int64_t SharedParts(Extent extent) { return HWY_STATIC_DISPATCH(BlockCount)(extent); }
+
+template <class T>
+void Kernels<T>::PackPart(Extent extent, Matrix<const T> b, int64_t part, Shared<T> storage) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(PackBlock<T>)(extent, b, part, storage.data);
+}
+
+template <class T>
+void Kernels<T>::MultiplyShared(Extent extent, Matrix<const T> a, Shared<T> b, Matrix<T> c, T* scratch,
+                                const Finished& finished) {
+  HWY_EXPORT_AND_DYNAMIC_DISPATCH_T(MultiplyBlocks<T>)(extent, a, Matrix<const T>{}, b.data, c, scratch, finished);
 }
 
 template struct Kernels<float>;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <optional>
+#include <vector>
 
 #include "oneapi/dnnl/dnnl.h"
 #include "ops/common/convert.h"
@@ -19,6 +20,11 @@ using gemm::Matrix;
 // In multiply-adds.
 constexpr double kWorkPerTask = 1 << 18;
 constexpr double kWorkForOneDnn = 1 << 23;
+constexpr double kWorkForSharing = 1 << 24;
+
+// A task of fewer rows would spend much of its time waiting for a shared operand to come from the outer caches.
+constexpr int64_t kFewestSharingRows = 4 * gemm::kRowMultiple;
+constexpr int64_t kMostSharedElements = 4 << 20;
 
 double Work(Extent extent) { return 1.0 * extent.rows * extent.columns * extent.depth; }
 
@@ -59,6 +65,18 @@ std::optional<BlasLayout> ToBlas(const Layout& layout, int64_t rows, int64_t col
   return std::nullopt;
 }
 
+// Hands an epilogue the finished parts of a block that starts at the element `first` of a result `width` wide.
+struct Finisher {
+  void operator()(int64_t row, int64_t column, int64_t rows, int64_t columns) const {
+    epilogue({first + row * width + column, rows, columns, width}, thread);
+  }
+
+  const Epilogue& epilogue;
+  int64_t first;
+  int64_t width;
+  int thread;
+};
+
 // A batch of products, each cut into blocks of its result. A block is one task, which one thread computes.
 class BlockedProduct {
  public:
@@ -70,8 +88,13 @@ class BlockedProduct {
         b_(std::move(b)),
         blas_a_(ToBlas(a_, extent.rows, extent.depth)),
         blas_b_(ToBlas(b_, extent.depth, extent.columns)),
+        threads_(threads),
         block_(extent) {
     if (batch_ == 0 || extent.rows == 0 || extent.columns == 0) return;
+    if (SuitsSharing()) {
+      CutRowsEverFiner();
+      return;
+    }
     const double wanted = std::min<double>(DivideRoundingUp(threads, batch_), Work(extent) / kWorkPerTask);
     const auto pieces = std::max<int64_t>(1, static_cast<int64_t>(wanted));
     if (extent.rows > extent.columns) {
@@ -86,10 +109,14 @@ class BlockedProduct {
     suits_onednn_ = SuitsOneDnn();
   }
 
-  int64_t scratch_per_thread() const { return scratch_per_thread_; }
+  int64_t scratch_elements() const {
+    const int64_t shared = row_cuts_.empty() ? 0 : gemm::PackedElements(extent_.depth, extent_.columns);
+    return threads_ * scratch_per_thread_ + shared;
+  }
 
   template <class T>
   void Run(const Launch& launch, const T* a, const T* b, T* c, T* scratch, const Epilogue& epilogue) const {
+    if (!row_cuts_.empty()) return RunSharing(launch, a, b, c, scratch, epilogue);
     std::atomic<bool> failed = false;
     ParallelRanges(launch, batch_ * blocks_, blocks_per_task_, [&](int64_t begin, int64_t end, int thread) {
       for (int64_t task = begin; task < end; ++task) {
@@ -99,11 +126,7 @@ class BlockedProduct {
         const Extent block{std::min(block_.rows, extent_.rows - row),
                            std::min(block_.columns, extent_.columns - column), extent_.depth};
         const int64_t first = (index * extent_.rows + row) * extent_.columns + column;
-        const auto finish = [&](int64_t i, int64_t j, int64_t rows, int64_t columns) {
-          int64_t at = first + i * extent_.columns + j;
-          if (columns == extent_.columns) return epilogue(at, at + rows * columns, thread);
-          for (; rows > 0; --rows, at += extent_.columns) epilogue(at, at + columns, thread);
-        };
+        const Finisher finish{epilogue, first, extent_.columns, thread};
         // A function that holds a reference allocates nothing.
         if (!Multiply<T>(block, a_.MatrixAt(a, batch_shape_, index).From(row),
                          b_.MatrixAt(b, batch_shape_, index).From(0, column), {c + first, extent_.columns},
@@ -116,6 +139,40 @@ class BlockedProduct {
   }
 
  private:
+  // With one block for each thread, all wait for the slowest core. Smaller blocks would each pack the right operand
+  // anew, unless they share it.
+  bool SuitsSharing() const {
+    return threads_ > 1 && batch_ == 1 && Work(extent_) >= kWorkForSharing &&
+           extent_.rows >= 4 * threads_ * kFewestSharingRows &&
+           gemm::PackedElements(extent_.depth, extent_.columns) <= kMostSharedElements;
+  }
+
+  // The early tasks are large and efficient, and the late ones small, so that the threads end together.
+  void CutRowsEverFiner() {
+    row_cuts_ = {0};
+    for (int64_t left = extent_.rows; left > 0; left = extent_.rows - row_cuts_.back()) {
+      const int64_t rows = std::max(kFewestSharingRows, gemm::RoundUp(left / (2 * threads_), gemm::kRowMultiple));
+      row_cuts_.push_back(row_cuts_.back() + std::min(rows, left));
+    }
+    scratch_per_thread_ = gemm::ScratchElements({row_cuts_[1], extent_.columns, extent_.depth});
+  }
+
+  template <class T>
+  void RunSharing(const Launch& launch, const T* a, const T* b, T* c, T* scratch, const Epilogue& epilogue) const {
+    const gemm::Shared<T> shared{scratch + threads_ * scratch_per_thread_};
+    launch.ParallelFor(gemm::SharedParts(extent_), [&](int64_t part, int) {
+      gemm::Kernels<T>::PackPart(extent_, b_.MatrixAt(b, batch_shape_, 0), part, shared);
+    });
+    launch.ParallelFor(std::ssize(row_cuts_) - 1, [&](int64_t task, int thread) {
+      const int64_t row = row_cuts_[task];
+      const Finisher finish{epilogue, row * extent_.columns, extent_.columns, thread};
+      gemm::Kernels<T>::MultiplyShared(
+          {row_cuts_[task + 1] - row, extent_.columns, extent_.depth}, a_.MatrixAt(a, batch_shape_, 0).From(row),
+          shared, {c + row * extent_.columns, extent_.columns}, scratch + thread * scratch_per_thread_,
+          epilogue ? std::cref(finish) : gemm::Finished());
+    });
+  }
+
   // With fewer rows than a tile, packing the right operand is most of the work, and oneDNN does without. On other
   // products it is no faster, and at some strides half as fast. Its first takes 20 ms, which small ones never repay.
   bool SuitsOneDnn() const {
@@ -147,6 +204,9 @@ class BlockedProduct {
   Layout b_;
   std::optional<BlasLayout> blas_a_;
   std::optional<BlasLayout> blas_b_;
+  int64_t threads_;
+  // Where the tasks' rows begin and end, if they share the right operand. If not, each task is some of `blocks_`.
+  std::vector<int64_t> row_cuts_;
   Extent block_;
   int64_t blocks_ = 0;
   int64_t blocks_per_task_ = 1;
@@ -155,8 +215,8 @@ class BlockedProduct {
 };
 
 template <class T>
-Product Direct(const KernelSetup& setup, const BlockedProduct& product) {
-  return {setup.thread_count() * product.scratch_per_thread() * int64_t{sizeof(T)},
+Product Direct(const BlockedProduct& product) {
+  return {product.scratch_elements() * int64_t{sizeof(T)},
           [product](const Launch& launch, void* result, void* workspace, const Epilogue& epilogue) {
             product.Run(launch, launch.operand<T>(0), launch.operand<T>(1), static_cast<T*>(result),
                         static_cast<T*>(workspace), epilogue);
@@ -166,7 +226,7 @@ Product Direct(const KernelSetup& setup, const BlockedProduct& product) {
 // Multiplies and sums 16-bit floats as floats, and rounds once.
 std::optional<Product> Widened(const KernelSetup& setup, const BlockedProduct& product) {
   if (!setup.is_dense(0) || !setup.is_dense(1)) return std::nullopt;
-  const int64_t scratch = setup.thread_count() * product.scratch_per_thread();
+  const int64_t scratch = product.scratch_elements();
   const int64_t a_count = setup.op().operand(0).type().elements();
   const int64_t b_count = setup.op().operand(1).type().elements();
   const int64_t c_count = setup.op().result().type().elements();
@@ -178,9 +238,10 @@ std::optional<Product> Widened(const KernelSetup& setup, const BlockedProduct& p
     float* c = b + b_count;
     widen(launch, launch.operand(0), a, a_count);
     widen(launch, launch.operand(1), b, b_count);
-    const auto round = [&](int64_t begin, int64_t end, int thread) {
-      narrow(c + begin, static_cast<uint16_t*>(result) + begin, end - begin);
-      if (epilogue) epilogue(begin, end, thread);
+    const auto round = [&](const Patch& patch, int thread) {
+      patch.ForEachRun(
+          [&](int64_t begin, int64_t end) { narrow(c + begin, static_cast<uint16_t*>(result) + begin, end - begin); });
+      if (epilogue) epilogue(patch, thread);
     };
     product.Run<float>(launch, a, b, c, static_cast<float*>(workspace), std::cref(round));
   };
@@ -200,8 +261,8 @@ std::optional<Product> PlanProduct(const KernelSetup& setup) {
   const Extent extent{ElementCount(left.free), ElementCount(right.free), ElementCount(left.contracted)};
   const BlockedProduct product(left.batch, extent, *a, *b, setup.thread_count());
   const DType dtype = op.operand(0).dtype();
-  if (dtype == DType::kF32) return Direct<float>(setup, product);
-  if (dtype == DType::kF64) return Direct<double>(setup, product);
+  if (dtype == DType::kF32) return Direct<float>(product);
+  if (dtype == DType::kF64) return Direct<double>(product);
   return Widened(setup, product);
 }
 

@@ -9,8 +9,23 @@
 
 namespace tandem {
 
-// Told, on that thread, that the result's elements `begin` to `end` - 1 are complete. It may overwrite them.
-using Epilogue = std::function<void(int64_t begin, int64_t end, int thread)>;
+// Some rows of some columns of a dense result, which is `width` wide.
+struct Patch {
+  int64_t first;
+  int64_t rows;
+  int64_t columns;
+  int64_t width;
+
+  // Calls visit(begin, end) for each range of neighbouring elements.
+  template <class Visitor>
+  void ForEachRun(const Visitor& visit) const {
+    if (columns == width) return visit(first, first + rows * columns);
+    for (int64_t row = 0; row < rows; ++row) visit(first + row * width, first + row * width + columns);
+  }
+};
+
+// Told, on that thread, that a patch of the result is complete. It may overwrite it. The rows below usually come next.
+using Epilogue = std::function<void(const Patch& patch, int thread)>;
 
 // The product of an op's first two operands, by matmul's attributes.
 struct Product {

@@ -1,5 +1,5 @@
 // Attention and its gradient on the calling thread, for the query heads that share one head of keys and values.
-// Only the scores of one block of queries exist at a time, and those of keys that the whole block cannot see, never.
+// Only the scores of one block of queries exist at a time, and few of those of keys that a query cannot see.
 #ifndef OPS_NN_ATTENTION_HEADS_H_
 #define OPS_NN_ATTENTION_HEADS_H_
 
@@ -53,9 +53,12 @@ class AttentionHeads {
     ForEachBlock([&](int64_t head, int64_t first, int64_t rows, int64_t seen) {
       Score(q[head], keys, mask[head], first, rows, seen, weights);
       for (int64_t i = 0; i < rows; ++i) {
-        lse[head * sizes_.queries + first + i] = Weigh(seen, weights.From(i).data);
+        const int64_t width = Width(first + i, seen);
+        lse[head * sizes_.queries + first + i] = Weigh(width, weights.From(i).data);
+        std::fill(weights.From(i, width).data, weights.From(i, seen).data, T{0});
       }
-      Gemm::MultiplyPacked({rows, sizes_.value_dim, seen}, weights, values, out[head].From(first));
+      Gemm::MultiplyPacked({rows, sizes_.value_dim, seen}, weights, values, out[head].From(first), false,
+                           IfCausal(Triangle::kLowerLeft, first));
     });
   }
 
@@ -80,29 +83,47 @@ class AttentionHeads {
     }
     ForEachBlock([&](int64_t head, int64_t first, int64_t rows, int64_t seen) {
       Score(q[head], keys, mask[head], first, rows, seen, weights);
-      Gemm::MultiplyPacked({rows, seen, sizes_.value_dim}, dout[head].From(first), values, dscores);
+      Gemm::MultiplyPacked({rows, seen, sizes_.value_dim}, dout[head].From(first), values, dscores, false,
+                           IfCausal(Triangle::kLowerResult, first));
       for (int64_t i = 0; i < rows; ++i) {
         const int64_t query = head * sizes_.queries + first + i;
+        const int64_t width = Width(first + i, seen);
         T* row = weights.From(i).data;
         T* drow = dscores.From(i).data;
         if (sizes_.weights_follow_from_lse()) {
-          loops_->scaled_exp(seen, row, scale_, lse[query], 1, row);
+          loops_->scaled_exp(width, row, scale_, lse[query], 1, row);
         } else {
-          Weigh(seen, row);
+          Weigh(width, row);
         }
-        loops_->softmax_grad(seen, row, drow, dlse == nullptr ? 0 : dlse[query], scale_, drow);
+        loops_->softmax_grad(width, row, drow, dlse == nullptr ? 0 : dlse[query], scale_, drow);
+        std::fill(row + width, row + seen, T{0});
+        std::fill(drow + width, drow + seen, T{0});
       }
-      Gemm::MultiplyPacked({rows, sizes_.key_dim, seen}, dscores, key_rows, gradients.q[head].From(first));
+      Gemm::MultiplyPacked({rows, sizes_.key_dim, seen}, dscores, key_rows, gradients.q[head].From(first), false,
+                           IfCausal(Triangle::kLowerLeft, first));
+      const Triangle later_queries = IfCausal(Triangle::kUpperLeft, -first);
       Gemm::MultiplyPacked({seen, sizes_.key_dim, rows}, dscores.Transposed(),
-                           Gemm::Pack(q[head].From(first), rows, sizes_.key_dim, spare), gradients.k, true);
+                           Gemm::Pack(q[head].From(first), rows, sizes_.key_dim, spare), gradients.k, true,
+                           later_queries);
       Gemm::MultiplyPacked({seen, sizes_.value_dim, rows}, weights.Transposed(),
-                           Gemm::Pack(dout[head].From(first), rows, sizes_.value_dim, spare), gradients.v, true);
+                           Gemm::Pack(dout[head].From(first), rows, sizes_.value_dim, spare), gradients.v, true,
+                           later_queries);
     });
   }
 
  private:
   using Gemm = gemm::Kernels<T>;
+  using Triangle = gemm::Triangle;
   static constexpr int64_t kBlock = 8 * gemm::kRowMultiple;
+
+  Triangle IfCausal(Triangle::Kind kind, int64_t offset) const {
+    return {sizes_.causal ? kind : Triangle::kNone, offset};
+  }
+
+  // How many of a query's scores are worked on: those that it sees, rounded up to whole vectors.
+  int64_t Width(int64_t query, int64_t seen) const {
+    return sizes_.causal ? std::min(seen, gemm::RoundUp(query + 1, gemm::kColumnMultiple / 2)) : seen;
+  }
 
   // Calls body(head, first query, number of queries, number of keys that the last of them sees).
   template <class Body>
@@ -122,15 +143,17 @@ class AttentionHeads {
     return lse;
   }
 
-  // With minus infinity for the keys that a query does not see.
+  // With minus infinity for the keys within its Width that a query does not see.
   void Score(Input q, gemm::Packed<T> keys, Input mask, int64_t first, int64_t rows, int64_t seen,
              Output scores) const {
-    Gemm::MultiplyPacked({rows, seen, sizes_.key_dim}, q.From(first), keys, scores);
+    Gemm::MultiplyPacked({rows, seen, sizes_.key_dim}, q.From(first), keys, scores, false,
+                         IfCausal(Triangle::kLowerResult, first));
     for (int64_t i = 0; sizes_.masked && i < rows; ++i) {
-      loops_->scale_and_add(seen, scale_, mask.From(first + i).data, scores.From(i).data);
+      loops_->scale_and_add(Width(first + i, seen), scale_, mask.From(first + i).data, scores.From(i).data);
     }
     for (int64_t i = 0; sizes_.causal && i < rows && first + i < seen; ++i) {
-      std::fill(scores.From(i, first + i + 1).data, scores.From(i, seen).data, -std::numeric_limits<T>::infinity());
+      std::fill(scores.From(i, first + i + 1).data, scores.From(i, Width(first + i, seen)).data,
+                -std::numeric_limits<T>::infinity());
     }
   }
 

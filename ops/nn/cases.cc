@@ -438,6 +438,9 @@ void AddAttentionCases() {
   AddAttentionCase("no_queries", {1, 0, 2, 2}, {1, 3, 2, 2}, false);
   AddAttentionCase("no_keys", {1, 3, 2, 2}, {1, 0, 2, 2}, false);
   AddAttentionCase("causal_blocks", {1, 101, 4, 5}, {1, 101, 2, 19}, true);
+  AddAttentionCase("causal_blocks_few_keys", {1, 75, 1, 3}, {1, 53, 1, 3}, true);
+  AddAttentionCase("causal_blocks_few_queries", {1, 53, 1, 3}, {1, 75, 1, 3}, true);
+  AddMaskedCase("causal_blocks", {1, 67, 1, 3}, {1, 67, 1, 3}, {{1, 1, 67, 67}}, true);
   AddAttentionCase("blocks", {2, 53, 1, 35}, {2, 37, 1, 3}, false);
   Add({.name = "attention_of_views",
        .inputs = {{{2, 3, 3, 4, 2}}},

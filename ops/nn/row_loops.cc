@@ -78,7 +78,7 @@ void ScaledExp(int64_t n, const T* x, T scale, T shift, T factor, T* y) {
   const auto term = [=](Vector<T> v) HWY_ATTR {
     return hn::Mul(All<T>(factor), VectorExp(hn::Sub(hn::Mul(v, All<T>(scale)), All<T>(shift))));
   };
-  MapVectors(n, y, term, x);
+  MapLongChains(n, y, term, x);
 }
 
 template <class T>
