@@ -79,9 +79,10 @@ class Collective final : Condition {
   void AllGather(const Window& window) {
     Round([&](char* slot) { Stage(window, slot); },
           [&] {
-            for (int member = 0; member < call_.size(); ++member) {
-              window.ForEachPiece([&](const Piece& piece) { Fetch(piece, member, chunks_[member]); });
-            }
+            window.ForEachPiece([&](const Piece& piece) {
+              Copy(piece.destination(call_.self()), piece.source(), piece.bytes);
+              ForEachOther([&](int member) { Fetch(piece, member, chunks_[member]); });
+            });
           });
   }
 
@@ -91,7 +92,12 @@ class Collective final : Condition {
         [&](char* slot) {
           if (is_root) Stage(window, slot);
         },
-        [&] { window.ForEachPiece([&](const Piece& piece) { Fetch(piece, 0, chunks_[call_.root()]); }); });
+        [&] {
+          window.ForEachPiece([&](const Piece& piece) {
+            if (is_root) return Copy(piece.destination(), piece.source(), piece.bytes);
+            Fetch(piece, 0, chunks_[call_.root()]);
+          });
+        });
   }
 
   // A chunk has a section for each member but its writer.
@@ -140,7 +146,8 @@ class Collective final : Condition {
     }
   }
 
-  // `write` fills this member's chunk, and `read` finds every member's in `chunks_`.
+  // `write` fills this member's chunk, and `read` finds the others' in `chunks_`. Its own, once posted, may
+  // be traded away and overwritten.
   template <class Writer, class Reader>
   void Round(const Writer& write, const Reader& read) {
     awaited_member_ = kOwnSlot;
@@ -153,7 +160,7 @@ class Collective final : Condition {
   }
 
   void Meet() {
-    chunks_[call_.self()] = mailbox_.slot();
+    chunks_[call_.self()] = nullptr;
     ForEachOther([&](int member) { mailbox_.Post(call_.rank_of(member), fingerprint_, max_chunk_bytes_); });
     mailbox_.NextSlot();
     ForEachOther([&](int member) {

@@ -142,30 +142,44 @@ TEST(ReduceTest, GivesOneNanWhereverItLies) {
   }
 }
 
+void ExpectEveryCollective(Rank& rank, int64_t count) {
+  const int size = static_cast<int>(rank.world.size());
+  const Floats own = Noise(rank.index, size * count);
+  const auto run = [&](int kind, int blocks) {
+    Floats result(blocks * count, -1);
+    rank.Run(kind, {{own.data(), result.data(), count, TDM_F32, 0, 0}}, 1);
+    return result;
+  };
+  const auto run_in_place = [&](int kind) {
+    Floats result = own;
+    rank.Run(kind, {{result.data(), result.data(), count, TDM_F32, 0, 0}});
+    return result;
+  };
+  const Floats sum = SumInOrder(rank.world, size * count);
+  EXPECT_TRUE(run(TDM_REDUCE_SCATTER, 1) == Block(sum, rank.index, count));
+  EXPECT_TRUE(run(TDM_REDUCE, 1) == (rank.index == 1 ? Block(sum, 0, count) : Floats(count, -1)));
+  EXPECT_TRUE(run(TDM_BROADCAST, 1) == Noise(1, count));
+  const Floats gathered = run(TDM_ALL_GATHER, size);
+  const Floats swapped = run(TDM_ALL_TO_ALL, size);
+  for (const int other : rank.world) {
+    EXPECT_TRUE(Block(gathered, other, count) == Noise(other, count));
+    EXPECT_TRUE(Block(swapped, other, count) == Block(Noise(other, size * count), rank.index, count));
+  }
+  EXPECT_TRUE(run_in_place(TDM_ALL_GATHER) == gathered);
+  EXPECT_TRUE(run_in_place(TDM_ALL_TO_ALL) == swapped);
+}
+
 TEST_F(ShmTest, EveryCollectiveGoesInChunks) {
   for (const int64_t count : {int64_t{0}, int64_t{5}, kSlotFloats + 7}) {
-    OnRanks(3, [&](Rank& rank) {
-      const Floats own = Noise(rank.index, 3 * count);
-      const auto run = [&](int kind, int blocks) {
-        Floats result(blocks * count, -1);
-        rank.Run(kind, {{own.data(), result.data(), count, TDM_F32, 0, 0}}, 1);
-        return result;
-      };
-      const Floats sum = SumInOrder(rank.world, 3 * count);
-      EXPECT_TRUE(run(TDM_REDUCE_SCATTER, 1) == Block(sum, rank.index, count));
-      EXPECT_TRUE(run(TDM_REDUCE, 1) == (rank.index == 1 ? Block(sum, 0, count) : Floats(count, -1)));
-      EXPECT_TRUE(run(TDM_BROADCAST, 1) == Noise(1, count));
-      const Floats gathered = run(TDM_ALL_GATHER, 3);
-      const Floats swapped = run(TDM_ALL_TO_ALL, 3);
-      for (const int other : rank.world) {
-        EXPECT_TRUE(Block(gathered, other, count) == Noise(other, count));
-        EXPECT_TRUE(Block(swapped, other, count) == Block(Noise(other, 3 * count), rank.index, count));
-      }
-      Floats in_place = own;
-      rank.Run(TDM_ALL_TO_ALL, {{in_place.data(), in_place.data(), count, TDM_F32, 0, 0}});
-      EXPECT_TRUE(in_place == swapped);
-    });
+    OnRanks(3, [&](Rank& rank) { ExpectEveryCollective(rank, count); });
   }
+}
+
+// The quicker of a pair writes its next chunk into the slot that the other has just posted.
+TEST_F(ShmTest, APairNeverReadsASlotThatItHasTraded) {
+  OnRanks(2, [](Rank& rank) {
+    for (const int64_t count : {int64_t{5}, int64_t{100}, 12 * kSlotFloats + 7}) ExpectEveryCollective(rank, count);
+  });
 }
 
 // All ranks draw one sequence of calls, and make those that they are in. Now and then one sleeps through a probe, which
