@@ -3,7 +3,7 @@
 # Checks, or repairs, formatting, and runs every linter apart from clang-tidy (tools/bazel build --config=tidy //...).
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-PATH="$(third_party/conda/cached_prefix.sh lint)/bin:$PATH"
+PATH="$(third_party/conda/cached_prefix.sh lint)/bin:$(third_party/conda/cached_prefix.sh ci)/bin:$PATH"
 
 # Usage: on_files 'PATTERN...' COMMAND...
 on_files() {
@@ -23,6 +23,7 @@ fi
 on_files "$cpp" clang-format --dry-run -Werror
 on_files "$starlark" buildifier -mode=check -lint=warn
 on_files '*.sh tools/bazel */mpirun .ci/run' shellcheck --external-sources
+on_files '.github/workflows/*' actionlint
 on_files '*.py' ruff format --check --quiet
 on_files '*.py' ruff check --quiet
 on_files '*.py' mypy --no-error-summary
