@@ -23,7 +23,7 @@ expect_none 'attr(name, "^plugins$", //plugins/passes/...) except deps(//:plugin
   'These passes are in no build of the command. Add them to plugins/passes/names.bzl.'
 
 # Those that are about all the passes.
-about_all=(//testing/cli:run_test //testing/docs/... //testing/passes:conflicts_test //testing/passes:quick_matrix_test)
-expect_none "$tests intersect rdeps(//..., //:plugins, 4) except set(${about_all[*]})" \
+about_all='^//testing/(cli:run_test|docs:|passes:conflicts_test|passes:quick_matrix_test)'
+expect_none "$tests intersect rdeps(//..., //:plugins) except filter('$about_all', //...)" \
   'These tests rerun when any pass changes. Give them //:base_plugins or //testing/cli:tandem, and the passes that they use.'
 exit "$status"
