@@ -43,7 +43,7 @@ trap clean_up EXIT
 step() { echo "--- $* (at $SECONDS s)"; }
 
 fail() {
-  tail -n 60 "$log" >&2
+  tail -n 30 "$log" >&2
   echo "FAILED: $*" >&2
   exit 1
 }
@@ -57,7 +57,7 @@ show_summary() { grep -E '^(INFO: [0-9]+ process|Executed [0-9]+ out of)' "$log"
 
 # Internal actions write links and small files, and never go to a cache.
 expect_only_hits() {
-  bazel test --subcommands "${targets[@]}"
+  bazel test "${targets[@]}"
   show_summary
   grep -qE '^INFO: [0-9]+ processes: ([0-9]+ internal, )?[0-9]+ remote cache hit(, [0-9]+ internal)?\.$' "$log" ||
     fail "some actions ran. Compare the two clones' --execution_log_json_file to see which inputs differ."
