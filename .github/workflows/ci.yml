@@ -24,7 +24,7 @@ jobs:
 
       # Tandem's own compiler is pinned. These build plugins as an outside team would.
       - name: Install the host's compilers
-        run: sudo apt-get update && sudo apt-get install --yes g++ clang-14 cmake pkg-config
+        run: sudo apt-get update && sudo apt-get install --yes g++ g++-12 clang-14 cmake pkg-config
 
       # Bazel's sandbox needs user namespaces, which Ubuntu denies to programs without an AppArmor profile.
       - name: Allow Bazel's sandbox

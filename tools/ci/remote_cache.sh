@@ -74,7 +74,7 @@ host_files_of_build() {
     tools/bazel --batch build --keep_going --disk_cache= "${flags[@]}" "$@" >"$log" 2>&1 || true
   local tools='(cc|c\+\+|cpp|gcc|g\+\+|cc1|cc1plus|collect2|clang|clang\+\+|nvcc|as|ar|ld|ld\.[a-z]+)(-[0-9]+)?'
   grep -oE '^[^"]*"/[^"]+' "$scratch/trace" | cut -d '"' -f 2 | sort -u | grep -vF "$scratch/" |
-    grep -vE '^/proc/|/cc[[:alnum:]]{6}\.o$' | grep -E "/include/|\.(h|hpp|a|o)\$|[/-]$tools\$" || true
+    grep -vE '^/proc/|/cc[[:alnum:]]{6}(\.cdtor)?\.o$' | grep -E "/include/|\.(h|hpp|a|o)\$|[/-]$tools\$" || true
 }
 
 step "This checkout builds and tests, and its disk cache seeds the server"
