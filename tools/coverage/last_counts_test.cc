@@ -66,6 +66,8 @@ TEST(LastCounts, AreWrittenByAChildThatIsKilled) {
   EXPECT_THAT(ChildThat([] { pause(); }, /*kill_it=*/true), IsCountedAndEnds(::testing::KilledBySignal(SIGKILL)));
 }
 
-TEST(LastCounts, AreOtherwiseLost) { EXPECT_THAT(ChildThat([] { _Exit(0); }).counted, IsEmpty()); }
+TEST(LastCounts, AreOtherwiseLost) {
+  EXPECT_THAT(ChildThat([] { _Exit(0); }).counted, IsEmpty());
+}
 
 }  // namespace
