@@ -120,11 +120,14 @@ test_bazel() {
   cd acme.third
   bazel="$checkout/tools/bazel"
   trap '"$bazel" clean --expunge 2>/dev/null' EXIT
+  # The examples use the other macros, and the fixture.
+  cp -r "$checkout/examples" .
+  sed -i 's|"//|"@tandem//|' examples/*/BUILD.bazel
   expect 0 '' "$bazel" build --nobuild //...
   expect 0 '' "$bazel" build //:acme.third
   expect 0 'same: ' "$tandem" check gpt:size=tiny --plugin bazel-bin/acme.third.so --pass acme.third
   if $full; then
-    expect 0 '2 tests pass' "$bazel" test //...
+    expect 0 '//:acme.third_ir_test *PASSED*//:acme.third_on_off_test *PASSED' "$bazel" test //...
     break_pass acme.third.cc
     expect 3 '2 fail locally' "$bazel" test //...
   fi
