@@ -32,7 +32,8 @@ void AddRegistryFunctions(TdmApi& api) {
     return CatchErrors([&] {
       // Every compilation asks, and the registry only grows.
       thread_local Attr cached = std::vector<Attrs>();
-      if (const std::vector<Registration> all = AllRegistrations(); std::ssize(all) != cached.c().count) {
+      if (RegistrationCount() != cached.c().count) {
+        const std::vector<Registration> all = AllRegistrations();
         std::vector<Attrs> list;
         list.reserve(all.size());
         for (const Registration& each : all) {

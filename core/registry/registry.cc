@@ -114,6 +114,12 @@ std::vector<Registration> AllRegistrations() {
   return {table.ordered.begin(), table.ordered.end()};
 }
 
+int64_t RegistrationCount() {
+  Table& table = TheTable();
+  const std::shared_lock lock(table.mutex);
+  return std::ssize(table.ordered);
+}
+
 std::vector<Registration> Registrations(std::string_view interface) {
   Table& table = TheTable();
   const std::shared_lock lock(table.mutex);

@@ -2,6 +2,7 @@
 #ifndef CORE_REGISTRY_REGISTRY_H_
 #define CORE_REGISTRY_REGISTRY_H_
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,6 +28,7 @@ const void* GetRegistered(std::string_view interface, int version, std::string_v
 
 // In the order of registration.
 std::vector<Registration> AllRegistrations();
+int64_t RegistrationCount();
 // Those at version 1 of an interface.
 std::vector<Registration> Registrations(std::string_view interface);
 
