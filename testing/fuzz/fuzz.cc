@@ -21,11 +21,11 @@ constexpr int kDefaultRanks = 2;
 constexpr int64_t kDefaultSteps = 2;
 
 // Deals the prime factors of `ranks` out to the axes.
-std::string DrawMesh(std::mt19937_64& random, int ranks) {
+std::string DrawMesh(Dice& dice, int ranks) {
   constexpr int kAxisOfDraw[] = {0, 0, 0, 1, 1, 2};
   int sizes[] = {1, 1, 1};
   for (int factor = 2; ranks > 1; ++factor) {
-    for (; ranks % factor == 0; ranks /= factor) sizes[kAxisOfDraw[random() % std::size(kAxisOfDraw)]] *= factor;
+    for (; ranks % factor == 0; ranks /= factor) sizes[kAxisOfDraw[dice.Draw(std::size(kAxisOfDraw))]] *= factor;
   }
   return Str("dp=", sizes[0], sizes[1] > 1 ? Str(",tp=", sizes[1]) : "", sizes[2] > 1 ? Str(",pp=", sizes[2]) : "");
 }
@@ -99,24 +99,32 @@ class Fuzzer {
   }
 
   Case Draw(int64_t index) {
-    const int64_t seed = options_.seed.value_or(0);
-    std::seed_seq words{seed, seed >> 32, index, index >> 32};
-    std::mt19937_64 random(words);
+    dice_.BeginCase(options_.seed.value_or(0), index);
     Case subject{settled_};
-    if (draws_meshes_) subject.options.mesh = DrawMesh(random, options_.ranks);
+    if (draws_meshes_) subject.options.mesh = DrawMesh(dice_, options_.ranks);
     Sample sample;
     if (options_.model.empty()) {
       const Mesh mesh = harness::MeshOf(subject.options).value_or(Mesh());
-      sample = Generate(random, mesh, options_.steps, non_finite_);
+      sample = Generate(dice_, mesh, options_.steps, non_finite_);
       subject.options.ranks = static_cast<int>(mesh.ranks.size());
       subject.options.mesh.clear();
     } else {
       subject = ModelOn(subject.options.mesh);
-      sample = Mutate(random, {subject.modules[0], subject.feeds[0]});
+      sample = Mutate(dice_, {subject.modules[0], subject.feeds[0]});
     }
     subject.modules = {sample.module};
     subject.feeds = {sample.feeds};
     return subject;
+  }
+
+  // The dice learn from the rarest of the passes that have ever fired.
+  void CountFirings(const std::vector<std::string>& changed) {
+    const Count* rarest = nullptr;
+    for (Count& count : outcome_.fired) {
+      count.second += std::ranges::count(changed, count.first) > 0 ? 1 : 0;
+      if (count.second > 0 && (rarest == nullptr || count.second < rarest->second)) rarest = &count;
+    }
+    dice_.EndCase(rarest != nullptr && std::ranges::count(changed, rarest->first) > 0);
   }
 
   // Gives the case if the run is to end with it.
@@ -124,8 +132,7 @@ class Fuzzer {
     try {
       const Case subject = Draw(outcome_.cases++);
       outcome_.result = session_.Judge(subject, {.blame = false});
-      for (auto& [name, count] : outcome_.fired)
-        count += std::ranges::count(outcome_.result.changed_passes, name) > 0 ? 1 : 0;
+      CountFirings(outcome_.result.changed_passes);
       const bool is_unavailable = outcome_.result.verdict == Verdict::kUntested && outcome_.result.rule.empty();
       if (harness::IsFault(outcome_.result) || is_unavailable) return subject;
     } catch (const Error& error) {
@@ -166,6 +173,7 @@ class Fuzzer {
   bool non_finite_ = true;
   // By mesh.
   std::map<std::string, Case> models_;
+  Dice dice_;
   Outcome outcome_;
 };
 

@@ -30,8 +30,8 @@ struct Outcome {
   double seconds = 0;
 };
 
-// The options' model, if they name one, is mutated in place of generating programs. Case N depends only on the seed, N,
-// the model and the mesh. Without a mesh, each case has one of its own, over `ranks` ranks or else 2.
+// The options' model, if they name one, is mutated in place of generating programs. The same options and seed give the
+// same cases. Without a mesh, each case has one of its own, over `ranks` ranks or else 2.
 Outcome Fuzz(const harness::CheckOptions& options, const Budget& budget, const harness::Caller& caller);
 
 }  // namespace tandem::fuzz

@@ -17,11 +17,8 @@ namespace {
 
 class Generator {
  public:
-  Generator(std::mt19937_64& random, const Mesh& mesh, int64_t steps)
-      : random_(random),
-        mesh_(mesh),
-        sample_{{}, std::vector<Attrs>(steps)},
-        motifs_(random, sample_.module, mesh, true) {
+  Generator(Dice& dice, const Mesh& mesh, int64_t steps)
+      : dice_(dice), mesh_(mesh), sample_{{}, std::vector<Attrs>(steps)}, motifs_(dice, sample_.module, mesh, true) {
     AddMesh(sample_.module, mesh);
     sample_.module.set("world_size", mesh.ranks.size());
   }
@@ -60,7 +57,7 @@ class Generator {
   Program main() const { return sample_.module.main(); }
 
   Value Input(const std::string& name, const Type& type, double low, double high) {
-    for (Attrs& feeds : sample_.feeds) feeds.set(name, reproduce::DrawTensor(random_, type, low, high));
+    for (Attrs& feeds : sample_.feeds) feeds.set(name, reproduce::DrawTensor(dice_.random(), type, low, high));
     const Value input = main().Input(name, type);
     std::vector<std::string> dims(type.rank(), "_");
     if (!dims.empty() && mesh_.AxisIndex("dp") >= 0) dims[0] = "dp";
@@ -102,7 +99,7 @@ class Generator {
                                               "adamw:lr=0.01", "adamw:lr=0.01,max_grad_norm=0.5"}));
   }
 
-  std::mt19937_64& random_;
+  Dice& dice_;
   const Mesh& mesh_;
   Sample sample_;
   Motifs motifs_;
@@ -136,22 +133,22 @@ Values Activations(Program program) {
 
 }  // namespace
 
-Sample Generate(std::mt19937_64& random, const Mesh& mesh, int64_t steps, bool non_finite) {
-  return Generator(random, mesh, steps).Build(non_finite);
+Sample Generate(Dice& dice, const Mesh& mesh, int64_t steps, bool non_finite) {
+  return Generator(dice, mesh, steps).Build(non_finite);
 }
 
-Sample Mutate(std::mt19937_64& random, const Sample& model) {
+Sample Mutate(Dice& dice, const Sample& model) {
   constexpr int kMostRows = 9;
   Sample sample = model;
-  KeepRows(sample, 1 + static_cast<int64_t>(random() % kMostRows));
+  KeepRows(sample, 1 + dice.Draw(kMostRows));
   sample.module =
       Compile(model.module, {.feed_shapes = harness::ShapesOf(sample.feeds[0]), .stop_after = "specialise"}).module;
   sample.module.set("stage", model.module.attr("stage"));
   const Program main = sample.module.main();
   const Values activations = Activations(main);
   const std::vector<Mesh> meshes = Meshes(sample.module);
-  for (int count = 1 + static_cast<int>(random() % 4); count > 0 && !activations.empty(); --count) {
-    Motifs motifs(random, sample.module, meshes.empty() ? Mesh() : meshes[0], false);
+  for (int count = 1 + dice.Draw(4); count > 0 && !activations.empty(); --count) {
+    Motifs motifs(dice, sample.module, meshes.empty() ? Mesh() : meshes[0], false);
     const Value x = motifs.Pick(activations);
     const int kind = motifs.Draw(4);
     if (kind == 0) {

@@ -1,12 +1,12 @@
-// Seeded programs for the fuzzer. A seed gives the same program on every machine.
+// Programs for the fuzzer. The same throws give the same program on every machine.
 #ifndef TESTING_FUZZ_GENERATOR_H_
 #define TESTING_FUZZ_GENERATOR_H_
 
 #include <cstdint>
-#include <random>
 #include <vector>
 
 #include "tandem/sharding.h"
+#include "testing/fuzz/dice.h"
 
 namespace tandem::fuzz {
 
@@ -17,10 +17,10 @@ struct Sample {
 };
 
 // With `non_finite`, some programs that do not train are fed NaN and infinities.
-Sample Generate(std::mt19937_64& random, const Mesh& mesh, int64_t steps, bool non_finite);
+Sample Generate(Dice& dice, const Mesh& mesh, int64_t steps, bool non_finite);
 
 // The model with fewer rows, more ops, other shardings and more outputs.
-Sample Mutate(std::mt19937_64& random, const Sample& model);
+Sample Mutate(Dice& dice, const Sample& model);
 
 }  // namespace tandem::fuzz
 

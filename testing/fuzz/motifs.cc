@@ -33,8 +33,8 @@ Value PlainGelu(Value x) {
 
 }  // namespace
 
-Motifs::Motifs(std::mt19937_64& random, Module module, Mesh mesh, bool trains)
-    : random_(random), module_(std::move(module)), mesh_(std::move(mesh)), trains_(trains) {}
+Motifs::Motifs(Dice& dice, Module module, Mesh mesh, bool trains)
+    : dice_(dice), module_(std::move(module)), mesh_(std::move(mesh)), trains_(trains) {}
 
 Value Motifs::Shard(Value x, int axis, const std::string& mesh_axis) const {
   if (axis < 0 || mesh_.AxisSize(mesh_axis) == 1) return x;
@@ -56,7 +56,7 @@ void Motifs::Annotate(Value x) {
 
 Value Motifs::Weight(const Shape& shape, DType dtype, int split) {
   const double bound = shape.size() < 2 ? 1 : 1.5 / std::sqrt(std::max<int64_t>(shape[0], 1));
-  const Tensor start = reproduce::DrawTensor(random_, {dtype, shape}, -bound, bound);
+  const Tensor start = reproduce::DrawTensor(dice_.random(), {dtype, shape}, -bound, bound);
   if (!trains_) return main().Constant(start);
   for (const Value weight : weights_) {
     if (weight.type() == start.type() && OneIn(3)) return weight;
@@ -195,7 +195,8 @@ Value Motifs::Attend(Value x) {
                             : MatMul(qkv[0], Swap(qkv[1], 2, 3), {.batch_dims = 2});
     if (!OneIn(4)) scores = OneIn(2) ? scores * (1 / std::sqrt(width)) : scores / 2.0;
     if (OneIn(3))
-      scores = scores + main().Constant(reproduce::DrawTensor(random_, {x.dtype(), {x.dim(1), x.dim(1)}}, -4, 0));
+      scores =
+          scores + main().Constant(reproduce::DrawTensor(dice_.random(), {x.dtype(), {x.dim(1), x.dim(1)}}, -4, 0));
     const Value weights = Softmax(scores, OneIn(8) ? 2 : 3);
     Remember(weights);
     mixed = Swap(MatMul(weights, qkv[2], {.batch_dims = 2}), 1, 2);

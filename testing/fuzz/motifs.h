@@ -2,10 +2,10 @@
 #ifndef TESTING_FUZZ_MOTIFS_H_
 #define TESTING_FUZZ_MOTIFS_H_
 
-#include <random>
 #include <vector>
 
 #include "tandem/sharding.h"
+#include "testing/fuzz/dice.h"
 
 namespace tandem::fuzz {
 
@@ -13,14 +13,14 @@ namespace tandem::fuzz {
 class Motifs {
  public:
   // Without `trains`, constants take the place of weights.
-  Motifs(std::mt19937_64& random, Module module, Mesh mesh, bool trains);
+  Motifs(Dice& dice, Module module, Mesh mesh, bool trains);
 
   // From 0 to count - 1.
-  int Draw(size_t count) { return static_cast<int>(random_() % count); }
-  bool OneIn(size_t count) { return Draw(count) == 0; }
+  int Draw(size_t count, Dice::Place place = Dice::Place::current()) { return dice_.Draw(count, place); }
+  bool OneIn(size_t count, Dice::Place place = Dice::Place::current()) { return Draw(count, place) == 0; }
   template <class T>
-  T Pick(const std::vector<T>& choices) {
-    return choices[Draw(choices.size())];
+  T Pick(const std::vector<T>& choices, Dice::Place place = Dice::Place::current()) {
+    return choices[Draw(choices.size(), place)];
   }
   // Often one that does not divide evenly, or that leaves a shard empty.
   int64_t Length() { return Pick<int64_t>({1, 2, 3, 4, 4, 5, 6, 8}); }
@@ -54,7 +54,7 @@ class Motifs {
   Value Attend(Value x);
   Value Shard(Value x, int axis, const std::string& mesh_axis) const;
 
-  std::mt19937_64& random_;
+  Dice& dice_;
   Module module_;
   Mesh mesh_;
   bool trains_;
