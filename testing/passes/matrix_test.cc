@@ -8,6 +8,7 @@
 
 #include "tandem/compile.h"
 #include "tandem/embed.h"
+#include "testing/harness/model_source.h"
 #include "testing/harness/session.h"
 #include "testing/harness/verdict_text.h"
 #include "testing/harness/worker.h"
@@ -41,7 +42,7 @@ std::vector<Setting> Settings() {
   return settings;
 }
 
-std::string NameOf(const std::string& spec) { return spec.substr(0, spec.find(':')); }
+std::string NameOf(const std::string& spec) { return SplitSpec(spec).first; }
 
 // These look for layers that are spelt out in plain ops.
 bool RecognisesLayers(const std::string& spec) {

@@ -6,6 +6,7 @@
 
 #include "tandem/compile.h"
 #include "tandem/sharding.h"
+#include "testing/harness/model_source.h"
 #include "testing/passes/catalog.h"
 
 namespace tandem {
@@ -49,7 +50,7 @@ Input GptWithEnoughOps(const std::string& stage) {
 
 void RunPass(benchmark::State& state, const std::string& spec) {
   static std::map<std::string, Input> by_stage;
-  const std::string stage = GetEntry<TdmPass>(TDM_INTERFACE_PASS, spec.substr(0, spec.find(':'))).stage;
+  const std::string stage = GetEntry<TdmPass>(TDM_INTERFACE_PASS, harness::SplitSpec(spec).first).stage;
   if (!by_stage.contains(stage)) {
     Input input = GptWithEnoughOps(stage);
     input.options.stop_after = stage;
