@@ -61,6 +61,29 @@ TEST_F(Command, BadInputIsExitTwo) {
   EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --ranks 2 --shard x=tp,_"), Exits(2, "x", "tp"));
   EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --ranks 2 --shard x=dp,dp"), Exits(2, "x", "twice"));
   EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --mesh dp=2 --ranks 3"), Exits(2, "2 ranks, not 3"));
+  EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --train y"), Exits(2, "no scalar", "--loss"));
+  for (const char* command : {"run", "opt", "check", "check --static"}) {
+    EXPECT_THAT(Shell(Str("tandem ", command, " mlp --ranks 2 --pass recompute:checkpoints=nope")), Exits(2, "'nope'"));
+  }
+  Write("huge.tdm", R"(tandem 1
+    main {
+      %a = fill_constant() {shape = [1000000, 1000000, 100], dtype = "f32", value = 1.0}
+      output "a" %a
+    })");
+  EXPECT_THAT(Shell("tandem run huge.tdm"), Exits(2, "bytes"));
+}
+
+TEST_F(Command, IntegersArePrintedWithEveryDigit) {
+  Write("big.tdm", R"(tandem 1
+    main {
+      %one = constant() {value = dense<i64[]>[9007199254740993]}
+      %two = constant() {value = dense<i64[2]>[-9007199254740995, 1234567890123]}
+      output "one" %one
+      output "two" %two
+    })");
+  EXPECT_THAT(Shell("tandem run big.tdm --json r.json"),
+              Exits(0, "one = 9007199254740993,", "= -9007199254740995 1234567890123"));
+  EXPECT_THAT(Read("r.json"), ::testing::HasSubstr("9007199254740993"));
 }
 
 TEST_F(Command, ARunTimeErrorNamesTheOpItsLineTheRankAndTheStep) {

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <vector>
 
-#include "testing/faults/rows.h"
+#include "testing/faults/row_test.h"
 
 namespace tandem::faults {
 namespace {

@@ -45,6 +45,16 @@ TEST_F(ReplayTest, UnderBazelTheFolderIsAnUndeclaredOutput) {
               Exits(1, "which tensor"));
 }
 
+TEST_F(ReplayTest, AFaultAgainstAnotherModelReplays) {
+  ASSERT_THAT(Shell("tandem opt mlp:train=false -o a.tdm; sed 's/= gelu(/= relu(/' a.tdm >b.tdm; mkdir outputs\n"
+                    "TEST_UNDECLARED_OUTPUTS_DIR=$PWD/outputs tandem check a.tdm --against b.tdm --json result.json"),
+              Exits(1, "different: ", "tandem replay " + Path("outputs/")));
+  const Attrs found = Results();
+  ASSERT_THAT(Shell("rm a.tdm b.tdm; tandem replay --json result.json " + Reproduction().get<std::string>("folder")),
+              Exits(1, "different: ", "from relu"));
+  EXPECT_EQ(Results().attr("message").AsString(), found.attr("message").AsString());
+}
+
 // The first version of the format, written out, so that it cannot drift.
 TEST_F(ReplayTest, ReadsFormat1AndRefusesWhatItCannotRead) {
   Write("model.tdm", R"(tandem 1
@@ -79,6 +89,12 @@ TEST_F(ReplayTest, MutatingAModelFindsWhatItsOwnBatchHides) {
   const std::string rest = " mlp --mesh dp=2 $FAULTS --pass faults.mean_of_means --seed 1 --shrink 0";
   EXPECT_THAT(Shell("tandem check" + rest), Exits(0));
   EXPECT_THAT(Shell("tandem fuzz --cases 50" + rest), Exits(1, "different: "));
+}
+
+// Even dice give it fewer than 20 cases.
+TEST_F(ReplayTest, FuzzingComesToFavourWhatAPassFiresOn) {
+  ASSERT_THAT(Shell("tandem fuzz --pass fuse_gelu --ranks 1 --seed 1 --cases 150 --json result.json"), Exits(0));
+  EXPECT_GE(Results().get<Attrs>("fired").get<int>("fuse_gelu"), 30);
 }
 
 TEST_F(ReplayTest, FuzzingCountsHowOftenEachPassFired) {

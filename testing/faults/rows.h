@@ -2,10 +2,6 @@
 #ifndef TESTING_FAULTS_ROWS_H_
 #define TESTING_FAULTS_ROWS_H_
 
-#include <string>
-
-#include "testing/cli/shell.h"
-
 namespace tandem::faults {
 
 struct Row {
@@ -17,7 +13,6 @@ struct Row {
   const char* setting;
   // `failed` if the ranks' communication does not match, which is found before anything runs.
   const char* verdict;
-  // Null for a race, which need not recur in the run that looks for the op.
   const char* op;
 };
 
@@ -52,26 +47,13 @@ inline constexpr Row kRows[] = {
     {"25", "both_send", "mlp --mesh pp=2", "failed", "send"},
     {"26", "counts_differ", "mlp --ranks 2", "failed", "all_reduce"},
     {"27", "live_alias", "mlp --ranks 2", "different", "add"},
-    {"28", "two_streams", "mlp --ranks 2 --device sim", "different", nullptr},
-    {"29", "pruned_edge", "mlp --device sim", "different", nullptr},
+    {"28", "two_streams", "mlp --ranks 2 --device sim", "different", "all_reduce"},
+    {"29", "pruned_edge", "mlp --device sim", "different", "add"},
     {"30", "new_mask", "mlp:dropout=0.1 --ranks 2", "different", "mul"},
     {"31", "shared_masks", "gpt:layers=1,dropout=0.1 --mesh dp=2,tp=2", "different", "mul"},
     {"31b", "private_masks", "gpt:layers=1,dropout=0.1 --mesh dp=2,tp=2", "different", "mul"},
 };
 // clang-format on
-
-class RowTest : public cli::ShellTest {
- protected:
-  // Gives the JSON results, or those of an error.
-  Attrs Check(const Row& row, bool sound, const std::string& flags) {
-    output_ = Shell(Str("tandem check ", row.setting, " $FAULTS --pass faults.", row.pass,
-                        ":sound=", sound ? "true" : "false", " --json result.json ", flags))
-                  .output;
-    return Json("result.json").AsDict();
-  }
-
-  std::string output_;
-};
 
 }  // namespace tandem::faults
 

@@ -1,4 +1,4 @@
-#include "testing/faults/rows.h"
+#include "testing/faults/row_test.h"
 
 namespace tandem::faults {
 namespace {
@@ -13,9 +13,7 @@ TEST_P(TableTest, TheFaultIsCaughtAndItsTwinPasses) {
   ASSERT_EQ(fault.get<std::string>("verdict", ""), row.verdict) << output_;
   const auto blame = fault.get<Attrs>("blame");
   EXPECT_EQ(blame.get<std::string>("pass", ""), Str("faults.", row.pass)) << output_;
-  if (row.op != nullptr) {
-    EXPECT_EQ(blame.get<std::string>("op", ""), row.op) << output_;
-  }
+  EXPECT_EQ(blame.get<std::string>("op", ""), row.op) << output_;
   // Only the check before running says this, so nothing has waited.
   if (row.verdict == std::string("failed")) {
     EXPECT_THAT(output_, HasSubstr(Str("after the pass 'faults.", row.pass)));

@@ -1,6 +1,7 @@
 #include "testing/harness/compilation.h"
 
 #include <algorithm>
+#include <cstring>
 #include <set>
 
 #include "testing/harness/feeds.h"
@@ -121,9 +122,15 @@ Attrs FeedsFor(Program program, const Attrs& feeds) {
   return kept;
 }
 
+bool RefusesOption(std::string_view message) {
+  const size_t pass = message.find("the pass '");
+  const size_t name_end = pass == std::string_view::npos ? pass : message.find('\'', pass + std::strlen("the pass '"));
+  return name_end != std::string_view::npos && message.substr(name_end).starts_with("': the option '");
+}
+
 bool IsPassFault(const Error& error) {
   const auto* failure = dynamic_cast<const PassError*>(&error);
-  return failure != nullptr && !failure->pass().required;
+  return failure != nullptr && !failure->pass().required && !RefusesOption(error.what());
 }
 
 }  // namespace tandem::harness

@@ -45,6 +45,9 @@ std::string ShapeSignature(const Attrs& feeds);
 // A rank of a pipeline has only some of the model's inputs.
 Attrs FeedsFor(Program program, const Attrs& feeds);
 
+// Whether a pass's error is about a value that the user gave it. A pass says so by starting with "the option 'NAME'".
+bool RefusesOption(std::string_view message);
+
 // Whether a compilation's error came from a pass that was asked for, and so is no fault of the input.
 bool IsPassFault(const Error& error);
 

@@ -255,7 +255,10 @@ void ApplyTraining(const Module& module, const RunOptions& options) {
   Require(!trained.empty() || options.frozen.empty(), "--freeze needs --train LOSS");
   if (trained.empty()) return;
   for (const std::string& glob : options.frozen) Freeze(module, glob);
-  Minimize(FindForTraining(module, trained), options.optimizer);
+  const Value loss = FindForTraining(module, trained);
+  Require(Compatible(loss.shape(), Shape(loss.rank(), 1)), "cannot train on '", trained, "' of type ", loss.type(),
+          ", which is no scalar; name a loss, or attach one with --loss cross_entropy or --loss mse");
+  Minimize(loss, options.optimizer);
 }
 
 }  // namespace

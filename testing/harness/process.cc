@@ -13,7 +13,7 @@
 #include <chrono>
 #include <cstring>
 
-#include "testing/harness/worker_link.h"
+#include "absl/cleanup/cleanup.h"
 
 namespace tandem::harness {
 namespace {
@@ -63,6 +63,9 @@ std::string WatchedWorker::LastOutput() const {
 WorkerProcess::WorkerProcess(std::vector<std::string> command, const LaunchOptions& options, int rank)
     : rank_(rank), interactive_(!options.wrapper.empty() && rank == options.wrapper_rank) {
   if (interactive_) command.insert(command.begin(), options.wrapper.begin(), options.wrapper.end());
+  const int board = PhaseBoard::NewDescriptor();
+  const absl::Cleanup closer = [board] { close(board); };
+  board_.emplace(board);
   int output[2];
   int link[2];
   if (pipe2(output, O_CLOEXEC) != 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link) != 0) FailToStart(rank);
@@ -70,8 +73,8 @@ WorkerProcess::WorkerProcess(std::vector<std::string> command, const LaunchOptio
   socket_.descriptor = link[0];
   for (const int descriptor : {output[0], link[0]}) fcntl(descriptor, F_SETFL, O_NONBLOCK);
 
-  std::vector<std::string> environment = {Str(kWorkerRankVariable, "=", rank),
-                                          Str(kWorkerSocketVariable, "=", link[1])};
+  std::vector<std::string> environment = {Str(kWorkerRankVariable, "=", rank), Str(kWorkerSocketVariable, "=", link[1]),
+                                          Str(kWorkerBoardVariable, "=", board)};
   for (char** variable = environ; *variable != nullptr; ++variable) {
     if (!IsForTheTestRunner(*variable)) environment.emplace_back(*variable);
   }
@@ -85,7 +88,7 @@ WorkerProcess::WorkerProcess(std::vector<std::string> command, const LaunchOptio
     // Only calls that are safe between fork and exec.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != launcher) _exit(1);
-    fcntl(link[1], F_SETFD, 0);
+    for (const int descriptor : {link[1], board}) fcntl(descriptor, F_SETFD, 0);
     if (!interactive_) {
       // Its own group, so that it can be killed with its children, and Ctrl-C reaches only the launcher.
       setpgid(0, 0);
@@ -158,9 +161,8 @@ bool WorkerProcess::Update(const LineHandler& on_output) {
   bool moved_on = ended;
   for (int round = 0; round < (ended ? 2 : 1); ++round) {
     // In this order, so that all of a job's output is in by the time that it counts as done.
-    Drain(socket_, [&](const std::string& line) {
-      busy_ = !line.empty();
-      if (busy_) phase_ = line;
+    Drain(socket_, [&](const std::string&) {
+      busy_ = false;
       moved_on = true;
     });
     Drain(output_, [&](const std::string& line) {
@@ -169,7 +171,10 @@ bool WorkerProcess::Update(const LineHandler& on_output) {
       on_output(line);
     });
   }
-  return moved_on;
+  // Last, so that a job that is done has its last phase.
+  const std::optional<std::string> phase = board_->TakeNews();
+  if (phase) phase_ = *phase;
+  return moved_on || phase;
 }
 
 double Now() { return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count(); }

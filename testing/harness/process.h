@@ -12,6 +12,7 @@
 
 #include "testing/harness/options.h"
 #include "testing/harness/work_folder.h"
+#include "testing/harness/worker_link.h"
 
 namespace tandem::harness {
 
@@ -31,7 +32,7 @@ class WatchedWorker {
   virtual void Dismiss() = 0;
   // Takes in what the worker has written, and notices its end. Never blocks. Returns whether it moved on.
   virtual bool Update(const LineHandler& on_output) = 0;
-  // The descriptors that are readable when Update has something to do. If there are none, it must be polled.
+  // The descriptors that are readable when it has printed, is done or has ended. If there are none, it must be polled.
   virtual std::vector<int> descriptors() const { return {}; }
 
   // Whether it has a job that it has not reported as done.
@@ -85,6 +86,7 @@ class WorkerProcess final : public WatchedWorker {
   int log_ = -1;
   Pipe output_;
   Pipe socket_;
+  std::optional<PhaseBoard> board_;
 };
 
 // Seconds on the monotonic clock.

@@ -32,7 +32,12 @@ Attrs Scalars(Shards shards) {
     std::erase_if(own, [](const Shard& shard) { return ElementCount(shard.global_shape) != 1; });
   }
   Attrs scalars;
-  for (const auto& [name, tensor] : Assemble(shards)) scalars.set(name, tensor.AsTensor().at(0));
+  for (const auto& [name, whole] : Assemble(shards)) {
+    const Tensor tensor = whole.AsTensor();
+    const long double number = files::ExactAt(tensor, 0);
+    const bool is_integer = !IsFloat(tensor.dtype()) && number <= INT64_MAX;
+    scalars.set(name, is_integer ? Attr(static_cast<int64_t>(number)) : Attr(tensor.at(0)));
+  }
   return scalars;
 }
 

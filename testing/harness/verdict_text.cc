@@ -87,11 +87,9 @@ std::string Quoted(const std::string& word) {
 }
 
 std::string ReproductionText(const Reproduction& reproduction) {
-  const auto& [folder, ops, smallest, smallest_ops, smallest_ranks] = reproduction;
-  const std::string text = Str("  to repeat it: tandem replay ", Quoted(folder), "\n");
-  if (smallest.empty()) return text;
-  return Str(text, "  shrunk from ", ops, " ops to ", smallest_ops, ", on ", smallest_ranks,
-             smallest_ranks == 1 ? " rank" : " ranks", ": tandem replay ", Quoted(smallest), "\n");
+  const std::string text = Str("  to repeat it: ", ReplayCommand(reproduction.folder), "\n");
+  if (reproduction.smallest.empty()) return text;
+  return Str(text, "  ", Shrinkage(reproduction), ": ", ReplayCommand(reproduction.smallest), "\n");
 }
 
 Attr FieldsOf(const std::optional<Reproduction>& reproduction) {
@@ -106,6 +104,13 @@ Attr FieldsOf(const std::optional<Reproduction>& reproduction) {
 }
 
 }  // namespace
+
+std::string ReplayCommand(const std::string& folder) { return "tandem replay " + Quoted(folder); }
+
+std::string Shrinkage(const Reproduction& reproduction) {
+  return Str("shrunk from ", reproduction.ops, " ops to ", reproduction.smallest_ops, ", on ",
+             reproduction.smallest_ranks, reproduction.smallest_ranks == 1 ? " rank" : " ranks");
+}
 
 std::string VerdictText(const CheckResult& result) {
   std::string text = Str(ToString(result.verdict), ": ", result.message, "\n");

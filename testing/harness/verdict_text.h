@@ -14,6 +14,11 @@ std::string VerdictText(const CheckResult& result);
 // As docs/verdicts.md lists them.
 Attrs VerdictFields(const CheckResult& result);
 
+// For a shell.
+std::string ReplayCommand(const std::string& folder);
+// "shrunk from 37 ops to 2, on 2 ranks".
+std::string Shrinkage(const Reproduction& reproduction);
+
 }  // namespace tandem::harness
 
 #endif  // TESTING_HARNESS_VERDICT_TEXT_H_

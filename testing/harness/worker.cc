@@ -128,6 +128,16 @@ Module Worker::CompileFor(const Module& module, const Attrs& feeds, bool prints)
   }
 }
 
+Attrs Worker::RunProgram(const Executor& executor, Program program, const Attrs& feeds) {
+  try {
+    return executor.Run(program, feeds);
+  } catch (const Error& error) {
+    // A model that is too large for the device is past a limit, like any other input that is refused.
+    progress_.reading_input = error.code() == Code::kResourceExhausted;
+    throw;
+  }
+}
+
 Record Worker::RunSteps(const Executor& executor, const Model& own) {
   const LoadedModel model = ModelOfJob(job_, rank_, own);
   const Feeds source(job_, rank_, model);
@@ -147,7 +157,7 @@ Record Worker::RunSteps(const Executor& executor, const Model& own) {
       const std::string& checkpoint = job_.options.load;
       if (!checkpoint.empty()) LoadCheckpoint(checkpoint, model.module, variant->module, executor.scope());
       progress_.reading_input = false;
-      executor.Run(variant->module.startup(), FeedsFor(variant->module.startup(), source.ForStartup()));
+      RunProgram(executor, variant->module.startup(), FeedsFor(variant->module.startup(), source.ForStartup()));
     }
 
     progress_.reading_input = false;
@@ -155,7 +165,7 @@ Record Worker::RunSteps(const Executor& executor, const Model& own) {
     Announce(Str("running step ", step, " of 0 to ", job_.options.steps - 1));
     const Attrs own_feeds = FeedsFor(variant->module.main(), feeds);
     const auto start = std::chrono::steady_clock::now();
-    const Attrs results = executor.Run(variant->module.main(), own_feeds);
+    const Attrs results = RunProgram(executor, variant->module.main(), own_feeds);
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
     if (rank_ == 0) TANDEM_LOG(TDM_LOG_INFO, "Step ", step, " took ", elapsed.count(), " s", DescribeScalars(results));
     Record record{{{"seconds", elapsed.count()}}};

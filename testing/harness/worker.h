@@ -33,6 +33,7 @@ class Worker {
   bool Attempt(const std::function<Record()>& work);
   void Announce(const std::string& phase) const { link_.Announce(phase); }
   Record RunSteps(const Executor& executor, const Model& own);
+  Attrs RunProgram(const Executor& executor, Program program, const Attrs& feeds);
   Module CompileFor(const Module& module, const Attrs& feeds, bool prints);
 
   WorkerLink& link_;

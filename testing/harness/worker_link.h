@@ -2,17 +2,43 @@
 #ifndef TESTING_HARNESS_WORKER_LINK_H_
 #define TESTING_HARNESS_WORKER_LINK_H_
 
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "testing/harness/work_folder.h"
 
 namespace tandem::harness {
 
-// The connection is a socket. The launcher sends each job's folder, ended by a zero byte. The worker sends a line for
-// each phase, and an empty line when a job is done. These variables give the rank and the socket's descriptor.
+// The connection is a socket and a PhaseBoard. The launcher sends each job's folder, ended by a zero byte, and the
+// worker an empty line when the job is done. These variables give the rank and the two descriptors.
 inline constexpr const char* kWorkerRankVariable = "TANDEM_WORKER_RANK";
 inline constexpr const char* kWorkerSocketVariable = "TANDEM_WORKER_SOCKET";
+inline constexpr const char* kWorkerBoardVariable = "TANDEM_WORKER_BOARD";
+
+// What a worker is doing, in memory that it shares with the launcher. A message would wake the launcher at every step,
+// to take a core from a rank.
+class PhaseBoard {
+ public:
+  // Of a new board.
+  static int NewDescriptor();
+  explicit PhaseBoard(int descriptor);
+  PhaseBoard(const PhaseBoard&) = delete;
+  PhaseBoard& operator=(const PhaseBoard&) = delete;
+  ~PhaseBoard();
+
+  // The end of a long phase is kept.
+  void Post(std::string_view phase) const;
+  // The last phase, if it has been posted since the last call.
+  std::optional<std::string> TakeNews();
+
+ private:
+  struct Shared;
+
+  Shared* shared_;
+  uint64_t seen_ = 0;
+};
 
 class WorkerLink {
  public:
@@ -26,10 +52,11 @@ class WorkerLink {
   void Announce(std::string phase) const;
 
  private:
-  WorkerLink(int rank, int socket);
+  WorkerLink(int rank, int socket, int board);
 
   int rank_;
   int socket_;
+  PhaseBoard board_;
   bool has_job_ = false;
 };
 

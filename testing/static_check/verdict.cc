@@ -46,7 +46,7 @@ harness::CheckResult JudgeStatically(const harness::Case& subject, const harness
   result.rule = "static";
   result.notes = pipeline.notices;
   if (const std::optional<Fault>& fault = findings.fault) {
-    Require(!fault->pass.empty(), fault->message);
+    Require(!fault->pass.empty() && !harness::RefusesOption(fault->message), fault->message);
     result.verdict = Verdict::kFailed;
     result.message = fault->message;
     result.blame = {fault->pass, fault->op, fault->tensor, fault->rank};

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "testing/files/file.h"
+#include "testing/files/tensor_file.h"
 #include "testing/harness/harness.h"
 #include "testing/harness/report/report.h"
 #include "testing/harness/verdict_text.h"
@@ -11,10 +12,16 @@
 namespace tandem::cli {
 namespace {
 
+std::string Spell(const Tensor& tensor, int64_t position) {
+  if (IsFloat(tensor.dtype())) return Str(tensor.at(position));
+  const long double number = files::ExactAt(tensor, position);
+  return number < 0 ? std::to_string(static_cast<int64_t>(number)) : std::to_string(static_cast<uint64_t>(number));
+}
+
 std::string Summarise(const Tensor& tensor) {
   constexpr int64_t kMostShown = 8;
   std::string text = Str(tensor.type(), " =");
-  for (int64_t i = 0; i < std::min(tensor.elements(), kMostShown); ++i) text += Str(" ", tensor.at(i));
+  for (int64_t i = 0; i < std::min(tensor.elements(), kMostShown); ++i) text += " " + Spell(tensor, i);
   return tensor.elements() > kMostShown ? text + " ..." : text;
 }
 
@@ -26,7 +33,9 @@ void PrintRun(const harness::RunResult& result) {
   for (size_t step = 0; step < steps; ++step) {
     if (step % stride != 0 && step + 1 != steps) continue;
     text += Str("step ", step, ": ");
-    for (const auto& [name, value] : result.scalars[step]) text += Str(name, " = ", value.AsFloat(), ", ");
+    for (const auto& [name, value] : result.scalars[step]) {
+      text += Str(name, " = ", value.kind() == Attr::Kind::kInt ? Str(value.AsInt()) : Str(value.AsFloat()), ", ");
+    }
     text += Str(static_cast<double>(static_cast<int64_t>(result.step_seconds[step] * 1e5)) / 100, " ms\n");
   }
   for (const auto& [name, tensor] : result.outputs.back()) {

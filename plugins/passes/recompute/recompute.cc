@@ -111,7 +111,8 @@ std::vector<size_t> NamedCuts(Program program, const ForwardProgram& forward, co
   for (const auto part : std::views::split(names, '+')) {
     const std::string name(part.begin(), part.end());
     const Value value = program.Find(name);
-    Require(value && forward.position.contains(value.producer()), "unknown checkpoint '", name,
+    Require(value && forward.position.contains(value.producer()),
+            "the option 'checkpoints' names the unknown checkpoint '", name,
             "'; name values of the forward program, as in checkpoints=block0+block1");
     cuts.push_back(forward.position.at(value.producer()));
   }

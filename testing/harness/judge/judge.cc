@@ -4,9 +4,12 @@
 
 #include "testing/harness/ir_text.h"
 #include "testing/harness/judge/bout.h"
+#include "testing/static_check/fingerprint.h"
 
 namespace tandem::harness::judge {
 namespace {
+
+using static_check::Fingerprint;
 
 Job JobWithoutPasses(Job job) {
   job.options.passes.clear();
@@ -47,7 +50,7 @@ void RequireFetchesExist(Bout& bout) {
 // Whether two different models update the same variables, which start equal.
 bool CanShareState(Bout& bout) {
   const auto assigned = [&](const Side& side) {
-    Keys keys = KeysOf(ResultsOf(side.module().main()));
+    Keys keys = KeysOf(ResultsOf(side.declared().main()));
     std::erase_if(keys, [](const std::string& key) { return !IsVariable(key); });
     return bout.peers.Union(keys);
   };
@@ -95,13 +98,13 @@ std::optional<Fault> ComparePasses(Bout& bout, const Alignment& align) {
   if (!is_one_model || align) bout.referee.Allow(Numerics::kReassociates);
   if (!trial.against.empty()) {
     const auto is_narrow = [&](const Side& side) {
-      return bout.peers.Any(UnitRoundoff(NarrowestFloat(side.module().main())) > UnitRoundoff(DType::kF32));
+      return bout.peers.Any(UnitRoundoff(NarrowestFloat(side.declared().main())) > UnitRoundoff(DType::kF32));
     };
     if (is_narrow(bout.on) && !is_narrow(bout.off)) bout.referee.Allow(Numerics::kLowersPrecision);
   }
   // Loading drops much of the startup program, and with it whatever a pass did there.
   if (is_one_model && !bout.on.job().options.load.empty() && !bout.on.changing_passes().empty() &&
-      !bout.peers.Any(bout.off.module().ToText() != bout.on.module().ToText())) {
+      !bout.peers.Any(Fingerprint(bout.off.module()) != Fingerprint(bout.on.module()))) {
     bout.ledger.Doubt(
         "the passes changed only how variables start, which the checkpoint replaces; check without loading");
   }
@@ -166,8 +169,9 @@ Ruling Judge(const Job& job, ExecutorOptions executor, Progress& progress, const
   result.rule = !trial.measured ? "fixed" : referee.numerics() == Numerics::kExact ? "exact" : "measured";
   if (trial.keeps_programs && off.step() >= 0) {
     const int shown = fault ? std::max(0, fault->blame.rank) : 0;
-    const auto outline = [&](const Side& side, int rank) {
-      return peers.Gather(peers.rank() == rank ? Attr(Outline(side.module())) : Attr())[rank].AsString();
+    const auto outline = [&](Side& side, int rank) {
+      const Module& module = side.module();
+      return peers.Gather(peers.rank() == rank ? Attr(Outline(module)) : Attr())[rank].AsString();
     };
     result.ir_before = outline(off, trial.is_of_sharding ? 0 : shown);
     result.ir_after = outline(on, shown);

@@ -88,6 +88,7 @@ void Ledger::Begin(int64_t step, Program on, const Keys& gradients) {
   step_ = step;
   gradients_ = gradients;
   if (std::exchange(program_, on) == on) return;
+  producers_.clear();
   std::unordered_map<Op, int> positions;
   for (const Op op : on.ops()) positions.emplace(op, positions.size());
   for (const auto& [key, value] : ResultsOf(on)) {

@@ -92,11 +92,45 @@ class Localiser {
     return Agree(own);
   }
 
+  // The search above runs on the host, one op after another, where no streams race. This one holds that run against the
+  // same program on its own streams, for the earliest value that differs on any schedule.
+  std::optional<Blame> SearchSchedules() {
+    constexpr int kSchedules = 24;
+    KeyedValues values;
+    for (const Value value : Ancestry()) {
+      if (IsKnown(value.shape())) values[value.name()] = value;
+    }
+    const Tensors inputs = InputsOf(bout_.on, bout_.on_state);
+    peers_.Announce("looking for the op that runs too early");
+    const Tensors in_turn = Subject(peers_, In(on_), {.taps = values}).Run(inputs);
+    Subject scheduled(peers_, In(on_), {.taps = values}, /*is_shared=*/true, /*keeps_streams=*/true);
+    std::unordered_map<Op, int> positions;
+    for (const Op op : In(on_).ops()) positions.emplace(op, positions.size());
+    std::optional<Suspect> own;
+    for (int schedule = 0; schedule < kSchedules; ++schedule) {
+      bout_.on.Unsettle(scheduled.program());
+      for (const auto& [name, shard] : scheduled.Run(inputs)) {
+        const Op op = values.at(name).producer();
+        const Shard& right = in_turn.at(name);
+        if ((own && own->position <= positions.at(op)) || Identical(right.tensor, shard.tensor)) continue;
+        own = {op.communicates(), positions.at(op), PlaceOp(op, values.at(name), Difference(right, shard))};
+      }
+    }
+    return Agree(own);
+  }
+
   std::optional<Blame> AtResult() {
+    if (peers_.rank() != fault_.blame.rank) return Agree(std::nullopt);
     const KeyedValues results = ResultsOf(blamed_);
-    const bool is_here = peers_.rank() == fault_.blame.rank && results.contains(fault_.key);
-    return Agree(is_here ? std::optional(Suspect{false, 0, Place(results.at(fault_.key), fault_.blame)})
-                         : std::nullopt);
+    if (results.contains(fault_.key)) return Agree(Suspect{false, 0, Place(results.at(fault_.key), fault_.blame)});
+    for (const Op op : IsVariable(fault_.key) ? In(before_).ops() : std::vector<Op>()) {
+      if (!op.is("assign") || op.get<std::string>("name") != NameOf(fault_.key)) continue;
+      // The pass has dropped it.
+      Blame blame = PlaceOp(op, {}, fault_.blame);
+      blame.ir_before = std::exchange(blame.ir_after, "");
+      return Agree(Suspect{false, 0, blame});
+    }
+    return Agree(std::nullopt);
   }
 
  private:
@@ -115,29 +149,45 @@ class Localiser {
            (twin.name() == name && twin.attr("shard") == value.attr("shard"));
   }
 
-  // What the faulty result may depend on, in the order of the blamed program.
-  Values Candidates() const {
+  // What the faulty result may depend on, last first.
+  Values Ancestry() const {
     std::unordered_set<Value> needed;
     const KeyedValues results = ResultsOf(In(on_));
     if (results.contains(fault_.key)) needed.insert(results.at(fault_.key));
-    std::multimap<int, Value> ordered;
+    Values ancestry;
     const std::vector<Op> ops = In(on_).ops();
     for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
+      const bool is_source = op->is("input") || (op->is("read") && bout_.trial.against.empty());
+      bool is_needed = op->communicates();
       for (const Value result : op->results()) {
-        const bool is_source = op->is("input") || (op->is("read") && bout_.trial.against.empty());
-        if (needed.contains(result) && !is_source && IsComparable(result)) {
-          ordered.emplace_hint(ordered.begin(), PositionOf(result.name()), result);
-        }
+        if (!needed.contains(result)) continue;
+        is_needed = true;
+        if (!is_source) ancestry.push_back(result);
       }
-      if (!op->communicates() &&
-          std::ranges::none_of(op->results(), [&](Value value) { return needed.contains(value); })) {
-        continue;
-      }
-      for (const Value operand : op->operands()) needed.insert(operand);
+      for (const Value operand : is_needed ? op->operands() : Values()) needed.insert(operand);
+    }
+    return ancestry;
+  }
+
+  // Those of them that both sides have, in the order of the blamed program.
+  Values Candidates() const {
+    std::multimap<int, Value> ordered;
+    for (const Value value : Ancestry()) {
+      if (IsComparable(value)) ordered.emplace_hint(ordered.begin(), PositionOf(value.name()), value);
     }
     Values candidates;
     for (const auto& entry : ordered) candidates.push_back(entry.second);
     return candidates;
+  }
+
+  Tensors InputsOf(const Side& side, const Tensors& state) const {
+    return Overlay(state, scene_ == Scene::kStartup ? side.startup_feeds() : side.feeds());
+  }
+
+  Blame Difference(const Shard& right, const Shard& wrong) const {
+    Blame blame{"", "", wrong.name, peers_.rank(), scene_ == Scene::kStartup ? -1 : bout_.on.step()};
+    SetWorstElement(right, wrong, FindDifferences(right.tensor, wrong.tensor).worst, blame);
+    return blame;
   }
 
   // `names` are those of all ranks' parts.
@@ -148,9 +198,8 @@ class Localiser {
       const bool others_need_it = bout_.trial.is_of_sharding || (twin && twin.has("offsets") && !IsPartial(twin));
       if (twin && (part.contains(name) || others_need_it)) twins[name] = twin;
     }
-    const bool starts = scene_ == Scene::kStartup;
-    const Tensors off_inputs = Overlay(bout_.off_state, starts ? bout_.off.startup_feeds() : bout_.off.feeds());
-    const Tensors on_inputs = Overlay(bout_.on_state, starts ? bout_.on.startup_feeds() : bout_.on.feeds());
+    const Tensors off_inputs = InputsOf(bout_.off, bout_.off_state);
+    const Tensors on_inputs = InputsOf(bout_.on, bout_.on_state);
     peers_.Announce("looking for the first value that differs");
     Subject off(peers_, In(off_), {.taps = twins});
     Subject on(peers_, In(on_), {.taps = part});
@@ -166,9 +215,7 @@ class Localiser {
     }
     if (first == nullptr) return std::nullopt;
     const Value value = FindOrWhole(blamed_, *first);
-    Blame blame{"", "", *first, peers_.rank(), starts ? -1 : bout_.on.step()};
-    SetWorstElement(before.at(*first), after.at(*first),
-                    FindDifferences(before.at(*first).tensor, after.at(*first).tensor).worst, blame);
+    const Blame blame = Difference(before.at(*first), after.at(*first));
     return Suspect{value.producer().communicates(), PositionOf(*first), Place(value, blame)};
   }
 
@@ -183,17 +230,22 @@ class Localiser {
     return op;
   }
 
-  Blame Place(Value value, Blame blame) const {
-    const Op op = Culprit(value);
+  Blame Place(Value value, const Blame& blame) const { return PlaceOp(Culprit(value), value, blame); }
+
+  // `value` is the wrong one that the op leads to, if there is one.
+  Blame PlaceOp(Op op, Value value, Blame blame) const {
     blame.op = op.name();
     blame.location = LocationOf(op);
     blame.scope = op.get<std::string>("scope", "");
     const KeyedValues old_results = ResultsOf(In(before_));
-    Value old = In(before_).Find(value.name());
+    Value old = value ? In(before_).Find(value.name()) : Value();
     if (!old && old_results.contains(fault_.key)) old = old_results.at(fault_.key);
     if (old) blame.ir_before = Excerpt(old.producer());
-    const Value local = bout_.trial.is_of_sharding ? In(after_).Find(blame.tensor) : op.result();
-    if (local) blame.ir_after = Excerpt(local.producer());
+    if (!bout_.trial.is_of_sharding) {
+      blame.ir_after = Excerpt(op);
+    } else if (const Value local = In(after_).Find(blame.tensor)) {
+      blame.ir_after = Excerpt(local.producer());
+    }
     return blame;
   }
 
@@ -230,6 +282,7 @@ class Localiser {
 void Localise(Bout& bout, Scene scene, bool searches, Fault& fault) {
   Localiser localiser(bout, scene, fault);
   std::optional<Blame> blame = searches ? localiser.Search() : std::nullopt;
+  if (!blame && searches && bout.peers.prefers_host()) blame = localiser.SearchSchedules();
   if (!blame) blame = localiser.AtResult();
   if (blame) fault.blame = *blame;
 }

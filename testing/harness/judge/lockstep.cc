@@ -45,9 +45,9 @@ class Lockstep {
       : bout_(bout),
         peers_(bout.peers),
         ledger_(bout.ledger),
-        off_variables_(peers_.Union(VariablesOf(bout.off.module(), false))),
+        off_variables_(peers_.Union(VariablesOf(bout.off.declared(), false))),
         on_variables_(peers_.Union(VariablesOf(bout.on.module(), false))),
-        weights_(peers_.Union(VariablesOf(bout.off.module(), true))),
+        weights_(peers_.Union(VariablesOf(bout.off.declared(), true))),
         is_global_(!peers_.Any(IsWrittenPerRank(bout.on.source()))) {}
 
   std::optional<Fault> Run() {
@@ -70,7 +70,7 @@ class Lockstep {
  private:
   std::optional<Fault> CompareStartups() {
     scene_ = Scene::kStartup;
-    Pairing pairing{bout_.off.module().startup(),
+    Pairing pairing{bout_.off.declared().startup(),
                     bout_.on.module().startup(),
                     Without(off_variables_, Without(off_variables_, on_variables_)),
                     {}};

@@ -133,30 +133,40 @@ std::vector<Tensor> Peers::Exchange(const std::vector<std::pair<int, Tensor>>& s
   return parts;
 }
 
-bool Peers::Any(bool own) { return Norm(AllGather(Tensor::Of<int64_t>({1}, {own ? 1 : 0}))) > 0; }
+std::vector<std::string> Peers::GatherBytes(std::string_view own) {
+  if (size_ == 1) return {std::string(own)};
+  constexpr size_t kHeader = sizeof(size_t);
+  // Each slot starts with its message's length. Most messages fit the first round, and few sizes need few plans.
+  for (size_t slot = 2048;;) {
+    const Tensor padded = Tensor::Zeros({DType::kU8, {static_cast<int64_t>(slot)}});
+    size_t length = own.size();
+    std::memcpy(padded.raw(), &length, kHeader);
+    own.copy(static_cast<char*>(padded.raw()) + kHeader, slot - kHeader);
+    const Tensor slots = AllGather(padded);
+    std::vector<std::string> all;
+    size_t longest = 0;
+    for (int rank = 0; rank < size_; ++rank) {
+      const char* start = static_cast<const char*>(slots.raw()) + rank * slot;
+      std::memcpy(&length, start, kHeader);
+      longest = std::max(longest, length);
+      all.emplace_back(start + kHeader, std::min(length, slot - kHeader));
+    }
+    if (kHeader + longest <= slot) return all;
+    slot = std::bit_ceil(kHeader + longest);
+  }
+}
+
+bool Peers::Any(bool own) { return std::ranges::count(GatherBytes(own ? "y" : ""), "y") > 0; }
 
 std::vector<Attr> Peers::Gather(const Attr& own) {
   if (size_ == 1) return {own};
-  std::string bytes;
-  if (!own.is_none()) {
-    const Module carrier;
-    carrier.set("value", own);
-    bytes = carrier.ToBinary();
-  }
-  const Tensor lengths = AllGather(Tensor::Of<int64_t>({1}, {std::ssize(bytes)}));
-  const int64_t* length = lengths.data<int64_t>();
-  const int64_t longest = *std::max_element(length, length + size_);
-  std::vector<Attr> all(size_);
-  if (longest == 0) return all;
-  // Few sizes need few plans.
-  const auto slot = static_cast<int64_t>(std::bit_ceil(std::max<uint64_t>(longest, 4096)));
-  const Tensor padded = Tensor::Zeros({DType::kU8, {slot}});
-  std::memcpy(padded.raw(), bytes.data(), bytes.size());
-  const Tensor slots = AllGather(padded);
-  for (int rank = 0; rank < size_; ++rank) {
-    if (length[rank] == 0) continue;
-    const std::string_view part(static_cast<const char*>(slots.raw()) + rank * slot, length[rank]);
-    all[rank] = rank == rank_ ? own : Module::Parse(part, "another rank's message").attr("value");
+  carrier_.set("value", own);
+  const std::string bytes = own.is_none() ? "" : carrier_.ToBinary();
+  std::vector<Attr> all;
+  for (const std::string& each : GatherBytes(bytes)) {
+    all.push_back(each == bytes  ? own
+                  : each.empty() ? Attr()
+                                 : Module::Parse(each, "another rank's message").attr("value"));
   }
   return all;
 }

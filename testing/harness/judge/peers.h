@@ -39,6 +39,8 @@ class Peers {
  private:
   Module NewModule() const;
   Tensor AllGather(const Tensor& own);
+  // By rank.
+  std::vector<std::string> GatherBytes(std::string_view own);
   // Each part goes to or comes from the rank that is paired with it.
   std::vector<Tensor> Exchange(const std::vector<std::pair<int, Tensor>>& sends,
                                const std::vector<std::pair<int, Type>>& receives);
@@ -48,6 +50,8 @@ class Peers {
   int size_;
   std::string device_;
   std::function<void(const std::string&)> announce_;
+  // Gives an attribute a binary form.
+  Module carrier_;
   // By what they send and receive. The executor keeps their plans.
   std::map<std::string, Module> programs_;
 };

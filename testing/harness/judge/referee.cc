@@ -16,6 +16,8 @@ constexpr double kPrecisionBound = 4;
 constexpr double kOptimizerBound = 4;
 // From the noise of float32 to the least that 16 bits are allowed.
 constexpr double kPrecisionFloor = 0x1p13;
+// The least noise, in units of the last place, that is put down to float32 where only that of 16 bits can be measured.
+constexpr double kFloat32Units = 32;
 // Of an optimizer's step: a bias correction of 1 - 0.999^t in float32 is no more accurate.
 constexpr double kStepNoise = 0x1p-16;
 // Results that use no more of the kernels' bound, against the reference itself, are within half of the meaning's. They
@@ -91,7 +93,9 @@ class Referee::Measurement {
     const bool off_is_narrow = peers_.Any(unit > UnitRoundoff(DType::kF32));
     off_is_wide_ = !peers_.Any(unit > UnitRoundoff(DType::kF64));
     precision_floor_ = off_is_narrow ? kKernelBound / kPrecisionBound : kPrecisionFloor;
-    has_rounded_constants_ = lowers_ && peers_.Any(HasRoundedConstants(on.subject.program()));
+    const bool rounds_on = (lowers_ || off_is_narrow) && peers_.Any(HasRoundedConstants(on.subject.program()));
+    has_rounded_constants_ = lowers_ && rounds_on;
+    narrows_meaning_ = off_is_narrow && !rounds_on && !peers_.Any(HasRoundedConstants(off.subject.program()));
     for (const auto& [key, shard] : on.results) {
       if (Identical(off.results.at(key).tensor, shard.tensor)) continue;
       Figures& figures = figures_[key];
@@ -110,11 +114,13 @@ class Referee::Measurement {
     for (auto& [key, figures] : figures_) {
       const Tensor& plain = off_.results.at(key).tensor;
       const double unit = std::max(UnitRoundoff(plain.dtype()), UnitRoundoff(off_is_wide_ ? DType::kF64 : DType::kF32));
-      if (IsFloat(plain.dtype())) figures.noise = unit * Norm(View(key, reference_));
+      if (IsFloat(plain.dtype())) figures.norm = Norm(View(key, reference_));
+      figures.noise = unit * figures.norm;
     }
     Sample(off_.results, &Figures::noise);
     MeasureErrors(reference_);
-    const bool widens_on = is_wide_ && (lowers_ || AnyOver(kPlainShare)) && referee_.CanWiden(on_.subject);
+    const bool widens_on =
+        is_wide_ && (lowers_ || narrows_meaning_ || AnyOver(kPlainShare)) && referee_.CanWiden(on_.subject);
     if (widens_on) MeasureErrors(Rerun(on_, {Variation::kWide, 0, true}));
     if (lowers_) Sample(RerunOff({Variation::kRounded}), &Figures::rounded_noise);
     for (int draw = 1; draw <= kJitters && AnyOver(kComfortableShare); ++draw) {
@@ -137,6 +143,7 @@ class Referee::Measurement {
     double factor = 1;
     int64_t outliers = 0;
     std::vector<int64_t> giants;
+    double norm = 0;
     double noise = 0;
     double rounded_noise = 0;
     double meaning_error = 0;
@@ -189,11 +196,14 @@ class Referee::Measurement {
     const double low = kPrecisionBound * std::max(figures.factor * figures.rounded_noise, precision_floor_ * noise);
     const ErrorPoint kernels = lowers_ ? Point(figures.kernel_error, low, "precision")
                                        : Point(figures.kernel_error, kKernelBound * noise, "kernels");
+    const double noise_of_float32 = figures.factor * std::max(figures.noise / kPrecisionFloor,
+                                                              kFloat32Units * UnitRoundoff(DType::kF32) * figures.norm);
+    const double meaning_noise = narrows_meaning_ ? std::min(noise, noise_of_float32) : noise;
     // A float64 program has no wider form, so its meaning is as noisy as its kernels.
     const ErrorPoint meaning =
         has_rounded_constants_
             ? Point(figures.meaning_error, low, "precision")
-            : Point(figures.meaning_error, (off_is_wide_ ? kKernelBound : kMeaningBound) * noise, "meaning");
+            : Point(figures.meaning_error, (off_is_wide_ ? kKernelBound : kMeaningBound) * meaning_noise, "meaning");
     return meaning.share() > std::min(1.0, kernels.share()) ? meaning : kernels;
   }
 
@@ -211,6 +221,9 @@ class Referee::Measurement {
   const bool lowers_;
   bool off_is_wide_;
   bool has_rounded_constants_;
+  // Whether the noise is that of 16 bits, while the float64 runs have none of their rounding in them. The meaning is
+  // then held to what float32 would have allowed.
+  bool narrows_meaning_;
   double precision_floor_;
   // Of the results that differ on this rank.
   std::map<std::string, Figures> figures_;

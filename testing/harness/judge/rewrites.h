@@ -25,6 +25,7 @@ struct Slice {
   KeyedValues cuts = {};
   // Without it, communication is dropped like any other op that no result needs.
   bool keeps_effects = true;
+  // Whether to drop the ops' devices and streams.
   bool on_host = false;
 };
 

@@ -25,28 +25,6 @@ Tensors VariablesIn(const Scope& scope, const Module& module) {
   return variables;
 }
 
-// Makes the next run on `sim` owe nothing to the last. Otherwise an op that reads too early would find the right values
-// still in memory, and a stream with few ops would keep one pace for many runs.
-void Unsettle(const Executor& executor, Program next) {
-  constexpr int kLaunchesForANewPace = 12;
-  for (const char* op : {"fill_constant", "neg"}) {
-    if (FindEntry<TdmOpDefinition>(TDM_INTERFACE_OP, op) == nullptr) return;
-  }
-  std::set<int> streams;
-  for (const Op op : next.ops()) streams.insert(op.get("stream", 0));
-  const Module module;
-  const Program main = module.main();
-  const int64_t elements = executor.statistics().get<int64_t>("temporary_bytes") / SizeOf(DType::kF32) + 1;
-  for (const int stream : streams) {
-    const Attrs nans{{"shape", Shape{stream == 0 ? elements : 1}}, {"dtype", DType::kF32}, {"value", NAN}};
-    const StreamGuard guard(main, stream);
-    Value value = main.Create("fill_constant", {}, nans).result();
-    for (int i = 0; stream > 0 && i < kLaunchesForANewPace; ++i) value = main.Create("neg", {value}).result();
-    main.Output(Str(stream), value);
-  }
-  executor.Run(main);
-}
-
 }  // namespace
 
 Side::Side(Peers& peers, Progress& progress, Role role, Job job, LoadedModel model)
@@ -160,7 +138,7 @@ std::optional<Fault> Side::CompileVariant(bool tapped, Module& module) {
     });
   } catch (const PassError& error) {
     // The other side has compiled, so even a required pass fails by the doing of those under test.
-    progress_.reading_input = !IsPassFault(error) && job_.options.passes.empty();
+    progress_.reading_input = RefusesOption(error.what()) || (!IsPassFault(error) && job_.options.passes.empty());
     throw;
   }
   module = compiled.module;
@@ -186,29 +164,60 @@ std::optional<Fault> Side::Prepare(int64_t step) {
   current_ = &entry->second;
   if (!is_new) return std::nullopt;
   RequireFed(job_, source(), feeds_);
-  if (auto fault = CompileVariant(false, entry->second.module)) return fault;
-  entry->second.tapped = entry->second.module;
-  return gradients_.empty() ? std::nullopt : CompileVariant(true, entry->second.tapped);
+  if (!is_off() || gradients_.empty()) {
+    if (auto fault = CompileVariant(false, current_->module.emplace())) return fault;
+    current_->tapped = *current_->module;
+  }
+  return gradients_.empty() ? std::nullopt : CompileVariant(true, current_->tapped);
+}
+
+const Module& Side::module() {
+  if (!current_->module) CompileVariant(false, current_->module.emplace());
+  return *current_->module;
 }
 
 Tensors Side::Start() {
   Announce("running the startup program");
   progress_.reading_input = true;
   const Scope scope;
-  if (!job_.options.load.empty() && !is_idle_) LoadCheckpoint(job_.options.load, source(), module(), scope);
+  if (!job_.options.load.empty() && !is_idle_) LoadCheckpoint(job_.options.load, source(), declared(), scope);
   progress_.reading_input = false;
-  peers_.executor().Run(scope, module().startup(), FeedsFor(module().startup(), source_.ForStartup()));
-  return VariablesIn(scope, module());
+  peers_.executor().Run(scope, declared().startup(), FeedsFor(declared().startup(), source_.ForStartup()));
+  return VariablesIn(scope, declared());
+}
+
+// Otherwise an op that reads too early would find the right values still in memory, and a stream with few ops would
+// keep one pace for many runs.
+void Side::Unsettle(Program next) const {
+  if (peers_.device() != "sim") return;
+  constexpr int kLaunchesForANewPace = 12;
+  for (const char* op : {"fill_constant", "neg"}) {
+    if (FindEntry<TdmOpDefinition>(TDM_INTERFACE_OP, op) == nullptr) return;
+  }
+  std::set<int> streams;
+  for (const Op op : next.ops()) streams.insert(op.get("stream", 0));
+  const Module module;
+  const Program main = module.main();
+  const int64_t elements = temporary_bytes() / SizeOf(DType::kF32) + 1;
+  for (const int stream : streams) {
+    const Attrs nans{{"shape", Shape{stream == 0 ? elements : 1}}, {"dtype", DType::kF32}, {"value", NAN}};
+    const StreamGuard guard(main, stream);
+    Value value = main.Create("fill_constant", {}, nans).result();
+    for (int i = 0; stream > 0 && i < kLaunchesForANewPace; ++i) value = main.Create("neg", {value}).result();
+    main.Output(Str(stream), value);
+  }
+  peers_.executor().Run(main);
 }
 
 Tensors Side::Step(const Tensors& variables) {
+  const Program main = module().main();
   AnnounceRun();
-  if (role_ == kOn && peers_.device() == "sim") Unsettle(peers_.executor(), module().main());
+  if (role_ == kOn) Unsettle(main);
   const Scope scope;
   for (const auto& [key, shard] : variables) scope.Set(NameOf(key), shard.tensor);
-  const Attrs outputs = peers_.executor().Run(scope, module().main(), FeedsFor(module().main(), feeds_));
+  const Attrs outputs = peers_.executor().Run(scope, main, FeedsFor(main, feeds_));
   Tensors results = VariablesIn(scope, module());
-  const KeyedValues values = ResultsOf(module().main());
+  const KeyedValues values = ResultsOf(main);
   for (const auto& [name, output] : outputs) results[name] = MakeShard(name, output.AsTensor(), values.at(name));
   return results;
 }

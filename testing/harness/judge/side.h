@@ -37,8 +37,11 @@ class Side {
   // communication, which is matched before anything runs. Without the passes, that is an error.
   std::optional<Fault> Prepare(int64_t step);
   int64_t step() const { return step_; }
-  // Of the current step.
-  const Module& module() const { return current_->module; }
+  // Of the current step. Without the passes, the untapped program is seldom needed, and waits to be compiled until
+  // then.
+  const Module& module();
+  // Either of the two, for its variables and its startup program.
+  const Module& declared() const { return is_off() ? tapped() : *current_->module; }
   const Module& tapped() const { return current_->tapped; }
   Tensors feeds() const;
   Tensors startup_feeds() const;
@@ -55,16 +58,19 @@ class Side {
   Tensors Start();
   // Runs the current step as `tandem run` would. It gives the outputs and all variables.
   Tensors Step(const Tensors& variables);
+  // Makes the next run on `sim` owe nothing to the last.
+  void Unsettle(Program next) const;
   // Tells the launcher that the side is about to run.
   void AnnounceRun() const;
   int64_t temporary_bytes() const { return peers_.executor().statistics().get<int64_t>("temporary_bytes"); }
 
  private:
   struct Variant {
-    Module module;
+    std::optional<Module> module;
     Module tapped;
   };
 
+  bool is_off() const { return role_ == kOff || role_ == kUnsharded; }
   std::optional<Fault> CompileVariant(bool tapped, Module& module);
   std::optional<Fault> MatchCommunication(const std::string& recording);
   void NotePasses(const std::vector<PassReport>& passes);
@@ -81,7 +87,7 @@ class Side {
 
   // By the shapes of all ranks' feeds.
   std::map<std::string, Variant> variants_;
-  const Variant* current_ = nullptr;
+  Variant* current_ = nullptr;
   int64_t step_ = -1;
   Attrs feeds_;
   std::set<int> changing_;

@@ -22,8 +22,9 @@ void ReplayDecisions(const Module& function, const KeyedValues& decisions) {
 
 }  // namespace
 
-Subject::Subject(Peers& peers, Program program, Slice slice, bool is_shared) : peers_(peers), is_shared_(is_shared) {
-  slice.on_host = peers.prefers_host();
+Subject::Subject(Peers& peers, Program program, Slice slice, bool is_shared, bool keeps_streams)
+    : peers_(peers), is_shared_(is_shared) {
+  slice.on_host = peers.prefers_host() && !keeps_streams;
   plain_ = Extract(program, slice);
 }
 

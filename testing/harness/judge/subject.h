@@ -24,8 +24,9 @@ struct Variation {
 // Each form is made when it is first run. If the program communicates, all ranks must make the same calls.
 class Subject {
  public:
-  // `is_shared` is false for a program that this rank runs by itself.
-  Subject(Peers& peers, Program program, Slice slice, bool is_shared = true);
+  // `is_shared` is false for a program that this rank runs by itself. Unless it `keeps_streams`, it runs where
+  // Peers prefers.
+  Subject(Peers& peers, Program program, Slice slice, bool is_shared = true, bool keeps_streams = false);
 
   Program program() const { return plain_.main(); }
 

@@ -7,6 +7,7 @@
 #include "testing/harness/ir_text.h"
 #include "testing/harness/report/html.h"
 #include "testing/harness/report/plots.h"
+#include "testing/harness/verdict_text.h"
 
 namespace tandem::harness::report {
 namespace {
@@ -120,6 +121,13 @@ std::string Culprit(const Blame& blame) {
   if (!blame.ir_before.empty()) html += Element("h3", "Before the pass") + Element("pre", blame.ir_before);
   if (!blame.ir_after.empty()) html += Element("h3", "After it") + Element("pre", blame.ir_after);
   return html;
+}
+
+std::string Replays(const Reproduction& reproduction) {
+  std::string html = Element("pre", ReplayCommand(reproduction.folder));
+  if (reproduction.smallest.empty()) return html;
+  return Str(html, Element("p", Str("It was ", Shrinkage(reproduction), ":")),
+             Element("pre", ReplayCommand(reproduction.smallest)));
 }
 
 std::string WorstTensors(std::vector<ErrorPoint> points) {
@@ -240,6 +248,7 @@ std::string HtmlReport(const CheckOptions& options, const CheckResult& result) {
   return Str(kHead, Element("title", Str("Tandem: ", verdict, " ", options.model)), "\n<h1><b class='", verdict, "'>",
              verdict, "</b> ", Escape(options.model), "</h1>\n", Summary(options, result),
              Section("Where the two sides part", result.blame ? Culprit(*result.blame) : ""),
+             Section("To repeat it", result.reproduction ? Replays(*result.reproduction) : ""),
              Section("Error against bound", Errors(result)),
              Section("What the passes bought", Gains(result.off, result.on)), Section("Timelines", Times(result)),
              Section("The program, before and after", Diff(result.ir_before, result.ir_after)), "</html>\n");

@@ -25,13 +25,15 @@ TEST(ReportTest, NamesStayTextWhereverTheyAre) {
   result.rule = result.ir_after = name;
   result.ir_before = name + name;
   result.notes = result.unmet = {name};
+  result.reproduction = {name, 9, name, 2, 1};
   result.by_step = result.by_op = {{name, name, 0, 0, 2, 1, name}};
   result.off = result.on = {.ops = 1};
   result.on.op_counts[name] = 1;
   result.timeline_on = {{Event("step", name, 0, 10), Event(name, name, 1, 5)}};
   EXPECT_THAT(HtmlReport(options, result),
               AllOf(HasSubstr("&#39;&quot;&gt;&lt;/script&gt;&lt;img src=x&gt;&amp;"), Not(HasSubstr("script>")),
-                    Not(HasSubstr("<img")), Not(HasSubstr("'&quot;"))));
+                    Not(HasSubstr("<img")), Not(HasSubstr("'&quot;")), HasSubstr("<pre>tandem replay &#39;"),
+                    HasSubstr("shrunk from 9 ops to 2")));
 }
 
 TEST(ReportTest, TheOneFaultAmongManyTensorsIsDrawn) {

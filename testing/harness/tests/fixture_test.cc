@@ -1,6 +1,7 @@
 #include "testing/harness/fixture.h"
 
 #include <gtest/gtest-spi.h>
+#include <sys/wait.h>
 
 #include <filesystem>
 #include <fstream>
@@ -123,6 +124,20 @@ TEST_F(SumModel, APassThatChangesNothingIsUntestedAndFailsTheTest) {
   // A worker would leave from inside the macro, which would then miss its failure.
   if (InWorker()) Expecting(Verdict::kSame, "dce");
   EXPECT_NONFATAL_FAILURE(Expecting(Verdict::kSame, "dce"), "changed nothing");
+}
+
+TEST_F(SumModel, AnUnexpectedFaultIsWrittenToTheUndeclaredOutputsAndShrunk) {
+  options.shrink_seconds = 300;
+  CheckResult result;
+  if (InWorker()) Expecting(Verdict::kSame, "planted.average");
+  EXPECT_NONFATAL_FAILURE(result = Expecting(Verdict::kSame, "planted.average"), "to repeat it: tandem replay ");
+  const Reproduction& reproduction = result.reproduction.value();
+  EXPECT_TRUE(reproduction.folder.starts_with(std::getenv("TEST_UNDECLARED_OUTPUTS_DIR"))) << reproduction.folder;
+  EXPECT_LT(reproduction.smallest_ops, reproduction.ops);
+  for (const std::string& folder : {reproduction.folder, reproduction.smallest}) {
+    const int status = std::system(Str("tools/cli/tandem_without_plugins replay '", folder, "'").c_str());
+    EXPECT_EQ(WEXITSTATUS(status), 1) << folder;
+  }
 }
 
 TEST_F(SumModel, TooFewDevicesAreUntested) {

@@ -54,6 +54,12 @@ void SkewRate(const PassRun& run) {
   }
 }
 
+void Forget(const PassRun& run) {
+  for (const Op op : run.module().main().ops()) {
+    if (op.is("assign") && op.get<std::string>("name") == run.option<std::string>("variable")) op.Erase();
+  }
+}
+
 // The last product goes to a stream of its own, and does not wait for its first operand.
 void Race(const PassRun& run) {
   const Op op = run.module().main().Find("logits").producer().operand(0).producer();
@@ -108,5 +114,6 @@ TANDEM_PLUGIN(registrar) {
        {"hides", false, "whether a fetched value is spared"}},
       Skew);
   add("numerics.skew_rate", Numerics::kReassociates, {}, SkewRate);
+  add("numerics.forget", Numerics::kReassociates, {{"variable", "", "the one that is not assigned"}}, Forget);
   add("numerics.race", Numerics::kExact, {}, Race);
 }

@@ -6,7 +6,9 @@
 #include <cmath>
 #include <random>
 
+#include "absl/strings/str_split.h"
 #include "tandem/embed.h"
+#include "testing/faults/rows.h"
 #include "testing/harness/verdict_text.h"
 
 namespace tandem::harness {
@@ -171,7 +173,9 @@ TEST_F(Verdicts, ARaceOnSimIsCaught) {
   options.model = "mlp:train=false";
   options.ranks = 1;
   options.schedules = 10;
-  EXPECT_THAT(Judge({"numerics.race"}), Is(Verdict::kDifferent));
+  const CheckResult result = Judge({"numerics.race"});
+  ASSERT_THAT(result, Is(Verdict::kDifferent));
+  EXPECT_EQ(result.blame->op, "matmul");
   options.schedules = 0;
   EXPECT_THAT(Judge({"numerics.split_sums"}), Is(Verdict::kSame));
 }
@@ -220,6 +224,42 @@ TEST_F(Verdicts, LowerPrecisionHidesNoFaultInTheGraph) {
               Blames("numerics.skew", "scale", "fc1.weight.grad"));
 }
 
+TEST_F(Verdicts, LowerPrecisionOnBothSidesHidesNoFaultInTheGraph) {
+  options.base_passes = {"amp"};
+  EXPECT_THAT(Judge({"numerics.skew:value=fc1.weight.grad"}), Blames("numerics.skew", "scale", "fc1.weight.grad"));
+  EXPECT_THAT(Judge({"numerics.split_sums"}), Is(Verdict::kSame));
+}
+
+TEST_F(Verdicts, AQuantisedNumberMayFallIntoTheNextStepOnlyFromItsEdge) {
+  options.ranks = options.steps = 1;
+  // Whole numbers less `units` in their last place, which a factor of two units more takes over the edge.
+  const auto judge = [&](int units) {
+    UseModule(R"(tandem 1
+      main {
+        %x = input "x" : f32[64]
+        %h = abs(%x)
+        %y = floor(%h)
+        output "y" %y
+      })",
+              {64});
+    std::vector<double> x(64);
+    for (size_t i = 0; i < x.size(); ++i) x[i] = static_cast<double>(i + 1) * (1 - units * 0x1p-24);
+    judged.feeds[0][0].set("x", Tensor::FromValues({DType::kF32, {64}}, x));
+    return Judge({Str("numerics.skew:value=h,by=", 1 + (units + 2) * 0x1p-24)});
+  };
+  // The first draws of the noise move a number by 2 units at most.
+  const CheckResult near = judge(6);
+  EXPECT_THAT(near, Is(Verdict::kSame));
+  EXPECT_FALSE(near.bit_exact);
+  EXPECT_THAT(judge(60), Is(Verdict::kDifferent));
+}
+
+TEST_F(Verdicts, ADroppedAssignmentIsBlamedOnItself) {
+  const CheckResult result = Judge({"numerics.forget:variable=fc1.bias"});
+  ASSERT_THAT(result, Blames("numerics.forget", "assign", "fc1.bias"));
+  EXPECT_THAT(result.blame->ir_before, HasSubstr("> assign \"fc1.bias\""));
+}
+
 TEST_F(Verdicts, AStepThatOverflowsMayBeSkipped) {
   options.steps = 6;
   EXPECT_THAT(Judge({"amp:dtype=float16,init_scale=1048576"}), AllOf(Is(Verdict::kSame), Says("skipped")));
@@ -260,11 +300,37 @@ struct Sound {
   std::string model;
   std::string mesh;
   std::vector<std::string> passes;
+  // More options, as the command line spells them.
+  std::vector<std::pair<std::string, std::string>> flags = {};
 };
+
+constexpr const char* kSmallSizes = "width=16,heads=4,sequence=8,vocabulary=32";
+
+// The correct twin of a planted fault, where the fault is caught.
+Sound TwinOf(const faults::Row& row) {
+  const std::vector<std::string> words = absl::StrSplit(row.setting, ' ');
+  Sound twin{words[0].starts_with("gpt:") ? Str(words[0], ",", kSmallSizes) : words[0],
+             "dp=1",
+             {Str("faults.", row.pass, ":sound=true")}};
+  for (size_t i = 1; i < words.size(); i += 2) twin.flags.emplace_back(words[i], words.at(i + 1));
+  return twin;
+}
+
+void ApplyFlag(const std::string& flag, const std::string& value, CheckOptions& options) {
+  const std::map<std::string, std::function<void()>> setters = {
+      {"--ranks", [&] { options.mesh = "dp=" + value; }},
+      {"--mesh", [&] { options.mesh = value; }},
+      {"--shard", [&] { options.shards.push_back(value); }},
+      {"--micro-batches", [&] { options.micro_batches = std::stoi(value); }},
+      {"--optimizer", [&] { options.optimizer = value; }},
+      {"--base-pass", [&] { options.base_passes.push_back(value); }},
+      {"--device", [&] { options.device = value; }}};
+  setters.at(flag)();
+}
 
 std::vector<Sound> SoundCases() {
   const std::string mlp = "mlp:width=16,features=8,batch=7";
-  const std::string sizes = ":layers=1,width=16,heads=4,sequence=8,vocabulary=32,batch=3";
+  const std::string sizes = Str(":layers=1,batch=3,", kSmallSizes);
   return {{mlp, "dp=2", {"numerics.split_sums"}},
           {mlp, "pp=2", {"numerics.unfuse"}},
           {mlp, "dp=2", {"amp"}},
@@ -282,21 +348,26 @@ std::vector<Sound> SoundCases() {
           {"llama" + sizes, "dp=1", {"amp", "fuse_elementwise"}}};
 }
 
-// SOAK_RUNS sets the number of runs, as the target `soak` does. Each has a seed of its own.
+// SOAK_RUNS sets the number of runs, as the target `soak` does, and makes every other one a planted fault's twin. Each
+// has a seed of its own.
 TEST_F(Verdicts, SoundPassesRaiseNoAlarm) {
   const std::vector<Sound> cases = SoundCases();
   const char* given = std::getenv("SOAK_RUNS");
   const auto runs = static_cast<int>(given == nullptr ? cases.size() : std::stoul(given));
   options.ranks = 0;
   options.threads = 1;
+  if (given != nullptr) options.plugins.emplace_back("testing/faults/planted_faults.so");
+  const CheckOptions common = options;
   std::map<std::string, double> largest;
   for (int run = 0; run < runs; ++run) {
-    const Sound& sound = cases[run % cases.size()];
-    judged.modules.clear();
-    judged.feeds.clear();
+    const size_t turn = given == nullptr ? run : run / 2;
+    const bool is_twin = given != nullptr && run % 2 == 1;
+    const Sound sound = is_twin ? TwinOf(faults::kRows[turn % std::size(faults::kRows)]) : cases[turn % cases.size()];
+    judged = {common};
     options.seed = run + 1;
     options.model = sound.model;
     options.mesh = sound.mesh;
+    for (const auto& [flag, value] : sound.flags) ApplyFlag(flag, value, options);
     if (sound.model.empty()) UseModule(kReluNetwork, {2048, 16});
     SCOPED_TRACE(Str(sound.model, " on ", sound.mesh, " with ", sound.passes));
     const CheckResult result = Judge(sound.passes);
