@@ -28,11 +28,11 @@ int main(int argc, char** argv) {
     const int count = atoi(argv[argument]) / (int)sizeof(float);
     float* elements = malloc(count * sizeof(float));
     if (elements == NULL) Fail("out of memory");
-    for (int i = 0; i < count; ++i) elements[i] = (float)(rank + 1);
+    for (int i = 0; i < count; ++i) elements[i] = (float)((rank + 1) * (i % 1021));
     Time(elements, count, 1);
     /* Zeros follow, so that repeated sums stay finite. */
     for (int i = 0; i < count; ++i) {
-      if (elements[i] != 3) Fail("the sum is wrong");
+      if (elements[i] != (float)(3 * (i % 1021))) Fail("the sum is wrong");
       elements[i] = 0;
     }
     long repeats = 1;

@@ -19,9 +19,12 @@ class Sum {
 
   // Whether one sum is right. Zeros follow, so that repeated sums stay finite.
   bool Check(int rank) {
-    std::ranges::fill(elements_, rank + 1);
+    // The period is prime, so that a misplaced chunk shows.
+    const auto pattern = [](size_t i) { return static_cast<float>(i % 1021); };
+    for (size_t i = 0; i < elements_.size(); ++i) elements_[i] = static_cast<float>(rank + 1) * pattern(i);
     Run();
-    const bool is_right = std::ranges::count(elements_, 3) == std::ssize(elements_);
+    bool is_right = true;
+    for (size_t i = 0; i < elements_.size(); ++i) is_right = is_right && elements_[i] == 3 * pattern(i);
     std::ranges::fill(elements_, 0);
     Run();
     return is_right;
