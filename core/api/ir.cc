@@ -1,6 +1,7 @@
 // Modules, programs, ops, values and attributes.
 #include "core/api/table.h"
 #include "core/format/format.h"
+#include "core/ir/misspelling.h"
 #include "core/ir/transform.h"
 #include "core/ir/verifier.h"
 
@@ -25,6 +26,7 @@ TdmValue* At(const std::vector<Value*>& values, int32_t index) {
 
 void AddAttrFunctions(TdmApi& api) {
   api.attrs_get = [](const TdmAttrs* attrs, const char* name) {
+    NoteLookUp(*In(attrs), name);
     for (const Attrs::Entry& entry : In(attrs)->entries()) {
       if (entry.first == name) return entry.second.c();
     }

@@ -1,4 +1,5 @@
 #include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/wire_format_lite.h>
 
 #include <limits>
 
@@ -142,10 +143,6 @@ Attrs Read(const Repeated<stored::NamedAttr>& stored) {
   return Attrs(std::move(entries));
 }
 
-void Read(const Repeated<stored::NamedAttr>& stored, AttrTable& table) {
-  for (const auto& [name, value] : Read(stored)) table.set(name, value);
-}
-
 void Read(const Repeated<stored::Op>& ops, Program& program) {
   std::vector<Value*> values;
   for (const stored::Op& stored : ops) {
@@ -163,16 +160,16 @@ void Read(const Repeated<stored::Op>& ops, Program& program) {
     const Op* op = program.Create({stored.name(), operands, Read(stored.attrs()), std::move(types), names});
     for (int i = 0; i < stored.results_size(); ++i) {
       values.push_back(op->results()[i]);
-      Read(stored.results(i).attrs(), values.back()->attrs());
+      AddAttrs(Read(stored.results(i).attrs()), values.back()->attrs());
     }
   }
 }
 
 ModulePtr Read(const stored::Module& stored) {
   ModulePtr module = Module::Create();
-  Read(stored.attrs(), module->attrs());
+  AddAttrs(Read(stored.attrs()), module->attrs());
   for (const stored::Value& variable : stored.variables()) {
-    Read(variable.attrs(), module->AddVariable(variable.name(), Read(variable.type()))->attrs());
+    AddAttrs(Read(variable.attrs()), module->AddVariable(variable.name(), Read(variable.type()))->attrs());
   }
   Read(stored.startup(), module->program(TDM_STARTUP));
   Read(stored.main(), module->program(TDM_MAIN));
@@ -182,6 +179,28 @@ ModulePtr Read(const stored::Module& stored) {
 void RequireProtobufSize(size_t bytes) {
   if (bytes <= std::numeric_limits<int>::max()) return;
   Fail(Code::kResourceExhausted, "a .tdmb file holds at most 2 GiB; keep large tensors in a checkpoint");
+}
+
+// Counts the programs' ops on the wire, since parsing them takes far more memory. Damage is left to the parser.
+void RequireFewOpsOnTheWire(std::string_view bytes) {
+  using Wire = google::protobuf::internal::WireFormatLite;
+  const auto tag_of = [](int field) { return Wire::MakeTag(field, Wire::WIRETYPE_LENGTH_DELIMITED); };
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                               static_cast<int>(bytes.size()));
+  int64_t startup_ops = 0;
+  int64_t main_ops = 0;
+  for (uint32_t tag = 0; (tag = input.ReadTag()) != 0;) {
+    if (tag != tag_of(stored::File::kModuleFieldNumber)) {
+      if (!Wire::SkipField(&input, tag)) return;
+      continue;
+    }
+    const auto outer = input.ReadLengthAndPushLimit();
+    while ((tag = input.ReadTag()) != 0 && Wire::SkipField(&input, tag)) {
+      if (tag == tag_of(stored::Module::kStartupFieldNumber)) RequireFewOps(++startup_ops);
+      if (tag == tag_of(stored::Module::kMainFieldNumber)) RequireFewOps(++main_ops);
+    }
+    input.PopLimit(outer);
+  }
 }
 
 }  // namespace
@@ -203,6 +222,7 @@ ModulePtr ParseBinary(std::string_view bytes, std::string_view source_name) {
   return InContext([&] { return source_name; },
                    [&] {
                      RequireProtobufSize(bytes.size());
+                     if (std::ssize(bytes) > kMaxOps) RequireFewOpsOnTheWire(bytes);
                      google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
                                                                   static_cast<int>(bytes.size()));
                      // A level of nesting is up to five messages deep.

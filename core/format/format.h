@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/ir/module.h"
+#include "core/ir/verifier.h"
 
 namespace tandem::core {
 
@@ -25,6 +26,18 @@ inline void RequireKnownVersion(int64_t version) {
   if (version == kFormatVersion) return;
   Fail(Code::kInvalidArgument, "the file has format version ", version, ", but this Tandem reads version ",
        kFormatVersion, version > kFormatVersion ? "; upgrade Tandem" : "");
+}
+
+inline void RequireFewOps(int64_t count) {
+  if (count > kMaxOps) Fail(Code::kResourceExhausted, "a program has at most ", kMaxOps, " ops");
+}
+
+inline void AddAttrs(const Attrs& attrs, AttrTable& table) {
+  RequireFew(table.entries().size() + attrs.size(), "attributes on one thing");
+  for (const auto& [name, value] : attrs) {
+    Require(!table.has(name.c_str()), "the attribute '", name, "' is given twice");
+    table.set(name, value);
+  }
 }
 
 // Checks the size before it allocates.

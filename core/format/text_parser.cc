@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <charconv>
 
 #include "absl/container/flat_hash_set.h"
@@ -6,6 +7,7 @@
 #include "core/base/suggest.h"
 #include "core/format/format.h"
 #include "core/format/lexer.h"
+#include "core/ir/misspelling.h"
 #include "core/ir/verifier.h"
 #include "tandem/sharding.h"
 
@@ -20,23 +22,43 @@ T ToNumber(std::string_view text, std::string_view what) {
   return number;
 }
 
-void SetAll(const Attrs& attrs, AttrTable& table) {
-  for (const auto& [name, value] : attrs) table.set(name, value);
+bool TakesSymbol(std::string_view op) { return op == "input" || op == "read" || op == "output" || op == "assign"; }
+
+// Counts each program's ops from the tokens alone, since building them takes far more memory.
+void RequireFewOpsAmongTokens(Lexer& lexer) {
+  constexpr int64_t kNoProgram = -1;
+  // For each open bracket, the ops directly in it. The parser refuses to go deeper than the loop does.
+  std::vector<int64_t> counts = {kNoProgram};
+  while (lexer.peek().kind != Token::kEnd && !counts.empty() && counts.size() < size_t{4} * kMaxNesting) {
+    const Token token = lexer.Take();
+    if (token.kind == Token::kPunctuation) {
+      if (token.text == "{" || token.text == "[") counts.push_back(kNoProgram);
+      if (token.text == "}" || token.text == "]") counts.pop_back();
+    } else if (counts.back() == kNoProgram) {
+      if ((token.text == "main" || token.text == "startup") && lexer.TakeIf("{")) counts.push_back(0);
+    } else if (token.kind == Token::kWord || token.kind == Token::kString) {
+      const bool has_symbol = TakesSymbol(token.text) && lexer.peek().kind == Token::kString;
+      if (has_symbol || token.text == "constant" || lexer.Sees("(")) RequireFewOps(++counts.back());
+      if (has_symbol) lexer.Take();
+    }
+  }
 }
 
 class Parser {
  public:
-  Parser(std::string_view text, std::string_view source_name) : lexer_(text), source_name_(source_name) {}
+  Parser(std::string_view text, std::string_view source_name) : text_(text), lexer_(text), source_name_(source_name) {}
 
   ModulePtr ParseFile() {
     return InContext([&] { return DescribeErrorPlace(); },
                      [&] {
+                       RefuseTooManyOps();
                        lexer_.Start();
                        if (!lexer_.TakeIf("tandem")) lexer_.Unexpected("a first line of 'tandem 1'");
                        RequireKnownVersion(Integer());
                        ModulePtr module = ParseModule();
                        if (lexer_.peek().kind != Token::kEnd) UnexpectedDeclaration();
                        VerifyWithPlaces(*module);
+                       WarnOfMisspeltAttrs(*module);
                        return module;
                      });
   }
@@ -54,6 +76,14 @@ class Parser {
   std::string DescribeErrorPlace() {
     const Lexer::Place place = lexer_.Locate(lexer_.error_offset());
     return Str(source_name_, ":", place.line, ":", place.column);
+  }
+
+  void RefuseTooManyOps() {
+    // Every op has one of these.
+    if (std::ranges::count_if(text_, [](char c) { return c == '(' || c == '"' || c == '{'; }) <= kMaxOps) return;
+    lexer_.Start();
+    RequireFewOpsAmongTokens(lexer_);
+    lexer_ = Lexer(text_);
   }
 
   [[noreturn]] void UnexpectedDeclaration() {
@@ -234,7 +264,7 @@ class Parser {
     const std::string name = Word(result_names.empty() ? "an op or '}'" : "an op");
     Attr symbol;
     std::vector<Value*> operands;
-    if (name == "input" || name == "read" || name == "output" || name == "assign") {
+    if (TakesSymbol(name)) {
       symbol = lexer_.Expect(Token::kString, "a name in quotes");
       if (name == "output" || name == "assign") operands.push_back(ParseOperand(program));
     } else if (name != "constant" || lexer_.Sees("(")) {
@@ -261,7 +291,7 @@ class Parser {
     Require(op->results().size() == result_names.size(), name, " has ", op->results().size(), " results, but ",
             result_names.size(), " are named");
     if (!shard.is_none()) op->results()[0]->attrs().set("shard", shard);
-    for (size_t i = 0; i < result_attrs.size(); ++i) SetAll(result_attrs[i], op->results()[i]->attrs());
+    for (size_t i = 0; i < result_attrs.size(); ++i) AddAttrs(result_attrs[i], op->results()[i]->attrs());
     op_offsets_[op] = start;
   }
 
@@ -282,6 +312,7 @@ class Parser {
     const Attrs mesh{{"axes", axes}, {"sizes", sizes}, {"ranks", ranks}};
     VerifyAlone("meshes", Attrs{{name, mesh}});
     meshes.set(name, mesh);
+    RequireFew(meshes.size(), "meshes");
     module.attrs().set("meshes", meshes);
   }
 
@@ -299,7 +330,7 @@ class Parser {
     while (lexer_.peek().kind == Token::kWord) {
       if (lexer_.TakeIf("attributes")) {
         if (!lexer_.Sees("{")) lexer_.Unexpected("'{'");
-        SetAll(ParseAttrs(), module->attrs());
+        AddAttrs(ParseAttrs(), module->attrs());
       } else if (lexer_.TakeIf("mesh")) {
         ParseMesh(*module);
       } else if (lexer_.TakeIf("group")) {
@@ -312,7 +343,7 @@ class Parser {
         const std::string name = lexer_.Expect(Token::kString, "a name in quotes");
         lexer_.Expect(":");
         Value* variable = module->AddVariable(name, ParseType());
-        SetAll(ParseAttrs(), variable->attrs());
+        AddAttrs(ParseAttrs(), variable->attrs());
       } else if (lexer_.Sees("startup") || lexer_.Sees("main")) {
         const int which = lexer_.Take().text == "startup" ? TDM_STARTUP : TDM_MAIN;
         Require(!std::exchange(seen[which], true), "there are two ", ProgramName(which), " programs");
@@ -327,6 +358,7 @@ class Parser {
     return module;
   }
 
+  std::string_view text_;
   Lexer lexer_;
   std::string_view source_name_;
   int depth_ = 0;

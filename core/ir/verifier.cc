@@ -43,7 +43,8 @@ void VerifySharding(const TdmAttr& attr) {
 }
 
 void VerifyNesting(const TdmAttr& attr, int depth) {
-  Require(depth <= kMaxNesting, "attributes nest more than ", kMaxNesting, " levels deep");
+  const bool nests = attr.kind == TDM_ATTR_LIST || attr.kind == TDM_ATTR_DICT || attr.kind == TDM_ATTR_PROGRAM;
+  Require(!nests || depth < kMaxNesting, "attributes nest more than ", kMaxNesting, " levels deep");
   if (attr.kind == TDM_ATTR_LIST) {
     for (int64_t i = 0; i < attr.count; ++i) VerifyNesting(attr.as.items[i], depth + 1);
   } else if (attr.kind == TDM_ATTR_DICT) {
@@ -56,6 +57,7 @@ void VerifyNesting(const TdmAttr& attr, int depth) {
 }
 
 void VerifyNesting(const AttrTable& attrs, int depth) {
+  RequireFew(attrs.entries().size(), "attributes on one thing");
   for (const auto& entry : attrs.entries()) VerifyNesting(entry.second.c(), depth);
 }
 
@@ -72,6 +74,7 @@ void VerifyMesh(const Attrs& mesh) {
   const auto sizes = mesh.get<Shape>("sizes");
   const auto ranks = mesh.get<std::vector<int>>("ranks");
   VerifyRanks(ranks);
+  RequireFew(axes.size(), "axes");
   VerifyAxisNames(axes);
   Require(axes.size() == sizes.size(), "it needs one size for each axis");
   for (const int64_t size : sizes) Require(size > 0, "an axis needs a positive size, not ", size);
@@ -83,6 +86,7 @@ void VerifyMesh(const Attrs& mesh) {
 }
 
 void VerifyModuleAttrs(const AttrTable& attrs) {
+  RequireFew(attrs.get<Attrs>("meshes", {}).size(), "meshes");
   for (const Attrs::Entry& mesh : attrs.get<Attrs>("meshes", {})) {
     Require(!mesh.first.empty(), "a mesh needs a name");
     InContext([&] { return Str("mesh @", mesh.first); }, [&] { VerifyMesh(mesh.second.AsDict()); });
