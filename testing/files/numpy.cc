@@ -6,10 +6,13 @@
 #include <memory>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "core/base/context.h"
 #include "testing/files/formats.h"
+#include "testing/files/utf8.h"
 
 namespace tandem::files {
 namespace {
@@ -35,7 +38,10 @@ Shape ParseShape(std::string_view field) {
   return shape;
 }
 
-void CopyFromFortranOrder(const char* source, const Tensor& tensor) {
+// The elements of `stored` lie in column-major order.
+Tensor FromFortranOrder(const Tensor& stored) {
+  const Tensor tensor(stored.type());
+  const char* source = BytesOf(stored).data();
   const Shape& shape = tensor.shape();
   const Shape strides = DenseStrides(shape);
   const int64_t size = SizeOf(tensor.dtype());
@@ -45,6 +51,7 @@ void CopyFromFortranOrder(const char* source, const Tensor& tensor) {
     for (size_t axis = 0; axis < shape.size(); rest /= shape[axis++]) position += rest % shape[axis] * strides[axis];
     std::memcpy(static_cast<char*>(tensor.raw()) + position * size, source + i * size, size);
   }
+  return tensor;
 }
 
 std::string NpyHeader(const Type& type) {
@@ -58,58 +65,119 @@ std::string NpyHeader(const Type& type) {
              header);
 }
 
+// The bytes of one array, which are read once, in order.
+struct Source {
+  // How many there are said to be still.
+  uint64_t left;
+  // Fills the buffer with the next ones, or throws.
+  std::function<void(void* buffer, size_t count)> fill;
+
+  std::string Take(size_t count) {
+    Require(count <= left, "the .npy header is cut off");
+    left -= count;
+    std::string bytes(count, '\0');
+    fill(bytes.data(), count);
+    return bytes;
+  }
+};
+
+std::string ReadHeader(Source& source) {
+  constexpr uint32_t kLongestHeader = 1 << 20;
+  Require(source.left >= kNpyMagic.size() && source.Take(kNpyMagic.size()) == kNpyMagic,
+          "it is not a .npy array; pickles, as in PyTorch's .pt files, are never loaded");
+  const int version = static_cast<uint8_t>(source.Take(2)[0]);
+  Require(version >= 1 && version <= 3, ".npy version ", version, " is not supported");
+  uint32_t length = 0;
+  source.Take(version == 1 ? 2 : 4).copy(reinterpret_cast<char*>(&length), sizeof length);
+  Require(length <= kLongestHeader, "the .npy header is too long");
+  return source.Take(length);
+}
+
+// Reads no more than the header declares.
+StoredTensor ReadArray(Source& source) {
+  const std::string header = ReadHeader(source);
+  const std::string_view descr = Field(header, "descr").substr(0, 5);
+  const auto* code =
+      std::find(std::begin(kTypeCodes), std::end(kTypeCodes), descr.size() < 5 ? "" : descr.substr(2, 2));
+  Require(code != std::end(kTypeCodes) && descr[0] == descr[4] && absl::StrContains("<>|=", descr[1]),
+          "the element type ", descr, " is not supported; save plain numbers, not objects, strings or records");
+  const std::string_view order = Field(header, "fortran_order");
+  Require(order.starts_with("True") || order.starts_with("False"), "the .npy header's fortran_order is malformed");
+  const Type type{static_cast<DType>(code - kTypeCodes), ParseShape(Field(header, "shape"))};
+  type.Validate();
+  Require(static_cast<uint64_t>(type.bytes()) <= source.left, "the file is cut off: ", type, " needs ", type.bytes(),
+          " bytes, but ", source.left, " are left");
+
+  const Tensor tensor(type);
+  auto* elements = static_cast<char*>(tensor.raw());
+  source.left -= type.bytes();
+  source.fill(elements, type.bytes());
+  if (descr[1] == '>') {
+    const int64_t size = SizeOf(type.dtype);
+    for (int64_t at = 0, end = type.bytes(); at < end; at += size) std::reverse(elements + at, elements + at + size);
+  }
+  return Normalize(order.starts_with("True") ? FromFortranOrder(tensor) : tensor, *code == "u2");
+}
+
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
-// Grows with what is really there, so that a false size allocates nothing.
-std::string ReadMember(zip_t* archive, int64_t index) {
-  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(zip_fopen_index(archive, index, 0), zip_fclose);
+StoredTensor ReadMember(zip_t* archive, const zip_stat_t& facts) {
+  const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(zip_fopen_index(archive, facts.index, 0), zip_fclose);
   Require(member != nullptr, zip_strerror(archive));
-  std::string bytes;
-  char chunk[65536];
-  for (int64_t count = 0; (count = zip_fread(member.get(), chunk, sizeof chunk)) != 0;) {
-    Require(count > 0, "the archive is damaged: ", zip_file_strerror(member.get()));
-    bytes.append(chunk, count);
-    Require(bytes.size() < kNpyMagic.size() || bytes.starts_with(kNpyMagic),
-            "it is not a .npy array; pickles, as in PyTorch's .pt files, are never loaded");
+  const auto read = [&](void* buffer, size_t count) {
+    const int64_t got = zip_fread(member.get(), buffer, count);
+    if (got < 0) Fail(Code::kInvalidArgument, "the archive is damaged: ", zip_file_strerror(member.get()));
+    return static_cast<size_t>(got);
+  };
+  Source source{facts.size, [&](void* buffer, size_t count) {
+                  for (size_t done = 0, got = 0; done < count; done += got) {
+                    got = read(static_cast<char*>(buffer) + done, count - done);
+                    Require(got > 0, "the archive is damaged: the array is cut off");
+                  }
+                }};
+  const StoredTensor stored = ReadArray(source);
+  // Reading at the end also compares the checksum.
+  char beyond = 0;
+  Require(read(&beyond, 1) == 0, "the archive is damaged: there are more bytes than ", stored.tensor.type(), " has");
+  return stored;
+}
+
+// Leaves out what archivers add: folders, and the notes of macOS.
+std::vector<zip_stat_t> ListMembers(zip_t* archive) {
+  std::vector<zip_stat_t> members;
+  for (int64_t i = 0, count = zip_get_num_entries(archive, 0); i < count; ++i) {
+    zip_stat_t facts{};
+    if (zip_stat_index(archive, i, ZIP_FL_ENC_RAW, &facts) != 0) Fail(Code::kInvalidArgument, zip_strerror(archive));
+    const std::string_view name = facts.name;
+    const bool is_note =
+        (name.starts_with("__MACOSX/") && absl::StrContains(name, "/._")) || name.ends_with(".DS_Store");
+    if (!name.ends_with('/') && !is_note) members.push_back(facts);
   }
-  return bytes;
+  return members;
+}
+
+// Goes by the sizes that the archive states, past which no member is read.
+void RequireModestExpansion(const std::vector<zip_stat_t>& members, uint64_t archive_bytes) {
+  constexpr uint64_t kAlwaysAllowed = 1 << 30;
+  constexpr uint64_t kGreatestRatio = 100;
+  const uint64_t most = std::max(kAlwaysAllowed, kGreatestRatio * archive_bytes);
+  uint64_t total = 0;
+  for (const zip_stat_t& member : members) {
+    if (member.size > most - total) {
+      Fail(Code::kResourceExhausted, "with '", member.name, "', the archive's ", archive_bytes,
+           " bytes expand to more than ", most, "; if that is meant, save it uncompressed or as .safetensors");
+    }
+    total += member.size;
+  }
 }
 
 }  // namespace
 
 StoredTensor ReadNpy(std::string_view bytes) {
-  Require(bytes.size() >= 12 && bytes.starts_with(kNpyMagic), "it is not a .npy array, or is cut off");
-  const int version = bytes[6];
-  Require(version >= 1 && version <= 3, ".npy version ", version, " is not supported");
-  const size_t start = version == 1 ? 10 : 12;
-  uint32_t length = 0;
-  std::memcpy(&length, bytes.data() + 8, start - 8);
-  Require(length <= bytes.size() - start, "the .npy header is cut off");
-  const std::string_view header = bytes.substr(start, length);
-  const std::string_view data = bytes.substr(start + length);
-
-  const std::string_view descr = Field(header, "descr").substr(0, 5);
-  const auto* code =
-      std::find(std::begin(kTypeCodes), std::end(kTypeCodes), descr.size() < 5 ? "" : descr.substr(2, 2));
-  Require(code != std::end(kTypeCodes) && descr[0] == descr[4], "the element type ", descr,
-          " is not supported; save plain numbers, not objects, strings or records");
-  const Type type{static_cast<DType>(code - kTypeCodes), ParseShape(Field(header, "shape"))};
-  type.Validate();
-  Require(static_cast<size_t>(type.bytes()) <= data.size(), "the file is cut off: ", type, " needs ", type.bytes(),
-          " bytes, but ", data.size(), " are left");
-
-  const Tensor tensor(type);
-  auto* elements = static_cast<char*>(tensor.raw());
-  if (Field(header, "fortran_order").starts_with("True")) {
-    CopyFromFortranOrder(data.data(), tensor);
-  } else {
-    data.copy(elements, type.bytes());
-  }
-  if (descr[1] == '>') {
-    const int64_t size = SizeOf(type.dtype);
-    for (int64_t at = 0, end = type.bytes(); at < end; at += size) std::reverse(elements + at, elements + at + size);
-  }
-  return Normalize(tensor, *code == "u2");
+  Source source{bytes.size(), [&](void* buffer, size_t count) {
+                  bytes.remove_prefix(bytes.copy(static_cast<char*>(buffer), count));
+                }};
+  return ReadArray(source);
 }
 
 TensorFile ReadNpz(std::string_view bytes) {
@@ -117,16 +185,14 @@ TensorFile ReadNpz(std::string_view bytes) {
   const Archive archive(zip_open_from_source(source, ZIP_RDONLY, nullptr), zip_discard);
   if (archive == nullptr) zip_source_free(source);
   Require(archive != nullptr, "the archive is cut off or damaged");
+  const std::vector<zip_stat_t> members = ListMembers(archive.get());
+  RequireModestExpansion(members, bytes.size());
   TensorFile file;
-  for (int64_t i = 0, count = zip_get_num_entries(archive.get(), 0); i < count; ++i) {
-    const char* member = zip_get_name(archive.get(), i, 0);
-    Require(member != nullptr, zip_strerror(archive.get()));
-    std::string name = member;
-    if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
-    if (name.ends_with(".npy")) name.resize(name.size() - 4);
+  for (const zip_stat_t& member : members) {
+    const std::string name = FromUtf8(absl::StripSuffix(member.name, ".npy"));
     Require(!file.tensors.contains(name), "it holds '", name, "' twice");
     file.tensors[name] =
-        core::InContext([&] { return Str("'", name, "'"); }, [&] { return ReadNpy(ReadMember(archive.get(), i)); });
+        core::InContext([&] { return Str("'", name, "'"); }, [&] { return ReadMember(archive.get(), member); });
   }
   return file;
 }
@@ -143,7 +209,10 @@ void WriteNpz(const std::string& path, const Attrs& tensors) {
       std::string& header = headers.emplace_back(NpyHeader(tensor.type()));
       const zip_buffer_fragment_t parts[] = {{reinterpret_cast<uint8_t*>(header.data()), header.size()},
                                              {static_cast<uint8_t*>(tensor.raw()), BytesOf(tensor).size()}};
-      const int64_t index = zip_file_add(archive.get(), (name + ".npy").c_str(),
+      const std::string member = ToUtf8(name) + ".npy";
+      Require(member.size() <= UINT16_MAX, "cannot write ", path, ": a name of ", name.size(),
+              " bytes is too long for .npz; use .safetensors");
+      const int64_t index = zip_file_add(archive.get(), member.c_str(),
                                          zip_source_buffer_fragment(archive.get(), parts, 2, 0), ZIP_FL_ENC_GUESS);
       Require(index >= 0, "cannot write '", name, "' to ", path, ": ", zip_strerror(archive.get()));
       zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0);

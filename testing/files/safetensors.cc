@@ -13,16 +13,33 @@ constexpr std::string_view kTypeNames[] = {"BOOL", "I8",  "U8",  "I16",  "I32", 
                                            "I64",  "U64", "F16", "BF16", "F32", "F64"};
 constexpr const char* kMetadata = "__metadata__";
 
-StoredTensor ReadEntry(const FileBytes& file, size_t data_start, const Attrs& entry) {
-  const auto dtype = entry.get<std::string>("dtype");
+struct Entry {
+  std::string name;
+  Type type;
+  bool is_uint16;
+  int64_t offset;
+};
+
+Entry ParseEntry(const std::string& name, const Attrs& fields) {
+  const auto dtype = fields.get<std::string>("dtype");
   const auto* known = std::find(std::begin(kTypeNames), std::end(kTypeNames), dtype == "U16" ? "BF16" : dtype);
   Require(known != std::end(kTypeNames), "the element type ", dtype, " is not supported");
-  const Type type{static_cast<DType>(known - kTypeNames), entry.get<Shape>("shape")};
+  const Type type{static_cast<DType>(known - kTypeNames), fields.get<Shape>("shape")};
   type.Validate();
-  const auto range = entry.get<Shape>("data_offsets");
+  const auto range = fields.get<Shape>("data_offsets");
   Require(range.size() == 2 && range[0] >= 0 && range[1] >= range[0] && range[1] - range[0] == type.bytes(),
           "the offsets ", range, " do not fit the type ", type);
-  return Normalize(file.TensorAt(data_start + range[0], type), dtype == "U16");
+  return {name, type, dtype == "U16", range[0]};
+}
+
+// Some tensors are copied, so shared bytes would let a small file fill the memory.
+void RequireNoOverlap(std::vector<Entry> entries) {
+  std::erase_if(entries, [](const Entry& entry) { return entry.type.bytes() == 0; });
+  std::ranges::stable_sort(entries, {}, &Entry::offset);
+  for (size_t i = 1; i < entries.size(); ++i) {
+    Require(entries[i].offset - entries[i - 1].offset >= entries[i - 1].type.bytes(), "the bytes of '",
+            entries[i - 1].name, "' and '", entries[i].name, "' overlap");
+  }
 }
 
 }  // namespace
@@ -33,15 +50,22 @@ TensorFile ReadSafetensors(const FileBytes& file) {
   std::memcpy(&length, file.bytes().data(), sizeof length);
   Require(length <= std::min(kLongestHeader, file.bytes().size() - sizeof length), "the header is cut off or too long");
   TensorFile tensors;
-  for (const Attrs::Entry& entry : FromJson(file.bytes().substr(sizeof length, length)).AsDict()) {
-    core::InContext([&] { return Str("'", entry.first, "'"); },
+  std::vector<Entry> entries;
+  for (const Attrs::Entry& field : FromJson(file.bytes().substr(sizeof length, length)).AsDict()) {
+    core::InContext([&] { return Str("'", field.first, "'"); },
                     [&] {
-                      if (entry.first == kMetadata) {
-                        tensors.metadata = entry.second.AsDict();
+                      if (field.first == kMetadata) {
+                        tensors.metadata = field.second.AsDict();
                       } else {
-                        tensors.tensors[entry.first] = ReadEntry(file, sizeof length + length, entry.second.AsDict());
+                        entries.push_back(ParseEntry(field.first, field.second.AsDict()));
                       }
                     });
+  }
+  RequireNoOverlap(entries);
+  for (const Entry& entry : entries) {
+    tensors.tensors[entry.name] = core::InContext(
+        [&] { return Str("'", entry.name, "'"); },
+        [&] { return Normalize(file.TensorAt(sizeof length + length + entry.offset, entry.type), entry.is_uint16); });
   }
   return tensors;
 }

@@ -61,10 +61,10 @@ TensorFile ReadTensorFile(const std::string& path) {
   return core::InContext(
       [&] { return path; },
       [&]() -> TensorFile {
+        if (bytes.starts_with(kNpyMagic)) return {{{"", ReadNpy(bytes)}}, {}};
         if (bytes.size() > 8 && bytes[8] == '{' && bytes[7] == '\0' && !bytes.starts_with("PK\3\4")) {
           return ReadSafetensors(file);
         }
-        if (bytes.starts_with(kNpyMagic)) return {{{"", ReadNpy(bytes)}}, {}};
         Require(bytes.starts_with("PK"), "it is not a .npz, .npy or .safetensors file");
         return ReadNpz(bytes);
       });

@@ -4,6 +4,8 @@
 #include <random>
 
 #include "testing/files/file.h"
+#include "testing/files/json.h"
+#include "testing/files/utf8.h"
 #include "testing/support/matchers.h"
 
 namespace tandem::files {
@@ -94,6 +96,45 @@ TEST(TensorFile, CutAndDamagedFilesNeverCrash) {
         Api().error_destroy(error);
       }
     }
+  }
+}
+
+std::string Safetensors(const std::string& header) {
+  return static_cast<char>(header.size()) + std::string(7, '\0') + header + "\1\1\1\1";
+}
+
+TEST(TensorFile, AmbiguousHeadersAreRefused) {
+  const auto reading = [](const std::string& bytes) { return [=] { Read(bytes); }; };
+  constexpr Code kBad = Code::kInvalidArgument;
+  const std::string pair = R"({"dtype": "BOOL", "shape": [2], "data_offsets": )";
+  const std::string first = R"({"a": )" + pair + "[0, 2]}, ";
+  EXPECT_EQ(Read(Safetensors(first + R"("b": )" + pair + "[2, 4]}}")).tensors.size(), 2);
+  EXPECT_THAT(reading(Safetensors(first + R"("b": )" + pair + "[1, 3]}}")), FailsWith(kBad, "'a' and 'b' overlap"));
+  EXPECT_THAT(reading(Safetensors(first + R"("a": )" + pair + "[2, 4]}}")), FailsWith(kBad, "'a' twice"));
+  EXPECT_THAT(reading(Npy(1, "{'descr': '|u1', 'fortran_order': 1, 'shape': ()}", "x")),
+              FailsWith(kBad, "fortran_order"));
+  EXPECT_THAT(reading(Npy(1, "{'descr': '!i2', 'fortran_order': False, 'shape': ()}", "xx")), FailsWith(kBad, "'!i2'"));
+}
+
+TEST(TensorFile, ANpyHeaderMayHaveTheLengthThatLooksLikeSafetensors) {
+  std::string header = "{'descr': '|u1', 'fortran_order': False, 'shape': ()}";
+  header.resize('{', ' ');
+  EXPECT_EQ(Read(Npy(1, header, "\7")).tensors.at("").tensor.at(0), 7);
+}
+
+TEST(TensorFile, AMemberIsReadNoFurtherThanItsArray) {
+  WriteTensorFile(Path("long.npz"), {{"x", Tensor::Zeros({DType::kU8, {9}})}});
+  std::string archive(FileBytes(Path("long.npz")).bytes());
+  archive.replace(archive.find("(9,)"), 4, "(1,)");
+  EXPECT_THAT([&] { Read(archive); }, FailsWith(Code::kInvalidArgument, "'x'", "more bytes than u8[1]"));
+}
+
+TEST(Utf8, AnyBytesPassThroughJson) {
+  EXPECT_EQ(ToUtf8("aé€😀"), "aé€😀");
+  for (const char* bytes : {"\x80", "\xC0\xAF", "\xE0\x9F\x80", "\xED\xA0\x80", "\xF0\x8F\x80\x80", "\xF4\x90\x80\x80",
+                            "\xE2\x82", "\xE2\x82x", "\xEE\xBE\x80"}) {
+    EXPECT_NE(ToUtf8(bytes), bytes);
+    EXPECT_EQ(FromJson(ToJson(Attrs{{bytes, bytes}})), Attr(Attrs{{bytes, bytes}}));
   }
 }
 

@@ -7,12 +7,14 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "testing/files/utf8.h"
 
 namespace tandem::harness::report {
 
 // Every name from a model, a pass or a command line goes through this.
 inline std::string Escape(std::string_view text) {
-  return absl::StrReplaceAll(text, {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
+  return absl::StrReplaceAll(files::ToUtf8(text),
+                             {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
 }
 
 inline std::string Number(double value) { return absl::StrFormat("%.3g", value); }
