@@ -14,6 +14,16 @@ constexpr int64_t kMostFolded = 1024;
 constexpr int64_t kMostFixedFeed = 1024;
 constexpr int64_t kMostFixedWeight = 64;
 
+bool IsSource(Op op) { return op.is("constant") || op.is("input") || op.is("read"); }
+
+// Whether the op makes a large tensor from smaller ones. Computing that would let a small file fill the memory.
+bool Swells(Op op) {
+  int64_t most = int64_t{1} << 24;
+  for (const Value operand : op.operands()) most = std::max(most, operand.type().elements());
+  return !IsSource(op) &&
+         std::ranges::any_of(op.results(), [&](Value result) { return result.type().elements() > most; });
+}
+
 // As in f32[batch,3,?].
 std::string Spell(const DeclaredInput& input) {
   std::vector<std::string> dims = input.dim_names;
@@ -120,6 +130,8 @@ Value Assembly::AddInitializer(const std::string& name, const Tensor& tensor) {
 }
 
 Value Assembly::Name(Value value, const std::string& name) {
+  Require(name.find('\0') == std::string::npos, "a name cannot hold a NUL character, as one does after '", name.c_str(),
+          "'");
   const Value holder = program().Find(name);
   if (named_.contains(holder)) return value;
   if (named_.contains(value)) {
@@ -134,7 +146,7 @@ Value Assembly::Name(Value value, const std::string& name) {
 
 void Assembly::NoteNewOps() {
   for (Op op = last_noted_ ? last_noted_.next() : program().first(); op; op = op.next()) {
-    bool is_constant = !op.is("input") && !op.is("read") && !op.has_effect();
+    bool is_constant = !op.is("input") && !op.is("read") && !op.has_effect() && !Swells(op);
     for (const Value operand : op.operands()) is_constant = is_constant && constant_.contains(operand.producer());
     if (is_constant) constant_.insert(op);
     last_noted_ = op;
@@ -172,8 +184,7 @@ Tensor Assembly::Fix(Op source) {
 }
 
 Tensor Assembly::Evaluate(Value value) {
-  const auto is_source = [](Op op) { return op.is("constant") || op.is("input") || op.is("read"); };
-  if (is_source(value.producer())) return Fix(value.producer());
+  if (IsSource(value.producer())) return Fix(value.producer());
   const Module scratch;
   std::unordered_map<Value, Value> copies;
   for (Values pending = {value}; !pending.empty();) {
@@ -188,8 +199,9 @@ Tensor Assembly::Evaluate(Value value) {
     pending.pop_back();
     if (copies.contains(top)) continue;
     evaluated_.insert(op);
-    const Op copy = is_source(op) ? scratch.main().Constant(Fix(op)).producer()
-                                  : scratch.main().Create(op.name(), operands, op.attrs());
+    if (Swells(op)) Fail(Code::kResourceExhausted, "it depends on ", top.type(), ", which is too large to compute now");
+    const Op copy = IsSource(op) ? scratch.main().Constant(Fix(op)).producer()
+                                 : scratch.main().Create(op.name(), operands, op.attrs());
     for (int i = 0; i < op.result_count(); ++i) copies[op.result(i)] = copy.result(i);
   }
   return executor_.Run(scratch.main(), {}, {copies.at(value)})[0];

@@ -3,6 +3,7 @@
 
 #include <fnmatch.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <unordered_map>
 
@@ -19,7 +20,9 @@ using onnx::AttributeProto;
 using onnx::NodeProto;
 
 // Puts `place` before the message of whatever `work` throws, libonnx's exceptions included.
-void At(const std::string& place, const std::function<void()>& work) {
+void At(std::string place, const std::function<void()>& work) {
+  // A NUL in a name would end the message.
+  std::ranges::replace(place, '\0', '?');
   try {
     work();
   } catch (const Error& error) {

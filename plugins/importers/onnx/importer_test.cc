@@ -326,6 +326,26 @@ TEST(Importer, RefusesATensorThatLiesAboutItsSize) {
   EXPECT_THAT(Loading(model), FailsWith(kBad, "'w'", "overflows"));
 }
 
+TEST(Importer, RefusesANulInAName) {
+  const onnx::ModelProto sound = TextModel("g (float x, float unused) => (y) { y = Neg(x) z = Abs(x) }");
+  onnx::ModelProto input = sound;
+  input.mutable_graph()->mutable_input(1)->set_name(Str("a", '\0', "b"));
+  EXPECT_THAT(Loading(input), FailsWith(kBad, "NUL", "'a'"));
+  onnx::ModelProto result = sound;
+  result.mutable_graph()->mutable_node(1)->set_output(0, Str("a", '\0', "b"));
+  EXPECT_THAT(Loading(result), FailsWith(kBad, "the Abs node of 'a?b'", "NUL"));
+}
+
+TEST(Importer, ComputesNoHugeTensorWhileReading) {
+  const std::string total = R"(g () => (y) <int64[1] big = {1099511627776}> {
+    ones = ConstantOfShape<value = int64[1] {1}>(big)
+    total = ReduceSum(ones) )";
+  EXPECT_THAT(OpsOf(Load(TextModel(total + "y = Neg(total) }"))),
+              ElementsAre("fill_constant", "reduce_sum", "neg", "output"));
+  EXPECT_THAT(Loading(TextModel(total + "y = ConstantOfShape(total) }")),
+              FailsWith(Code::kResourceExhausted, "i64[1099511627776], which is too large"));
+}
+
 TEST(Importer, RefusesEveryCutFileAndSurvivesEveryDamagedOne) {
   onnx::ModelProto model = TextModel(kNormalized);
   model.mutable_opset_import()->RemoveLast();
