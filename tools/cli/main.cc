@@ -48,8 +48,10 @@ int Dispatch(const Arguments& arguments) {
     if (arguments.command == "new-pass") return NewPassCommand(arguments);
     return PluginsCommand(arguments);
   } catch (const Error& error) {
-    // So that an earlier run's results are not taken for this one's.
-    WriteJson(arguments, {{"error", error.what()}});
+    const bool is_disk_full =
+        error.code() == Code::kResourceExhausted && std::string_view(error.what()).starts_with("cannot write ");
+    // So that an earlier run's results are not taken for this one's. But a full disk is to lose no file.
+    if (!is_disk_full) WriteJson(arguments, {{"error", error.what()}});
     throw;
   }
 }
