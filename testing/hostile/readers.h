@@ -1,0 +1,28 @@
+// The readers that are fuzzed: for each, sound inputs, a way to damage them, and what must hold of the result.
+#ifndef TESTING_HOSTILE_READERS_H_
+#define TESTING_HOSTILE_READERS_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "testing/hostile/mutation.h"
+
+namespace tandem::hostile {
+
+struct Reader {
+  std::vector<std::string> samples;
+  Mutator mutate;
+  // Reads a file. A refusal is a tandem::Error. Otherwise it gives a check of what was read, which throws at a fault.
+  std::function<std::function<void()>(const std::string& path)> read;
+};
+
+// Each is also the ending of its files' names.
+inline constexpr const char* kReaderNames[] = {"tdm", "tdmb", "npz", "safetensors", "onnx", "options"};
+
+// `folder` is for scratch files.
+Reader MakeReader(const std::string& name, const std::string& folder);
+
+}  // namespace tandem::hostile
+
+#endif  // TESTING_HOSTILE_READERS_H_
