@@ -102,9 +102,12 @@ show_summary
   fail "$source_file is not the one file that was compiled. Name targets that use it, or another --pass."
 grep -E '^//[^ ]+ +PASSED in' "$log" | cut -d ' ' -f 1 | sort >"$scratch/rerun" || fail "no test reran"
 sed 's/^/  /' "$scratch/rerun"
-bazel cquery --output=label "rdeps(set(${targets[*]}), //plugins/passes/$pass:plugins)"
-strangers="$(grep -oE '^//[^ ]+' "$log" | sort -u | comm -13 - "$scratch/rerun")"
-[[ -z "$strangers" ]] || fail "these reran, and do not use $pass: $strangers"
+# One at a time, since cquery's rdeps takes every test for a user, and query would fetch the CUDA toolkit.
+mapfile -t rerun <"$scratch/rerun"
+for test in "${rerun[@]}"; do
+  bazel cquery "filter('^//plugins/passes/$pass:plugins$', deps($test))"
+  grep -q "^//plugins/passes/$pass:plugins " "$log" || fail "$test reran, and does not use $pass"
+done
 
 step "What Bazel uploaded for the edit serves a clean build"
 uploads="$(grep -c '^PUT 20. /ac/' "$scratch/server/access.log")" || fail "Bazel uploaded nothing"
