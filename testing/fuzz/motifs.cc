@@ -107,7 +107,7 @@ Value Motifs::Binary(Value x) {
 // What a clean-up may remove, or must not.
 Value Motifs::Redundant(Value x) {
   const int last = x.rank() - 1;
-  switch (Draw(last < 0 ? 6 : 10)) {
+  switch (Draw(last < 0 ? 6 : 11)) {
     case 0:
       return -(-x);
     case 1: {
@@ -139,6 +139,11 @@ Value Motifs::Redundant(Value x) {
       return Reshape(Reshape(x, {-1}), x.shape());
     case 8:
       return x + Iota(main(), x.type(), Draw(x.rank())) * 0.125;
+    case 9: {
+      const int axis = Draw(x.rank() + 1);
+      const Value wider = Unsqueeze(x, axis);
+      return Squeeze(OneIn(2) ? wider : Tanh(wider), axis);
+    }
     default: {
       const int start = Draw(2);
       return Slice(Pad(x, last, 1, 1), last, start, start + x.dim(last));

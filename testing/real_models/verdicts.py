@@ -68,7 +68,9 @@ def holds(name: str, folder: Path) -> bool:
     feed, results, log = folder / "feed.npz", folder / "results.json", folder / "log"
     flags = [*CASES[name](feed), "--feed", feed, "--ranks", 2, "--seed", 1, "--shrink", 0, "--json", results]
     with log.open("w") as output:
-        gib = peak_gib(subprocess.Popen([os.environ["TANDEM"], "check", *map(str, flags)], stdout=output, stderr=output))
+        gib = peak_gib(
+            subprocess.Popen([os.environ["TANDEM"], "check", *map(str, flags)], stdout=output, stderr=output)
+        )
     result = json.loads(results.read_text())
     share = max(result.get(part, {}).get("share", 0) for part in ("margin", "unsharded"))
     print(f"{name:24} {result.get('verdict')}, at {share:.2f} of a bound, in {gib:.1f} GiB", flush=True)
