@@ -164,7 +164,7 @@ std::optional<Fault> Side::Prepare(int64_t step) {
   current_ = &entry->second;
   if (!is_new) return std::nullopt;
   RequireFed(job_, source(), feeds_);
-  if (!is_off() || gradients_.empty()) {
+  if (!defers_untapped() || gradients_.empty()) {
     if (auto fault = CompileVariant(false, current_->module.emplace())) return fault;
     current_->tapped = *current_->module;
   }

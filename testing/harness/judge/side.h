@@ -41,7 +41,7 @@ class Side {
   // then.
   const Module& module();
   // Either of the two, for its variables and its startup program.
-  const Module& declared() const { return is_off() ? tapped() : *current_->module; }
+  const Module& declared() const { return defers_untapped() ? tapped() : *current_->module; }
   const Module& tapped() const { return current_->tapped; }
   Tensors feeds() const;
   Tensors startup_feeds() const;
@@ -70,7 +70,8 @@ class Side {
     Module tapped;
   };
 
-  bool is_off() const { return role_ == kOff || role_ == kUnsharded; }
+  // Loading a checkpoint edits the startup program, which has to be there for that.
+  bool defers_untapped() const { return (role_ == kOff || role_ == kUnsharded) && job_.options.load.empty(); }
   std::optional<Fault> CompileVariant(bool tapped, Module& module);
   std::optional<Fault> MatchCommunication(const std::string& recording);
   void NotePasses(const std::vector<PassReport>& passes);
