@@ -21,7 +21,7 @@ std::vector<double> Angles(Op op) {
   return angles;
 }
 
-Types Infer(Op op) {
+Types InferRotary(Op op) {
   RequireOperands(op, 1);
   const Type x = op.operand(0).type();
   RequireFloat(x.dtype);
@@ -32,7 +32,7 @@ Types Infer(Op op) {
   return {x};
 }
 
-Values Decompose(Op op, const Values& operands) {
+Values DecomposeRotary(Op op, const Values& operands) {
   const Value x = operands[0];
   const int64_t pairs = x.dim(3) / 2;
   const Value angles = op.program().Constant(Tensor::Of<double>({x.dim(1), 1, pairs}, Angles(op)));
@@ -42,7 +42,7 @@ Values Decompose(Op op, const Values& operands) {
   return {Concat({halves[0] * cos - halves[1] * sin, halves[1] * cos + halves[0] * sin}, 3)};
 }
 
-Values Differentiate(const GradientRequest& request) {
+Values DifferentiateRotary(const GradientRequest& request) {
   const Op op = request.op;
   const Attrs attrs{{"base", Base(op)},
                     {"inverse", !IsInverse(op)},
@@ -51,7 +51,7 @@ Values Differentiate(const GradientRequest& request) {
   return Build("rotary", request.result_gradients[0], {}, attrs).results();
 }
 
-ShardingRule Describe(Op op) {
+ShardingRule DescribeRotary(Op op) {
   ShardingRule rule;
   rule.operands = rule.results = {AddRowFactors(rule, op.operand(0), FactorKind::kWhole)};
   rule.linear = {{0}};
@@ -60,7 +60,7 @@ ShardingRule Describe(Op op) {
 }
 
 template <class T>
-Kernel Prepare(const KernelSetup& setup) {
+Kernel PrepareRotary(const KernelSetup& setup) {
   const Value x = setup.op().operand(0);
   std::vector<T> cos;
   std::vector<T> sin;
@@ -82,8 +82,9 @@ Kernel Prepare(const KernelSetup& setup) {
 }  // namespace
 
 void AddRotaryOp(Registrar& registrar) {
-  AddComposite(registrar, {"rotary", "Turns pairs of each head's elements by angles that grow with the position.",
-                           Infer, Decompose, Describe, Prepare<float>, Prepare<double>, Differentiate});
+  AddComposite(registrar,
+               {"rotary", "Turns pairs of each head's elements by angles that grow with the position.", InferRotary,
+                DecomposeRotary, DescribeRotary, PrepareRotary<float>, PrepareRotary<double>, DifferentiateRotary});
 }
 
 }  // namespace tandem

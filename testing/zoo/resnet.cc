@@ -70,7 +70,7 @@ class ResNet {
 };
 
 // Noise, with a brightness for each colour that tells the class.
-Attrs MakeUpBatch(const Attrs& options, int64_t seed, int64_t step) {
+Attrs MakeUpImages(const Attrs& options, int64_t seed, int64_t step) {
   const int64_t side = CountOption(options, "side");
   const int64_t classes = CountOption(options, "classes");
   Type type{FloatOption(options), {CountOption(options, "batch"), kColors, side, side}};
@@ -101,7 +101,7 @@ void AddResNet(Registrar& registrar) {
                           {"classes", 10, "The number of different `labels`."},
                           {"batch", 8, "The rows in a step of the model's own data, over all ranks."}});
   const auto build = [](const Attrs& given, const Module& module) { ResNet(given, module).Build(); };
-  AddModel(registrar, {"resnet", "A residual convolutional network, with batch norm.", options, build, MakeUpBatch});
+  AddModel(registrar, {"resnet", "A residual convolutional network, with batch norm.", options, build, MakeUpImages});
 }
 
 }  // namespace tandem::zoo

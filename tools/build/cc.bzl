@@ -1,5 +1,7 @@
 """C++ rules with Tandem's warnings and run-time libraries."""
 
+load(":unity.bzl", "compilation")
+
 WARNINGS = ["-Wall", "-Wextra"]
 
 RUNTIME = Label("//third_party:runtime")
@@ -20,10 +22,10 @@ def _with_runfiles(name, data, testonly):
     runfiles_group(name = name + ".data", srcs = data, testonly = testonly)
     return data + [name + ".data"]
 
-def tandem_cc_library(name, copts = [], data = [], testonly = False, **kwargs):
+def tandem_cc_library(name, srcs = [], copts = [], data = [], deps = [], implementation_deps = [], testonly = False, unity = False, **kwargs):
+    kwargs |= compilation(name, srcs, WARNINGS + ([] if testonly else ["-Werror"]) + copts, deps, unity, implementation_deps)
     native.cc_library(
         name = name,
-        copts = WARNINGS + ([] if testonly else ["-Werror"]) + copts,
         data = _with_runfiles(name, data, testonly),
         testonly = testonly,
         **kwargs
@@ -39,7 +41,7 @@ def tandem_cc_binary(name, copts = [], data = [], deps = [], testonly = False, *
         **kwargs
     )
 
-def tandem_cc_test(name, srcs = None, copts = [], data = [], deps = [], size = "small", **kwargs):
+def tandem_cc_test(name, srcs = None, copts = [], data = [], deps = [], size = "small", unity = False, **kwargs):
     """A GoogleTest binary.
 
     Args:
@@ -49,15 +51,20 @@ def tandem_cc_test(name, srcs = None, copts = [], data = [], deps = [], size = "
       data: files and plugins.
       deps: libraries, apart from GoogleTest.
       size: Bazel's test size.
+      unity: whether to compile the sources as one unit, which is sooner done. Their private names must differ.
       **kwargs: passed to cc_test.
     """
-    native.cc_test(
+    kwargs |= compilation(
         name = name,
         srcs = [name + ".cc"] if srcs == None else srcs,
         # Test bodies take longer to optimise than to run.
         copts = WARNINGS + ["-O0"] + copts,
-        data = _with_runfiles(name, data, True),
+        unity = unity,
         deps = deps + [Label("//third_party:gtest_main"), RUNTIME],
+    )
+    native.cc_test(
+        name = name,
+        data = _with_runfiles(name, data, True),
         size = size,
         **kwargs
     )

@@ -1,6 +1,7 @@
 """Builds a Tandem plugin: a shared object that exports one symbol and links nothing of the core."""
 
 load(":cc.bzl", "RUNTIME", "WARNINGS")
+load(":unity.bzl", "compilation")
 
 def _plugin(ctx):
     library = ctx.file.library
@@ -22,7 +23,7 @@ _plugin_rule = rule(
     },
 )
 
-def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, on_demand = "", testonly = False, **kwargs):
+def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, on_demand = "", testonly = False, unity = False, **kwargs):
     """Builds NAME.so.
 
     Args:
@@ -33,15 +34,21 @@ def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, on_
       autoload: whether a test or binary that has the plugin in its `data` loads it unasked.
       on_demand: if given, it loads only once a device, communicator or importer of this name is looked up.
       testonly: whether only tests may use it.
+      unity: whether to compile the sources as one unit, which is sooner done. Their private names must differ.
       **kwargs: common attributes, such as visibility.
     """
     version_script = Label(":plugin.lds")
     strict = not testonly and native.repository_name() == "@" + version_script.workspace_name
+    sources = compilation(
+        name = name,
+        srcs = [name + ".cc"] if srcs == None else srcs,
+        copts = WARNINGS + (["-Werror"] if strict else []) + ["-fvisibility=hidden"] + copts,
+        unity = unity,
+        deps = deps + [Label("//core:sdk"), RUNTIME],
+    )
     native.cc_binary(
         name = name + ".so",
-        srcs = [name + ".cc"] if srcs == None else srcs,
         additional_linker_inputs = [version_script],
-        copts = WARNINGS + (["-Werror"] if strict else []) + ["-fvisibility=hidden"] + copts,
         linkopts = [
             "-Wl,--version-script=$(location %s)" % version_script,
             "-Wl,--no-undefined",
@@ -50,8 +57,7 @@ def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, on_
         ],
         linkshared = True,
         testonly = testonly,
-        deps = deps + [Label("//core:sdk"), RUNTIME],
-        **kwargs
+        **(sources | kwargs)
     )
     _plugin_rule(
         name = name,

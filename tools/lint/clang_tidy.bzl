@@ -6,8 +6,11 @@ def _clang_tidy(target, ctx):
     if CcInfo not in target and ctx.rule.kind not in ["cc_binary", "cc_test"]:
         return []
     files = getattr(ctx.rule.files, "srcs", [])
-    sources = [file for file in files if file.is_source and file.extension in ["c", "cc"]]
-    context = target[CcInfo].compilation_context
+    sources = [file for file in files if file.is_source and file.extension in ["c", "cc"] or file.path.endswith(".unity.cc")]
+    context = cc_common.merge_compilation_contexts(compilation_contexts = [
+        each[CcInfo].compilation_context
+        for each in [target] + getattr(ctx.rule.attr, "implementation_deps", [])
+    ])
     reports = []
     for source in sources:
         report = ctx.actions.declare_file("%s.tidy/%s.txt" % (ctx.label.name, source.path))
@@ -20,7 +23,7 @@ def _clang_tidy(target, ctx):
         args.add("-resource-dir=external/tandem_lint/prefix/lib/clang/22")
         args.add_all(["-w", "-DNDEBUG"])
         args.add_all(context.defines, format_each = "-D%s")
-        args.add_all(context.local_defines, format_each = "-D%s")
+        args.add_all(target[CcInfo].compilation_context.local_defines, format_each = "-D%s")
         args.add_all(context.includes, format_each = "-I%s")
         args.add_all(context.quote_includes, before_each = "-iquote")
         args.add_all(context.system_includes, before_each = "-isystem")
