@@ -43,11 +43,10 @@ struct Snapshot {
 };
 
 // The listed passes of the stages after `reached` up to `stop`, and the required ones.
-std::vector<ListedPass> PassesToRun(const std::vector<ListedPass>& listed, bool partial, const Stages& stages,
-                                    int reached, int stop) {
+std::vector<ListedPass> PassesToRun(const std::vector<ListedPass>& listed, const Stages& stages, int reached,
+                                    int stop) {
   std::vector<ListedPass> passes;
   for (const ListedPass& each : listed) {
-    if (partial && (each.stage <= reached || each.stage > stop)) continue;
     Require(each.stage <= stop, "the pass '", each.name, "' runs in the stage '", each.pass->stage,
             "', but compilation stops after '", stages.name(stop), "'");
     if (each.stage < reached) {
@@ -122,8 +121,6 @@ class Compilation {
         observer_(observer),
         context_(nullptr, options.get<Attrs>("context", {})) {}
 
-  void NoteApplied(const std::string& name) { applied_.push_back(name); }
-
   // A failure leaves the pass's report in `report`.
   void Run(const ListedPass& listed, Attrs& report) {
     Attrs own{{"name", listed.name},
@@ -143,7 +140,7 @@ class Compilation {
     }
     own.set("seconds", std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
     Notify(&TdmPassObserver::after, own);
-    NoteApplied(listed.name);
+    applied_.push_back(listed.name);
     reports_.push_back(std::move(own));
   }
 
@@ -196,8 +193,7 @@ void CompileInPlace(Module& module, const Attrs& options, const TdmPassObserver*
   const PassList list = SolvePasses(options, stages);
   const int reached = stages.Reached(module);
   const int stop = std::max(reached, LastStage(options.get<std::string>("stop_after", ""), list.passes, stages));
-  const bool partial = options.get("partial", false);
-  const std::vector<ListedPass> passes = PassesToRun(list.passes, partial, stages, reached, stop);
+  const std::vector<ListedPass> passes = PassesToRun(list.passes, stages, reached, stop);
 
   SetRank(module, options, reached >= stages.Index("partition") || module.attrs().get("per_rank", false));
   Verify(module);
@@ -207,11 +203,6 @@ void CompileInPlace(Module& module, const Attrs& options, const TdmPassObserver*
   BindFeedShapes(module.main(), options.get<Attrs>("feed_shapes", {}));
 
   Compilation compilation(module, options, observer);
-  if (partial) {
-    for (const ListedPass& earlier : PassesToRun(list.passes, true, stages, -1, reached)) {
-      compilation.NoteApplied(earlier.name);
-    }
-  }
   for (const ListedPass& listed : passes) compilation.Run(listed, *report);
   const bool is_valid = module.valid_at() == module.edits();
   module.attrs().set("stage", stages.name(stop));

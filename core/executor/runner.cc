@@ -296,7 +296,8 @@ void Runner::IssueAll() {
     return;
   }
   for (const Step& step : steps_) {
-    if (TdmError* error = step.function(step.state, &step.launch)) Throw(NameOp(*step.instruction->op, error));
+    if (TdmError* error = step.function(step.state, &step.launch))
+      internal::Throw(NameOp(*step.instruction->op, error));
   }
 }
 

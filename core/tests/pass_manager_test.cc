@@ -114,15 +114,6 @@ TEST(PassManager, AppliesToEachModuleWithAContextOfItsOwn) {
   }
 }
 
-TEST(PassManager, ACompilationInPartsIsTheWholeOne) {
-  CompileOptions options{.passes = List("early a count"), .stop_after = "global", .partial = true};
-  const Compiled first = Compile(Module(), options);
-  options.stop_after = "";
-  const Compiled rest = Compile(first.module, options);
-  EXPECT_EQ(rest.module.get<std::string>("trail"), "early always a ");
-  EXPECT_EQ(rest.context.get<Names>("test.count.applied"), List("early always a"));
-}
-
 TEST(PassManager, ShowsTheModuleRoundEachPassAndNamesTheOneThatFails) {
   const Module module = Module::Parse(R"(tandem 1 main { %x = input "x" : f32[] output "y" %x })");
   Names seen;

@@ -188,8 +188,7 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
   replay.add_option("FOLDER", arguments.folder, "The folder that a check or fuzz wrote")->required();
   AddCount(opt, "--rank", arguments.rank, "Print this rank's own program", 0);
   opt.add_option("--stage", arguments.stage, "Stop after this stage")->type_name("NAME");
-  opt.add_option("-o,--output", arguments.output, "Save it as .tdm or .tdmb; {rank} saves every rank's")
-      ->type_name("FILE");
+  opt.add_option("-o", arguments.output, "Save it as .tdm or .tdmb; {rank} saves every rank's")->type_name("FILE");
   opt.add_option("--expect", arguments.expect, "Print only how it differs from this program, and then exit with 1")
       ->type_name("FILE");
   new_pass.add_option("NAME", arguments.folder, "The name of the pass, and of its new folder")->required();

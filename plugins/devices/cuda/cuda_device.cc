@@ -236,7 +236,7 @@ class Gpu : public DeviceContext {
     const Owned<cudaGraph_t, cudaGraphDestroy> recorded(raw);
     if (error != nullptr) {
       LogIfFailed(status);
-      Throw(error);
+      ThrowIfError(error);
     }
     Check(status, "cudaStreamEndCapture");
     cudaGraphExec_t executable = nullptr;
