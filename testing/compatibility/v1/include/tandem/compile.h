@@ -23,8 +23,6 @@ struct PassReport {
   Numerics numerics;
   double seconds;
   bool required;
-  // If false, the pass did not learn the module's `rank`, so it does the same to equal modules on every rank.
-  bool read_rank;
 
   static PassReport FromAttr(const Attr& attr) {
     const Attrs fields = attr.AsDict();
@@ -34,8 +32,7 @@ struct PassReport {
             fields.get<bool>("changed"),
             static_cast<Numerics>(fields.get<int>("numerics")),
             fields.get<double>("seconds"),
-            fields.get<bool>("required"),
-            fields.get("read_rank", true)};
+            fields.get<bool>("required")};
   }
 };
 
@@ -78,9 +75,6 @@ struct CompileOptions {
   // Keeps the largest set of the passes that can run together, in the given order where that is legal. Without this, a
   // conflict is an error.
   bool auto_solve_conflict = false;
-  // For one compilation made in several calls: passes of the stages that the module has been through, or that follow
-  // `stop_after`, are left to the other calls. Without this they are an error.
-  bool partial = false;
   // What the PassContext starts with, such as an earlier call's.
   Attrs context = {};
   // Called round every pass, required ones too. They must not change the module, and must clone it to keep it. Before a
@@ -115,7 +109,6 @@ inline Attr ToAttr(const CompileOptions& options) {
   Attrs fields{{"passes", options.passes},
                {"base_passes", options.base_passes},
                {"auto_solve_conflict", options.auto_solve_conflict},
-               {"partial", options.partial},
                {"context", options.context},
                {"device", options.device},
                {"communicator", options.communicator},

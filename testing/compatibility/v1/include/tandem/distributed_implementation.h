@@ -1,4 +1,5 @@
-// Registering a way to run an op on shards. Most ops need none, only a sharding rule. docs/sharding.md has an example.
+// Registering a way to run an op on shards. Most ops need none, only a sharding rule.
+// docs/writing-a-distributed-implementation.md walks through one.
 #ifndef TANDEM_DISTRIBUTED_IMPLEMENTATION_H_
 #define TANDEM_DISTRIBUTED_IMPLEMENTATION_H_
 

@@ -101,19 +101,14 @@ inline const TdmApi& Api() {
   return *internal::api_table;
 }
 
-// Takes an error from a C call, and throws it.
+namespace internal {
+
 [[noreturn, gnu::cold, gnu::noinline]] inline void Throw(TdmError* error) {
   const auto code = static_cast<Code>(Api().error_code(error));
   std::string message = Api().error_message(error);
   Api().error_destroy(error);
   throw Error(code, std::move(message));
 }
-
-inline void ThrowIfError(TdmError* error) {
-  if (error != nullptr) Throw(error);
-}
-
-namespace internal {
 
 [[gnu::cold, gnu::noinline]] inline TdmError* CurrentExceptionToError() noexcept {
   try {
@@ -130,6 +125,11 @@ namespace internal {
 }
 
 }  // namespace internal
+
+// Takes what a C call returned, and throws it unless it is null.
+inline void ThrowIfError(TdmError* error) {
+  if (error != nullptr) internal::Throw(error);
+}
 
 // Runs `body` on behalf of a C caller, and returns what it throws.
 template <class Body>

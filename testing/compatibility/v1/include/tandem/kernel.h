@@ -67,7 +67,7 @@ class KernelSetup {
     return given == nullptr ? DenseStrides(shape) : Shape(given, given + shape.size());
   }
   // The `self` of the open device. Null if the kernel is only asked whether it accepts the op.
-  void* device() const { return raw_->size >= TDM_END_OF(TdmPrepare, device) ? raw_->device : nullptr; }
+  void* device() const { return raw_->device; }
 
   void set_workspace_bytes(int64_t bytes) const { raw_->workspace_bytes = bytes; }
   // Says that the kernel also works if the two share a buffer. The planner uses this only for a dense operand of the
@@ -80,9 +80,7 @@ class KernelSetup {
   }
   // Says that a launch does more than queue work that its addresses determine, such as waiting for a result. A device
   // with graphs then calls it in every step, instead of replaying it.
-  void KeepOutOfGraphs() const {
-    if (raw_->size >= TDM_END_OF(TdmPrepare, flags)) raw_->flags |= TDM_PREPARED_NO_GRAPH;
-  }
+  void KeepOutOfGraphs() const { raw_->flags |= TDM_PREPARED_NO_GRAPH; }
 
  private:
   TdmPrepare* raw_;

@@ -1,5 +1,6 @@
 // Registering an op's type rule, gradient and decomposition, and applying registered ones.
 // Its kernels and sharding rule are in tandem/kernel.h and tandem/sharding_rule.h.
+// docs/writing-an-op.md walks through one.
 #ifndef TANDEM_OP_DEFINITION_H_
 #define TANDEM_OP_DEFINITION_H_
 

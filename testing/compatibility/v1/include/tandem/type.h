@@ -26,7 +26,8 @@ struct DTypeFacts {
 };
 
 inline constexpr int kDTypeCount = 12;
-inline constexpr DTypeFacts kDTypes[kDTypeCount] = {
+// Hidden, or all plugins would share the first one's table, which an older SDK may have made shorter.
+[[gnu::visibility("hidden")]] inline constexpr DTypeFacts kDTypes[kDTypeCount] = {
     {"bool", "bool", kDLBool, 1},       {"i8", "int8", kDLInt, 1},       {"u8", "uint8", kDLUInt, 1},
     {"i16", "int16", kDLInt, 2},        {"i32", "int32", kDLInt, 4},     {"u32", "uint32", kDLUInt, 4},
     {"i64", "int64", kDLInt, 8},        {"u64", "uint64", kDLUInt, 8},   {"f16", "float16", kDLFloat, 2},
