@@ -153,6 +153,11 @@ class Files : public ShellTest {
     for (const std::string& name : names) feeds.set(name, Tensor::Of<float>({2}, {10, 20}));
     files::WriteTensorFile(Path("feed.npz"), feeds);
   }
+
+  // What a name would leave if it were taken for a path or a command, in the folder or just above it.
+  std::string StrayFiles() const {
+    return Shell("find . -name 'x*' -o -name ran; find .. -maxdepth 1 -name 'x*'").output;
+  }
 };
 
 // A limit on the size of files stands in for the disk. The long name makes every file pass it, and the wrapper lifts it
@@ -217,7 +222,7 @@ TEST_F(Files, ANameStaysANameInTensorFiles) {
     details += event.get<Attrs>("args").get<std::string>("detail", "");
   }
   for (const std::string& name : kOddNames) EXPECT_THAT(details, HasSubstr(name));
-  EXPECT_THAT(Shell("find . -name 'x*' -o -name ran").output, "");
+  EXPECT_THAT(StrayFiles(), "");
 }
 
 TEST_F(Files, ANameStaysANameInAVerdictAndItsReproduction) {
@@ -232,7 +237,7 @@ TEST_F(Files, ANameStaysANameInAVerdictAndItsReproduction) {
   }
   EXPECT_THAT(Read("r.html"), AllOf(HasSubstr(files::ToUtf8("&lt;/script&gt;&#39;&quot;$(touch ran)\n\xFF")),
                                     Not(HasSubstr("</script>")), Not(HasSubstr("\xFF"))));
-  EXPECT_THAT(Shell("find . -name 'x*' -o -name ran").output, "");
+  EXPECT_THAT(StrayFiles(), "");
 }
 
 TEST_F(Files, AMisspeltAttributeIsKeptWithAWarning) {
