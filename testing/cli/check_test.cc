@@ -44,6 +44,9 @@ TEST_F(Check, TakesThePassManagersFlags) {
   EXPECT_THAT(Shell(conflict + " --auto-solve-conflict"), Exits(0, "same", "note: "));
   EXPECT_THAT(Shell("tandem check mlp $PLANTED --pass planted.reroute --pass planted.jealous --auto-solve-conflict"),
               Exits(3, "untested", "dropped"));
+  EXPECT_THAT(Shell("tandem fuzz $PLANTED --pass planted.reroute --pass planted.jealous --auto-solve-conflict "
+                    "--ranks 1 --seed 1 --cases 2"),
+              Exits(3, "untested", "dropped"));
   for (const char* command : {"run", "check"}) {
     EXPECT_THAT(
         Shell(Str("tandem ", command, " mlp $PLANTED --pass planted.reroute --print-ir-before --print-ir-after ",

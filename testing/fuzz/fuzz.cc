@@ -52,7 +52,7 @@ class Fuzzer {
     // A fault in partitioning is not what is looked for, and looking doubles the time.
     options_.unsharded = false;
 
-    harness::SettlePasses(job, /*tests_optimize=*/true);
+    dropped_ = harness::SettlePasses(job, /*tests_optimize=*/true).dropped;
     for (const std::string& spec : job.options.passes) {
       const std::string name = harness::SplitSpec(spec).first;
       if (std::ranges::count(outcome_.fired, name, &Count::first) == 0) outcome_.fired.emplace_back(name, 0);
@@ -157,7 +157,10 @@ class Fuzzer {
         outcome_.result = {Verdict::kSame, "no fault was found", options_.seed.value_or(0), false, {}};
     const auto is_idle = [](const Count& count) { return count.second == 0; };
     const auto idle = std::ranges::find_if(outcome_.fired, is_idle);
-    if (options_.passes.empty() ? std::ranges::all_of(outcome_.fired, is_idle) : idle != outcome_.fired.end()) {
+    if (!dropped_.empty()) {
+      result.verdict = Verdict::kUntested;
+      result.message = Str("'", dropped_[0], "' had to be dropped to solve a conflict");
+    } else if (options_.passes.empty() ? std::ranges::all_of(outcome_.fired, is_idle) : idle != outcome_.fired.end()) {
       result.verdict = Verdict::kUntested;
       result.message = Str(options_.passes.empty() ? "-O" : "'" + idle->first + "'",
                            " changed nothing in any case; try more cases, another mesh, or a MODEL to mutate");
@@ -168,6 +171,8 @@ class Fuzzer {
   CheckOptions options_;
   // With -O expanded.
   CheckOptions settled_;
+  // The passes under test that had to go, to solve a conflict.
+  std::vector<std::string> dropped_;
   harness::Session session_;
   bool draws_meshes_;
   bool non_finite_ = true;

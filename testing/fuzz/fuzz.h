@@ -18,7 +18,8 @@ struct Budget {
 };
 
 struct Outcome {
-  // That of the first case that failed, if any did. Otherwise it is `same`, or `untested` if a pass never fired.
+  // That of the first case that failed, if any did. Otherwise it is `same`, or `untested` if a pass never fired or
+  // was dropped.
   harness::CheckResult result;
   int64_t cases = 0;
   // The cases that cannot run even without the passes, and why the first of them cannot.
