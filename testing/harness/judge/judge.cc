@@ -131,6 +131,8 @@ std::optional<Fault> CompareSharding(Bout& bout) {
 std::optional<Fault> Bout::Prepare(int64_t step) {
   off.Prepare(step);
   std::optional<Fault> fault = on.Prepare(step);
+  // The untapped program without the passes may not be compiled yet. This throws if it has the fault too.
+  if (fault) off.module();
   referee.Allow(on.numerics());
   return fault;
 }

@@ -151,6 +151,12 @@ TEST_F(Verdicts, AFaultThatFetchingHidesIsCaught) {
   EXPECT_THAT(Judge({"numerics.skew:value=fc0.weight.grad,hides=true,by=1.0000001"}), Is(Verdict::kSame));
 }
 
+TEST_F(Verdicts, AMismatchInTheBaseThatFetchingHidesIsNotBlamedOnThePass) {
+  options.base_passes = {"numerics.skew:value=fc0.weight.grad,op=all_reduce,rank=1,hides=true"};
+  const auto judge = [&] { Judge({"numerics.split_sums"}); };
+  EXPECT_THAT(judge, ::testing::ThrowsMessage<Error>(HasSubstr("without the passes, the ranks cannot communicate")));
+}
+
 TEST_F(Verdicts, AWrongShardingRuleShowsAgainstTheUnshardedRun) {
   UseModule(R"(tandem 1
     mesh @m = [0, 1] as dp=2
