@@ -39,7 +39,6 @@ class Motifs {
   void Remember(Value x) { values_.push_back(x); }
 
   const Values& values() const { return values_; }
-  const Values& weights() const { return weights_; }
 
  private:
   Program main() const { return module_.main(); }
