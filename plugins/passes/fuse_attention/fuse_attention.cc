@@ -115,6 +115,10 @@ std::optional<Spelling> Match(Op product) {
   }
   found.dtype = softmax.dtype();
   if (!MatchScores(op.operand(0), found) || !(found.scale > 0) || std::isinf(found.scale)) return std::nullopt;
+  // The products' operands are cast to the softmax's type, which must hold them.
+  for (const DType dtype : {found.first_product.result().dtype(), product.result().dtype()}) {
+    if (dtype != found.dtype && SizeOf(dtype) >= SizeOf(found.dtype)) return std::nullopt;
+  }
   return found;
 }
 

@@ -154,6 +154,19 @@ TEST(FuseAttentionTest, TakesMatricesAndMixedPrecision) {
   EXPECT_EQ(ToString(module.main().Find("y").type()), "bf16[3,4]");
 }
 
+// As f16, a v of 1e5 would be infinite.
+TEST(FuseAttentionTest, LeavesASoftmaxWhoseTypeCannotHoldTheOperands) {
+  EXPECT_TRUE(LeavesAlone(kPass, R"(main {
+      %x = input "x" : f32[3,4]
+      %s = matmul(%x, %x) {transpose_b = true}
+      %narrow = cast(%s) {dtype = "f16"}
+      %p = softmax(%narrow)
+      %w = cast(%p) {dtype = "f32"}
+      %y = matmul(%w, %x)
+      output "y" %y
+    })"));
+}
+
 TEST(FuseAttentionTest, LeavesOneWhoseInsideIsFetched) {
   for (const char* name : {"raw", "s", "w"}) {
     EXPECT_TRUE(LeavesAlone(kPass, Spelling{.more = Str("output \"inside\" %", name)}.Text())) << name;
