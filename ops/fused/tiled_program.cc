@@ -1,7 +1,6 @@
 #include "ops/fused/tiled_program.h"
 
 #include <algorithm>
-#include <cstring>
 #include <unordered_map>
 #include <utility>
 
@@ -101,10 +100,7 @@ class TiledProgram::Compiler {
 
   void AddConstant(Op fill) {
     const DType dtype = fill.result().dtype();
-    const Attr value = fill.attr("value");
-    const TdmAttr number = value.c();
-    Constant constant{NewRegister(), SizeOf(dtype), 0};
-    Conversion(value.kind() == Attr::Kind::kFloat ? DType::kF64 : DType::kI64, dtype)(&number.as, &constant.bits, 1);
+    const Constant constant{NewRegister(), SizeOf(dtype), ElementBits(fill.attr("value"), dtype)};
     widest_ = std::max(widest_, SizeOf(dtype));
     slots_[fill.result()] = constant.slot;
     program_.constants_.push_back(constant);
