@@ -103,8 +103,8 @@ TEST_F(Limits, APlanLargerThanTheMemory) {
     return Capped("tandem run m.tdm --threads 1");
   };
   EXPECT_THAT(run(1'000'000), Exits(0, "y = 2,"));
-  EXPECT_THAT(run(40'000'000), Exits(1, "the plan needs at least", "614400000"));
-  EXPECT_THAT(run(1'000'000'000'000), Exits(1, "needs 4000000000000 bytes"));
+  EXPECT_THAT(run(40'000'000), Exits(2, "the plan needs at least", "614400000"));
+  EXPECT_THAT(run(1'000'000'000'000), Exits(2, "needs 4000000000000 bytes"));
 }
 
 TEST_F(Limits, SmallFilesThatDeclareHugeTensors) {
