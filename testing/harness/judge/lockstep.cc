@@ -174,7 +174,7 @@ class Lockstep {
     };
     points =
         bout_.referee.Measure(party(*pairing.rest_off, off, off_inputs), party(*pairing.rest_on, on_rest, on_inputs),
-                              scene_ == Scene::kStartup ? Keys() : weights_);
+                              scene_ == Scene::kStartup ? Tensors() : Only(on_inputs, weights_));
     if (auto fault = ledger_.Settle(points, off, on_rest)) return fault;
     off.clear();
     skipped_steps_ += skips ? 1 : 0;

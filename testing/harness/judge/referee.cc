@@ -23,6 +23,8 @@ constexpr double kStepNoise = 0x1p-16;
 // Results that use no more of the kernels' bound, against the reference itself, are within half of the meaning's. They
 // need no float64 run of their own.
 constexpr double kPlainShare = kMeaningBound / 2 / kKernelBound;
+// A flipped step is two steps off, and the side without the passes may not have taken the largest that it can.
+constexpr double kMostOutlierSteps = 4;
 constexpr int kJitters = 2;
 // For a program that quantises, where the noise is in the rare element that falls into the next step.
 constexpr int kJittersOfSteps = 8;
@@ -69,6 +71,12 @@ Tensor WithZerosAt(const Tensor& tensor, const std::vector<int64_t>& places) {
   return copy;
 }
 
+double LargestStep(const Tensor& before, const Tensor& after) {
+  if (before.shape() != after.shape() || after.elements() == 0) return 0;
+  const int64_t place = FindDifferences(before, after).worst;
+  return std::abs(after.at(place) - before.at(place));
+}
+
 bool Quantises(Program program) {
   return std::ranges::any_of(program.ops(), [](Op op) { return op.is("floor"); });
 }
@@ -82,7 +90,7 @@ ErrorPoint ExactPoint(const Tensor& off, const Tensor& on, bool measures) {
 
 class Referee::Measurement {
  public:
-  Measurement(Referee& referee, const Party& off, const Party& on, const Keys& weights)
+  Measurement(Referee& referee, const Party& off, const Party& on, const Tensors& weights)
       : referee_(referee),
         peers_(referee.peers_),
         off_(off),
@@ -96,6 +104,9 @@ class Referee::Measurement {
     const bool rounds_on = (lowers_ || off_is_narrow) && peers_.Any(HasRoundedConstants(on.subject.program()));
     has_rounded_constants_ = lowers_ && rounds_on;
     narrows_meaning_ = off_is_narrow && !rounds_on && !peers_.Any(HasRoundedConstants(off.subject.program()));
+    const bool optimizer_has_state = std::ranges::any_of(on.results, [&](const auto& entry) {
+      return IsVariable(entry.first) && IsFloat(entry.second.tensor.dtype()) && !weights.contains(entry.first);
+    });
     for (const auto& [key, shard] : on.results) {
       if (Identical(off.results.at(key).tensor, shard.tensor)) continue;
       Figures& figures = figures_[key];
@@ -104,7 +115,9 @@ class Referee::Measurement {
       if (!weights.contains(key)) continue;
       // Under Adam the error sits in the few elements whose gradient is nearly 0, and rounding may flip their steps.
       figures.factor = SmallSampleFactor(1);
-      figures.outliers = std::min<int64_t>(16, shard.tensor.elements() / 256);
+      if (!optimizer_has_state) continue;
+      figures.outliers = {std::min<int64_t>(16, shard.tensor.elements() / 256),
+                          kMostOutlierSteps * LargestStep(weights.at(key).tensor, off.results.at(key).tensor)};
     }
     frame_ = Only(FrameOf(on.results), KeysOf(figures_));
   }
@@ -141,7 +154,7 @@ class Referee::Measurement {
  private:
   struct Figures {
     double factor = 1;
-    int64_t outliers = 0;
+    Outliers outliers = {};
     std::vector<int64_t> giants;
     double norm = 0;
     double noise = 0;
@@ -254,7 +267,7 @@ bool Referee::CanWiden(Subject& subject) {
   return obstacle.empty();
 }
 
-Points Referee::Measure(const Party& off, const Party& on, const Keys& weights) {
+Points Referee::Measure(const Party& off, const Party& on, const Tensors& weights) {
   Points points;
   bool differs = false;
   for (const auto& [key, shard] : on.results) {

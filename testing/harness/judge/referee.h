@@ -37,8 +37,9 @@ class Referee {
   // Decides once whether there is room for float64 runs.
   void PlanMemory(int64_t own_bytes);
 
-  // A point for each result. `weights` are those that an optimizer has made from gradients that could not be compared.
-  Points Measure(const Party& off, const Party& on, const Keys& weights = {});
+  // A point for each result. `weights` has the old values, as the side with the passes holds them, of those that an
+  // optimizer has updated from gradients that could not be compared.
+  Points Measure(const Party& off, const Party& on, const Tensors& weights = {});
 
   // Compares `actual` with what the update `subject` makes of the inputs, which hold the gradients of `actual`'s side.
   // It gives the expected results too.

@@ -148,9 +148,28 @@ bool AnyFloat(const Values& values) {
   return std::ranges::any_of(values, [](Value value) { return IsFloat(value.dtype()); });
 }
 
-// Whether it has 4 to 11 significant bits, as a fraction has only by rounding or by chance.
+// The floats that are on their way to becoming integers, through casts, elementwise ops and layout changes.
+std::unordered_set<Value> FutureIntegers(Program program) {
+  std::unordered_set<Value> found;
+  const std::vector<Op> ops = program.ops();
+  for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
+    if (op->result_count() != 1) continue;
+    const bool is_wanted = found.contains(op->result()) || (op->is("cast") && IsInteger(op->result().dtype()));
+    if (!is_wanted) continue;
+    if (op->is("input") || (op->operand_count() > 1 && !op->is_elementwise())) {
+      found.erase(op->result());
+    } else {
+      for (const Value operand : op->operands()) found.insert(operand);
+    }
+  }
+  return found;
+}
+
+// Whether it has 4 to 11 significant bits, as a fraction or a large number has only by rounding or by chance.
 bool LooksRounded(double number) {
-  if (!std::isfinite(number) || number == std::trunc(number)) return false;
+  constexpr double kLargestExactInteger = 256;
+  if (!std::isfinite(number) || (number == std::trunc(number) && std::abs(number) <= kLargestExactInteger))
+    return false;
   int exponent = 0;
   const double fraction = std::frexp(number, &exponent);
   const auto fits = [&](int bits) { return std::ldexp(fraction, bits) == std::trunc(std::ldexp(fraction, bits)); };
@@ -190,10 +209,12 @@ void Widen(const Module& function, const std::string& device) {
 
 void RoundEveryResult(const Module& function) {
   const Program main = function.main();
+  // Rounded, an index might lie outside its table.
+  const std::unordered_set<Value> spared = FutureIntegers(main);
   for (const Op op : main.ops()) {
     const InsertAfter cursor(op);
     for (const Value result : op.results()) {
-      if (!IsFloat(result.dtype()) || result.dtype() == DType::kBF16) continue;
+      if (!IsFloat(result.dtype()) || result.dtype() == DType::kBF16 || spared.contains(result)) continue;
       const std::vector<Op> users = result.users();
       const Value low = main.Create("cast", {result}, {{"dtype", DType::kBF16}}).result();
       const Value back = main.Create("cast", {low}, {{"dtype", result.dtype()}}).result();

@@ -131,7 +131,7 @@ double Norm(const Tensor& tensor) {
   return static_cast<double>(std::sqrt(sum));
 }
 
-double Distance(const Tensor& a, const Tensor& b, const Tensor& excuse, int64_t outliers) {
+double Distance(const Tensor& a, const Tensor& b, const Tensor& excuse, Outliers outliers) {
   long double sum = 0;
   bool unbounded = false;
   std::priority_queue<double, std::vector<double>, std::greater<>> largest;
@@ -141,8 +141,9 @@ double Distance(const Tensor& a, const Tensor& b, const Tensor& excuse, int64_t 
       unbounded |= !SameNumber(x, y) && std::isfinite(excuse.at(position));
       return;
     }
-    if (std::ssize(largest) < outliers) return largest.push(gap);
-    if (outliers > 0 && gap > largest.top()) {
+    const bool may_be_outlier = outliers.count > 0 && gap <= outliers.size;
+    if (may_be_outlier && std::ssize(largest) < outliers.count) return largest.push(gap);
+    if (may_be_outlier && gap > largest.top()) {
       largest.push(gap);
       gap = largest.top();
       largest.pop();

@@ -61,9 +61,14 @@ bool KeepsNonFinite(const Tensor& a, const Tensor& b);
 
 // Of the finite elements.
 double Norm(const Tensor& tensor);
-// The L2 norm of a - b, without the places where `excuse` is not finite, and without the `outliers` largest terms. It
+// The largest terms of a distance that are to be left out: so many, of those up to this size.
+struct Outliers {
+  int64_t count;
+  double size;
+};
+// The L2 norm of a - b, without the places where `excuse` is not finite, and without the outliers. It
 // is infinite if only one of the two is finite somewhere. Element types may differ.
-double Distance(const Tensor& a, const Tensor& b, const Tensor& excuse, int64_t outliers = 0);
+double Distance(const Tensor& a, const Tensor& b, const Tensor& excuse, Outliers outliers = {});
 
 struct Differences {
   int64_t count = 0;

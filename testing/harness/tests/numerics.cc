@@ -1,4 +1,6 @@
 // Passes that change a program's numbers a little: soundly, or by a fault that is close to rounding.
+#include <algorithm>
+
 #include "tandem/kernel.h"
 #include "tandem/op_definition.h"
 #include "tandem/ops/elementwise.h"
@@ -39,9 +41,10 @@ void Skew(const PassRun& run) {
   const Value value = run.module().main().Find(run.option<std::string>("value"));
   const int rank = run.option<int>("rank");
   if (!value || (rank >= 0 && rank != run.module().rank())) return;
-  for (const Op user : value.users()) {
-    if (user.is("output") && run.option<bool>("hides")) return;
-  }
+  const auto is_output = [](Op op) { return op.is("output"); };
+  const auto sign = run.option<std::string>("hidden_by");
+  const Value watched = sign.empty() ? value : run.module().main().Find(sign);
+  if (run.option<bool>("hides") && std::ranges::any_of(watched.users(), is_output)) return;
   const InsertAfter cursor(value.producer());
   const auto by = run.option<double>("by");
   const auto op = run.option<std::string>("op");
@@ -76,10 +79,23 @@ Kernel ScaleFloats(const KernelSetup& setup) {
   };
 }
 
+// Adds `scale` to the last element.
+Kernel SpoilLast(const KernelSetup& setup) {
+  if (setup.op().result().dtype() != DType::kF32) return nullptr;
+  return [count = setup.op().result().type().elements(), by = setup.op().get<float>("scale")](const Launch& launch) {
+    std::copy_n(launch.operand<float>(0), count, launch.result<float>());
+    launch.result<float>()[count - 1] += by;
+  };
+}
+
 void AddOps(Registrar& registrar) {
   AddOp(registrar, "numerics.copy", "The identity, with a kernel that scales.", SameType);
   AddDecomposition(registrar, "numerics.copy", [](Op op) { return op.operands(); });
   AddKernel(registrar, "cpu", "numerics.copy", ScaleFloats);
+
+  AddOp(registrar, "numerics.tail", "The identity, with a kernel that gets the last element wrong.", SameType);
+  AddDecomposition(registrar, "numerics.tail", [](Op op) { return op.operands(); });
+  AddKernel(registrar, "cpu", "numerics.tail", SpoilLast);
 
   AddOp(registrar, "numerics.narrow", "Scales, in float32 only.", SameType);
   AddKernel(registrar, "cpu", "numerics.narrow", ScaleFloats);
@@ -108,6 +124,7 @@ TANDEM_PLUGIN(registrar) {
   add("numerics.unfuse", Numerics::kReassociates, {}, Unfuse);
   add("numerics.skew", Numerics::kReassociates,
       {{"value", "", "which"},
+       {"hidden_by", "", "the value whose fetching hides it, if another"},
        {"by", 1.0001, "the factor"},
        {"op", "scale", "the op that applies it"},
        {"rank", -1, "where; -1 is everywhere"},

@@ -151,6 +151,43 @@ TEST_F(Verdicts, AFaultThatFetchingHidesIsCaught) {
   EXPECT_THAT(Judge({"numerics.skew:value=fc0.weight.grad,hides=true,by=1.0000001"}), Is(Verdict::kSame));
 }
 
+TEST_F(Verdicts, OneWrongElementOfAWeightIsNoOutlier) {
+  const std::string tail = "numerics.skew:value=fc1.weight.next,op=numerics.tail,hides=true,hidden_by=fc1.weight.grad";
+  EXPECT_THAT(Judge({tail + ",by=0.5"}), AllOf(Is(Verdict::kDifferent), Says("'fc1.weight'"), Says("not fetched")));
+  // Without state, an optimizer flips no steps, so even an error within one step counts.
+  UseModule(kReluNetwork, {8, 16});
+  EXPECT_THAT(Judge({"numerics.skew:value=w.next,op=numerics.tail,hides=true,hidden_by=w.grad,by=0.0005"}),
+              AllOf(Is(Verdict::kDifferent), Says("'w'"), Says("not fetched")));
+}
+
+TEST_F(Verdicts, MeasuringRoundingLeavesIndicesAlone) {
+  UseModule(R"(tandem 1
+    main {
+      %x = input "x" : f32[512,4]
+      %positions = iota() {shape = [512], dtype = "f32", axis = 0}
+      %ids = cast(%positions) {dtype = "i64"}
+      %rows = embedding(%x, %ids)
+      %y = matmul(%rows, %x) {transpose_a = true}
+      output "y" %y
+    })",
+            {512, 4});
+  options.ranks = 1;
+  EXPECT_THAT(Judge({"amp"}), Is(Verdict::kSame));
+}
+
+TEST_F(Verdicts, WholeNumbersMayBeFoldedInLowPrecision) {
+  UseModule(R"(tandem 1
+    main {
+      %x = input "x" : f32[1000,4]
+      %row = iota() {shape = [1, 1000], dtype = "f32", axis = 1}
+      %y = matmul(%row, %x)
+      output "y" %y
+    })",
+            {1000, 4});
+  options.ranks = 1;
+  EXPECT_THAT(Judge({"amp", "fold_constants"}), Is(Verdict::kSame));
+}
+
 TEST_F(Verdicts, AMismatchInTheBaseThatFetchingHidesIsNotBlamedOnThePass) {
   options.base_passes = {"numerics.skew:value=fc0.weight.grad,op=all_reduce,rank=1,hides=true"};
   const auto judge = [&] { Judge({"numerics.split_sums"}); };

@@ -59,7 +59,8 @@ TEST(Tensors, AnyNanIsIdenticalButZerosHaveSigns) {
 
 TEST(Tensors, ADistanceLeavesOutOnlyWhatItIsToldTo) {
   const Tensor zeros = Doubles({0, 0, 0});
-  EXPECT_EQ(Distance(Doubles({3, 100, 4}), zeros, zeros, 1), 5);
+  EXPECT_EQ(Distance(Doubles({3, 100, 4}), zeros, zeros, {1, 100}), 5);
+  EXPECT_EQ(Distance(Doubles({0, 100, 4}), zeros, zeros, {1, 99}), 100);
   EXPECT_EQ(Distance(Doubles({3, INFINITY, 4}), zeros, zeros), INFINITY);
   EXPECT_EQ(Distance(Doubles({3, INFINITY, 4}), zeros, Doubles({0, INFINITY, 0})), 5);
   EXPECT_EQ(Distance(Doubles({1e300, 0, 0}), zeros, zeros), 1e300);
