@@ -56,14 +56,15 @@ HWY_INLINE V ModerateExp(V x) {
 template <class V>
 HWY_INLINE V VectorExp(V x) {
   const hn::DFromV<V> d;
-  // The limits are just past the arguments that overflow and underflow.
+  // The limits are past the arguments that overflow and underflow.
   if constexpr (sizeof(hn::TFromV<V>) == 8) {
     return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(d, hn::Min(x, Splat(x, 710))));
   } else {
     static_assert(HWY_ARCH_X86, "Min and Max must give their second argument if that is NaN");
-    x = hn::Max(Splat(x, -104), hn::Min(Splat(x, 89), x));
+    // At the lower one both factors are 0. A product that underflows is slow, and masks give many such arguments.
+    x = hn::Max(Splat(x, -176), hn::Min(Splat(x, 89), x));
     const V shifted = hn::MulAdd(x, Splat(x, 1.4426950408889634), Splat(x, kRoundingShift));
-    // 2^n as two factors, each a normal number. Shifting left drops the bits of kRoundingShift.
+    // 2^n as two factors, each a normal number or 0. Shifting left drops the bits of kRoundingShift.
     const hn::RebindToSigned<decltype(d)> integers;
     const auto biased = hn::Add(hn::BitCast(integers, shifted), hn::Set(integers, 2 * 127));
     const auto half = hn::ShiftRight<1>(biased);
