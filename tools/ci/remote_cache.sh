@@ -81,7 +81,9 @@ step "This checkout builds and tests, and its disk cache seeds the server"
 disk_cache="$cache_home/disk-cache"
 start_cache "$scratch/server" "$disk_cache"
 export TANDEM_REMOTE_CACHE="$cache_url"
-bazel test "${targets[@]}"
+# Bazel keeps an object if only headers that it does not include have changed, but its key in a cache covers those too.
+tools/bazel shutdown
+bazel test --nouse_action_cache "${targets[@]}"
 show_summary
 
 step "A clone at another path, with another cache home and no disk cache, runs nothing"
