@@ -20,8 +20,10 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr int64_t kBlockRows = 1536;
 constexpr int64_t kBlockColumns = 256;
 constexpr int64_t kBlockDepth = 256;
+constexpr int64_t kLine = 64;
 
-// A packed operand is a series of panels, each of two vectors by the whole depth, with zeros past the last column.
+// A packed operand is a series of panels, each of two vectors by the whole depth. Zeros fill up the last vector that
+// has columns, and one that has none is never read.
 template <class T>
 using Tag = hn::CappedTag<T, kColumnMultiple / 2>;
 template <class T>
@@ -29,36 +31,56 @@ constexpr int64_t kLanes = hn::MaxLanes(Tag<T>());
 template <class T>
 constexpr int64_t kPanel = 2 * kLanes<T>;
 
-// Transposes 4 x 4 floats or 2 x 2 doubles.
+// The elements in 128 bits.
 template <class T>
-HWY_INLINE void TransposeSquare(const T* from, int64_t from_stride, T* to, int64_t to_stride) {
-  const hn::Full128<T> d;
-  const auto r0 = hn::LoadU(d, from);
-  const auto r1 = hn::LoadU(d, from + from_stride);
+constexpr int64_t kSquare = 16 / sizeof(T);
+
+// A vector whose 128-bit parts come from every kSquare-th row.
+template <class D>
+HWY_INLINE hn::Vec<D> LoadParts(D d, const hn::TFromD<D>* from, int64_t stride) {
+  if constexpr (d.MaxBytes() == 16) {
+    return hn::LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, LoadParts(half, from + half.MaxLanes() * stride, stride), LoadParts(half, from, stride));
+  }
+}
+
+// Turns kLanes rows of kSquare elements into kSquare rows of a panel.
+template <class T>
+HWY_INLINE void Transpose(const T* from, int64_t stride, T* to) {
+  const Tag<T> d;
+  const auto r0 = LoadParts(d, from, stride);
+  const auto r1 = LoadParts(d, from + stride, stride);
   if constexpr (sizeof(T) == 8) {
     hn::StoreU(hn::InterleaveLower(d, r0, r1), d, to);
-    hn::StoreU(hn::InterleaveUpper(d, r0, r1), d, to + to_stride);
+    hn::StoreU(hn::InterleaveUpper(d, r0, r1), d, to + kPanel<T>);
   } else {
-    const auto r2 = hn::LoadU(d, from + 2 * from_stride);
-    const auto r3 = hn::LoadU(d, from + 3 * from_stride);
+    const auto r2 = LoadParts(d, from + 2 * stride, stride);
+    const auto r3 = LoadParts(d, from + 3 * stride, stride);
     const auto low02 = hn::InterleaveLower(d, r0, r2);
     const auto low13 = hn::InterleaveLower(d, r1, r3);
     const auto high02 = hn::InterleaveUpper(d, r0, r2);
     const auto high13 = hn::InterleaveUpper(d, r1, r3);
     hn::StoreU(hn::InterleaveLower(d, low02, low13), d, to);
-    hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, to + to_stride);
-    hn::StoreU(hn::InterleaveLower(d, high02, high13), d, to + 2 * to_stride);
-    hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, to + 3 * to_stride);
+    hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, to + kPanel<T>);
+    hn::StoreU(hn::InterleaveLower(d, high02, high13), d, to + 2 * kPanel<T>);
+    hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, to + 3 * kPanel<T>);
   }
+}
+
+// Where the vector of columns that starts at `column` begins in a packed operand.
+template <class T>
+HWY_INLINE T* PackedVector(T* packed, int64_t depth, int64_t column) {
+  return packed + (column - column % kPanel<T>)*depth + column % kPanel<T>;
 }
 
 template <class T>
 void PackPanels(Matrix<const T> b, int64_t depth, int64_t columns, T* packed) {
   const Tag<T> d;
-  constexpr int64_t kSquare = 16 / sizeof(T);
   constexpr int64_t kStreams = 8;
-  // The fast loops fill the first `done_depth` rows of the full panels.
-  const int64_t full = columns - columns % kPanel<T>;
+  // The fast loops fill the first `done_depth` rows of the full vectors.
+  const int64_t full = columns - columns % kLanes<T>;
   int64_t done_depth = 0;
   if (b.column_stride == 1) {
     done_depth = depth;
@@ -68,67 +90,70 @@ void PackPanels(Matrix<const T> b, int64_t depth, int64_t columns, T* packed) {
           const T* from = b.From(k).data + j;
           T* to = packed + j * depth + k * kPanel<T>;
           hn::StoreU(hn::LoadU(d, from), d, to);
-          hn::StoreU(hn::LoadU(d, from + kLanes<T>), d, to + kLanes<T>);
+          if (j + kLanes<T> < full) hn::StoreU(hn::LoadU(d, from + kLanes<T>), d, to + kLanes<T>);
         }
       }
     }
   } else if (b.row_stride == 1) {
-    done_depth = depth - depth % kSquare;
-    for (int64_t j = 0; j < full; j += kSquare) {
-      const T* from = b.From(0, j).data;
-      T* to = packed + (j - j % kPanel<T>)*depth + j % kPanel<T>;
-      for (int64_t k = 0; k < done_depth; k += kSquare) {
-        TransposeSquare(from + k, b.column_stride, to + k * kPanel<T>, kPanel<T>);
+    done_depth = depth - depth % kSquare<T>;
+    for (int64_t j = 0; j < full; j += kLanes<T>) {
+      for (int64_t k = 0; k < done_depth; k += kSquare<T>) {
+        Transpose(b.From(0, j).data + k, b.column_stride, PackedVector(packed, depth, j) + k * kPanel<T>);
       }
     }
   }
-  for (int64_t j = 0; j < columns; j += kPanel<T>) {
+  for (int64_t j = 0; j < columns; j += kLanes<T>) {
     for (int64_t k = j < full ? done_depth : 0; k < depth; ++k) {
-      T* to = packed + j * depth + k * kPanel<T>;
-      for (int64_t lane = 0; lane < kPanel<T>; ++lane) to[lane] = j + lane < columns ? *b.From(k, j + lane).data : 0;
+      T* to = PackedVector(packed, depth, j) + k * kPanel<T>;
+      for (int64_t lane = 0; lane < kLanes<T>; ++lane) to[lane] = j + lane < columns ? *b.From(k, j + lane).data : 0;
     }
   }
 }
 
-template <class T>
+// A tile has `kVectors` of a panel's vectors, of which only the last may be short of columns.
+template <class T, int kVectors>
 HWY_INLINE void MultiplyTile(Extent tile, Matrix<const T> a, const T* panel, Matrix<T> c, bool accumulate) {
   const Tag<T> d;
-  hn::Vec<Tag<T>> sums[kRowMultiple][2];
+  constexpr int64_t kColumns = kVectors * kLanes<T>;
+  hn::Vec<Tag<T>> sums[kRowMultiple * kVectors];
   const T* rows[kRowMultiple];
 #pragma GCC unroll 6
   for (int i = 0; i < kRowMultiple; ++i) {
     // A tile that is short of rows repeats its last.
     const int64_t row = std::min<int64_t>(i, tile.rows - 1);
     rows[i] = a.From(row).data;
-    __builtin_prefetch(c.From(row).data + kPanel<T> - 1);
-    sums[i][0] = sums[i][1] = hn::Zero(d);
+    if constexpr (kColumns * sizeof(T) > kLine) __builtin_prefetch(c.From(row).data);
+    __builtin_prefetch(c.From(row).data + kColumns - 1);
   }
+#pragma GCC unroll 12
+  for (auto& sum : sums) sum = hn::Zero(d);
 #pragma GCC unroll 4
   for (int64_t k = 0, at = 0; k < tile.depth; ++k, at += a.column_stride, panel += kPanel<T>) {
-    const auto left = hn::LoadU(d, panel);
-    const auto right = hn::LoadU(d, panel + kLanes<T>);
+    hn::Vec<Tag<T>> right[kVectors];
+#pragma GCC unroll 2
+    for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(d, panel + v * kLanes<T>);
 #pragma GCC unroll 6
     for (int i = 0; i < kRowMultiple; ++i) {
       const auto factor = hn::Set(d, rows[i][at]);
-      sums[i][0] = hn::MulAdd(factor, left, sums[i][0]);
-      sums[i][1] = hn::MulAdd(factor, right, sums[i][1]);
+#pragma GCC unroll 2
+      for (int v = 0; v < kVectors; ++v) sums[i * kVectors + v] = hn::MulAdd(factor, right[v], sums[i * kVectors + v]);
     }
   }
-  if (HWY_LIKELY(tile.rows == kRowMultiple && tile.columns == kPanel<T>)) {
+  if (HWY_LIKELY(tile.rows == kRowMultiple && tile.columns == kColumns)) {
 #pragma GCC unroll 12
-    for (int i = 0; i < 2 * kRowMultiple; ++i) {
-      T* to = c.From(i / 2).data + i % 2 * kLanes<T>;
-      hn::StoreU(accumulate ? hn::Add(sums[i / 2][i % 2], hn::LoadU(d, to)) : sums[i / 2][i % 2], d, to);
+    for (int i = 0; i < kRowMultiple * kVectors; ++i) {
+      T* to = c.From(i / kVectors).data + i % kVectors * kLanes<T>;
+      hn::StoreU(accumulate ? hn::Add(sums[i], hn::LoadU(d, to)) : sums[i], d, to);
     }
     return;
   }
-  T spilled[kRowMultiple * kPanel<T>];
+  T spilled[kRowMultiple * kColumns];
 #pragma GCC unroll 12
-  for (int i = 0; i < 2 * kRowMultiple; ++i) hn::StoreU(sums[i / 2][i % 2], d, spilled + i * kLanes<T>);
+  for (int i = 0; i < kRowMultiple * kVectors; ++i) hn::StoreU(sums[i], d, spilled + i * kLanes<T>);
   for (int64_t i = 0; i < tile.rows; ++i) {
     for (int64_t j = 0; j < tile.columns; j += kLanes<T>) {
       T* to = c.From(i).data + j;
-      const auto sum = hn::LoadU(d, spilled + i * kPanel<T> + j);
+      const auto sum = hn::LoadU(d, spilled + i * kColumns + j);
       if (tile.columns - j >= kLanes<T>) {
         hn::StoreU(accumulate ? hn::Add(sum, hn::LoadU(d, to)) : sum, d, to);
       } else {
@@ -169,7 +194,6 @@ class Lookahead {
   }
 
  private:
-  static constexpr int64_t kLine = 64;
   // More would fill the queue of cache misses, and stall the tile.
   static constexpr int64_t kMostLinesPerStep = 12;
 
@@ -191,7 +215,11 @@ HWY_NOINLINE void MultiplyStrip(Extent strip, Matrix<const T> a, Packed<T> b, Ma
       next_right->Step();
     }
     const Extent tile{strip.rows, std::min(kPanel<T>, strip.columns - j), strip.depth};
-    MultiplyTile<T>(tile, a, b.data + j * b.depth, {c.data + j, c.row_stride}, accumulate);
+    if (HWY_LIKELY(tile.columns > kLanes<T>)) {
+      MultiplyTile<T, 2>(tile, a, b.data + j * b.depth, {c.data + j, c.row_stride}, accumulate);
+    } else {
+      MultiplyTile<T, 1>(tile, a, b.data + j * b.depth, {c.data + j, c.row_stride}, accumulate);
+    }
   }
 }
 
