@@ -95,6 +95,13 @@ TEST(Half, EveryValueSurvivesWideningAndTiesRoundToEven) {
   EXPECT_EQ(BFloat16(259), 260);
 }
 
+TEST(DType, OneOfALaterReleaseIsNotTakenForAnother) {
+  const auto newer = static_cast<DType>(internal::kDTypeCount);
+  EXPECT_FALSE(IsFloat(newer) || IsInteger(newer));
+  EXPECT_THAT([&] { SizeOf(newer); }, FailsWith(Code::kUnimplemented, "rebuild"));
+  EXPECT_THAT([&] { VisitDType(newer, [](auto) {}); }, FailsWith(Code::kUnimplemented, "rebuild"));
+}
+
 TEST(Tensor, BlocksAreCutAndPutBack) {
   const Tensor whole = Tensor::Of<int32_t>({2, 3}, {1, 2, 3, 4, 5, 6});
   EXPECT_EQ(whole.Block({0, 1}, {2, 2}), Tensor::Of<int32_t>({2, 2}, {2, 3, 5, 6}));

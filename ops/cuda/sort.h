@@ -1,4 +1,5 @@
 // A stable sort along one axis. With it, kernels add up by id in a fixed order, where others would use atomics.
+// CUB's device-wide sorts cannot run in the host simulator, which is where these kernels are tested.
 #ifndef OPS_CUDA_SORT_H_
 #define OPS_CUDA_SORT_H_
 

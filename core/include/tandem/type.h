@@ -34,14 +34,22 @@ inline constexpr int kDTypeCount = 12;
     {"bf16", "bfloat16", kDLBfloat, 2}, {"f32", "float32", kDLFloat, 4}, {"f64", "float64", kDLFloat, 8},
 };
 
-inline const DTypeFacts& Facts(DType dtype) { return kDTypes[static_cast<int>(dtype)]; }
+[[noreturn, gnu::noinline]] inline void FailOnNewer(DType dtype) {
+  Fail(Code::kUnimplemented, "element type number ", static_cast<int>(dtype),
+       " is unknown to the headers that this code was built with; rebuild it");
+}
+
+inline const DTypeFacts& Facts(DType dtype) {
+  if (dtype < DType::kBool || static_cast<int>(dtype) >= kDTypeCount) FailOnNewer(dtype);
+  return kDTypes[static_cast<int>(dtype)];
+}
 
 }  // namespace internal
 
 inline std::string ToString(DType dtype) { return internal::Facts(dtype).name; }
 inline int64_t SizeOf(DType dtype) { return internal::Facts(dtype).bytes; }
-inline bool IsFloat(DType dtype) { return dtype >= DType::kF16; }
-inline bool IsInteger(DType dtype) { return dtype != DType::kBool && !IsFloat(dtype); }
+inline bool IsFloat(DType dtype) { return dtype >= DType::kF16 && dtype <= DType::kF64; }
+inline bool IsInteger(DType dtype) { return dtype >= DType::kI8 && dtype <= DType::kU64; }
 
 // Accepts "f32" and "float32" alike, and "uint16", which is PaddlePaddle's spelling of bfloat16.
 inline DType ParseDType(std::string_view name) {
@@ -69,9 +77,10 @@ decltype(auto) VisitDType(DType dtype, Visitor&& visit) {
     case DType::kF16: return visit(Float16{});
     case DType::kBF16: return visit(BFloat16{});
     case DType::kF32: return visit(float{});
-    default: return visit(double{});
+    case DType::kF64: return visit(double{});
   }
   // clang-format on
+  internal::FailOnNewer(dtype);
 }
 
 template <class T>

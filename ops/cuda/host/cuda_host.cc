@@ -132,7 +132,7 @@ TdmDevice DeviceEntry() {
   entry.event_record = entry.event_wait = [](void*, void*) -> TdmError* { return nullptr; };
   entry.stream_synchronize = entry.event_synchronize = Synchronize;
   entry.launch = [](void* stream, TdmLaunchFunction function, void* state, const TdmLaunch* given) {
-    StreamContext context{nullptr, &AsDevice(stream), given->label};
+    StreamContext context{.device = &AsDevice(stream), .label = given->label};
     TdmLaunch launch = *given;
     launch.stream = &context;
     return function(state, &launch);

@@ -1,4 +1,5 @@
 // What the device "cuda" gives its kernels. It needs no CUDA header, so code that is built for the host shares it.
+// The contexts only grow, at their end, and DeviceFault never changes.
 #ifndef PLUGINS_DEVICES_CUDA_CONTEXT_H_
 #define PLUGINS_DEVICES_CUDA_CONTEXT_H_
 
@@ -40,6 +41,7 @@ inline std::string Describe(const DeviceFault& fault) {
 
 // What KernelSetup::device() points to. The GPU is current during a launch; `prepare` calls cudaSetDevice itself.
 struct DeviceContext {
+  size_t size = sizeof(DeviceContext);
   int ordinal = 0;
   // 10 * major + minor.
   int compute_capability = 0;
@@ -59,6 +61,7 @@ struct DeviceContext {
 // allocate, copy from the host's memory, or depend on how often it was called. Blocks of memory and workspaces are
 // aligned to 64 bytes, and views only to their element size.
 struct StreamContext {
+  size_t size = sizeof(StreamContext);
   CUstream_st* stream = nullptr;
   DeviceContext* device = nullptr;
   // TdmLaunch::label, or null.

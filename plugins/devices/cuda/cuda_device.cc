@@ -269,7 +269,7 @@ class Gpu : public DeviceContext {
     TdmLaunch launch{};
     std::memcpy(&launch, node.launch, std::min(node.launch->size, sizeof launch));
     launch.size = std::min(launch.size, sizeof launch);
-    StreamContext context{stream, this, launch.label};
+    StreamContext context{.stream = stream, .device = this, .label = launch.label};
     launch.stream = &context;
     const TraceRange range(launch.label);
     ThrowIfError(node.function(node.state, &launch));

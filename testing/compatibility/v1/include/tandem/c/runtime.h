@@ -94,7 +94,8 @@ typedef struct TdmLaunch {
   int32_t operand_count;
   int32_t result_count;
   void* workspace;
-  /* The device's own handle of the stream; NULL where kernels run on the calling thread. */
+  /* What the device tells its kernels of the stream: on "cuda" a StreamContext, not a cudaStream_t. NULL where kernels
+   * run on the calling thread. */
   void* stream;
   const TdmThreadPool* threads;
   /* NULL unless the op communicates. */
