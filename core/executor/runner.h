@@ -35,7 +35,6 @@ class Runner {
   Runner(const Runner&) = delete;
   Runner& operator=(const Runner&) = delete;
 
-  const Plan& plan() const { return plan_; }
   // In the last run.
   int64_t replayed_kernels() const { return replayed_kernels_; }
 

@@ -1,10 +1,10 @@
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
 
 #include <limits>
 
 #include "absl/container/flat_hash_set.h"
 #include "core/base/context.h"
+#include "core/base/wire_lists.h"
 #include "core/format/format.h"
 #include "core/format/module.pb.h"
 #include "core/ir/verifier.h"
@@ -135,8 +135,8 @@ Attrs Read(const Repeated<stored::NamedAttr>& stored) {
   absl::flat_hash_set<std::string_view> seen;
   for (const stored::NamedAttr& entry : stored) {
     const std::string_view name = entry.name();
-    Require(name.find('\0') == std::string_view::npos && seen.insert(name).second, "the attribute name '", name,
-            "' is repeated or holds a NUL character");
+    RequireNoNul(name);
+    Require(seen.insert(name).second, "the attribute name '", name, "' is repeated");
     entries.emplace_back(name, Read(entry.value()));
     Require(!entries.back().second.is_none(), "the attribute '", name, "' has no value that this Tandem can read");
   }
@@ -181,26 +181,28 @@ void RequireProtobufSize(size_t bytes) {
   Fail(Code::kResourceExhausted, "a .tdmb file holds at most 2 GiB; keep large tensors in a checkpoint");
 }
 
-// Counts the programs' ops on the wire, since parsing them takes far more memory. Damage is left to the parser.
-void RequireFewOpsOnTheWire(std::string_view bytes) {
-  using Wire = google::protobuf::internal::WireFormatLite;
-  const auto tag_of = [](int field) { return Wire::MakeTag(field, Wire::WIRETYPE_LENGTH_DELIMITED); };
-  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                               static_cast<int>(bytes.size()));
-  int64_t startup_ops = 0;
-  int64_t main_ops = 0;
-  for (uint32_t tag = 0; (tag = input.ReadTag()) != 0;) {
-    if (tag != tag_of(stored::File::kModuleFieldNumber)) {
-      if (!Wire::SkipField(&input, tag)) return;
-      continue;
-    }
-    const auto outer = input.ReadLengthAndPushLimit();
-    while ((tag = input.ReadTag()) != 0 && Wire::SkipField(&input, tag)) {
-      if (tag == tag_of(stored::Module::kStartupFieldNumber)) RequireFewOps(++startup_ops);
-      if (tag == tag_of(stored::Module::kMainFieldNumber)) RequireFewOps(++main_ops);
-    }
-    input.PopLimit(outer);
+void AllowDeepNesting(google::protobuf::io::CodedInputStream& input) {
+  // A level of nesting is up to five messages deep.
+  input.SetRecursionLimit(5 * (kMaxNesting + 4));
+}
+
+stored::File ParseFile(std::string_view bytes) {
+  RequireProtobufSize(bytes.size());
+  const auto* data = reinterpret_cast<const uint8_t*>(bytes.data());
+  const auto size = static_cast<int>(bytes.size());
+  if (size > kMaxOps) {
+    google::protobuf::io::CodedInputStream input(data, size);
+    AllowDeepNesting(input);
+    RequireFewOps(LongestList(input, stored::File::descriptor(), stored::Op::descriptor()));
   }
+  google::protobuf::io::CodedInputStream input(data, size);
+  AllowDeepNesting(input);
+  stored::File file;
+  const bool parsed =
+      bytes.starts_with(kMagicField) && file.ParseFromCodedStream(&input) && input.ConsumedEntireMessage();
+  if (file.version() != 0) RequireKnownVersion(file.version());
+  Require(parsed && file.version() != 0 && file.has_module(), "the file is cut off or damaged");
+  return file;
 }
 
 }  // namespace
@@ -221,18 +223,7 @@ bool LooksBinary(std::string_view bytes) { return bytes.starts_with(kMagicField.
 ModulePtr ParseBinary(std::string_view bytes, std::string_view source_name) {
   return InContext([&] { return source_name; },
                    [&] {
-                     RequireProtobufSize(bytes.size());
-                     if (std::ssize(bytes) > kMaxOps) RequireFewOpsOnTheWire(bytes);
-                     google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
-                                                                  static_cast<int>(bytes.size()));
-                     // A level of nesting is up to five messages deep.
-                     input.SetRecursionLimit(5 * (kMaxNesting + 4));
-                     stored::File file;
-                     const bool parsed = bytes.starts_with(kMagicField) && file.ParseFromCodedStream(&input) &&
-                                         input.ConsumedEntireMessage();
-                     if (file.version() != 0) RequireKnownVersion(file.version());
-                     Require(parsed && file.version() != 0 && file.has_module(), "the file is cut off or damaged");
-                     ModulePtr module = Read(file.module());
+                     ModulePtr module = Read(ParseFile(bytes).module());
                      Verify(*module);
                      return module;
                    });

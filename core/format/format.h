@@ -28,10 +28,6 @@ inline void RequireKnownVersion(int64_t version) {
        kFormatVersion, version > kFormatVersion ? "; upgrade Tandem" : "");
 }
 
-inline void RequireFewOps(int64_t count) {
-  if (count > kMaxOps) Fail(Code::kResourceExhausted, "a program has at most ", kMaxOps, " ops");
-}
-
 inline void AddAttrs(const Attrs& attrs, AttrTable& table) {
   RequireFew(table.entries().size() + attrs.size(), "attributes on one thing");
   for (const auto& [name, value] : attrs) {

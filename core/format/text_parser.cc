@@ -120,7 +120,7 @@ class Parser {
 
   std::string Word(std::string_view what) {
     std::string word = lexer_.peek().kind == Token::kString ? lexer_.Take().text : lexer_.Expect(Token::kWord, what);
-    Require(word.find('\0') == std::string::npos, "a name cannot hold a NUL character");
+    RequireNoNul(word);
     return word;
   }
 
@@ -298,7 +298,7 @@ class Parser {
   void ParseMesh(Module& module) {
     const std::string name = lexer_.Expect(Token::kMeshName, "a mesh's name, such as @m");
     auto meshes = module.attrs().get<Attrs>("meshes", {});
-    Require(name.find('\0') == std::string::npos, "a name cannot hold a NUL character");
+    RequireNoNul(name);
     Require(!meshes.has(name.c_str()), "the mesh @", name, " is declared twice");
     lexer_.Expect("=");
     const Shape ranks = Integers();

@@ -23,11 +23,15 @@ int64_t NumberOf(std::string_view name) {
   return number;
 }
 
+}  // namespace
+
+void RequireFewOps(int64_t count) {
+  if (count > kMaxOps) Fail(Code::kResourceExhausted, "a program has at most ", kMaxOps, " ops");
+}
+
 void RequireNoNul(std::string_view name) {
   Require(name.find('\0') == std::string_view::npos, "a name cannot hold a NUL character");
 }
-
-}  // namespace
 
 void AttrTable::set(std::string_view name, Attr value) {
   if (entries_.attr(name) == value) return;
@@ -210,7 +214,7 @@ void Program::AddResults(Op* op, OpRequest& request) {
 }
 
 Op* Program::Create(OpRequest request) {
-  if (op_count_ >= kMaxOps) Fail(Code::kResourceExhausted, "a program has at most ", kMaxOps, " ops");
+  RequireFewOps(op_count_ + 1);
   for (const Value* operand : request.operands) {
     InContext([&] { return Str("an operand of ", request.name); }, [&] { RequireOwn(operand); });
   }

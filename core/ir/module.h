@@ -19,6 +19,9 @@ namespace tandem::core {
 inline constexpr int64_t kMaxOps = 10'000'000;
 inline constexpr int kMaxNesting = 64;
 
+void RequireFewOps(int64_t count);
+void RequireNoNul(std::string_view name);
+
 class Module;
 class Op;
 class Program;
@@ -174,7 +177,6 @@ class Program {
   Module* module() const { return module_; }
   Op* first() const { return first_; }
   Op* last() const { return last_; }
-  int64_t op_count() const { return op_count_; }
   // Above every value's serial.
   int64_t value_capacity() const { return static_cast<int64_t>(values_.size()); }
   Value* FindValue(std::string_view name) const;

@@ -1,10 +1,12 @@
 #include "testing/harness/model_source.h"
 
 #include <fnmatch.h>
+#include <glog/logging.h>
 
 #include <algorithm>
 #include <filesystem>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "core/base/suggest.h"
@@ -289,6 +291,10 @@ bool IsImported(const std::string& path) {
 }
 
 ModelFileFacts InspectModelFile(const std::string& path) {
+  // Whoever loads the model gives its warnings.
+  const absl::Cleanup restore = [level = std::exchange(FLAGS_minloglevel, google::GLOG_ERROR)] {
+    FLAGS_minloglevel = level;
+  };
   const Module module = IsImported(path) ? Module() : ReadModule(ForRank(path, 0));
   const auto seed = module.get<int64_t>("seed", -1);
   if (module.has("world_size")) return {module.world_size(), seed};

@@ -17,6 +17,14 @@ std::string Repeated(const std::string& text, int count) {
   return all;
 }
 
+// A protobuf field that holds bytes or a message. `number` is below 16.
+std::string Field(int number, const std::string& content) {
+  std::string head(1, static_cast<char>(number * 8 + 2));
+  size_t size = content.size();
+  for (; size >= 128; size /= 128) head += static_cast<char>(128 + size % 128);
+  return head + static_cast<char>(size) + content;
+}
+
 class Limits : public ShellTest {
  protected:
   // With so little memory and CPU time, a refusal that came after the work would be another error, or a signal.
@@ -53,9 +61,56 @@ TEST_F(Limits, Ops) {
   const std::string ops = Repeated("a()", 10'000'000 - 3) + others;
   EXPECT_THAT(Opt("main { " + ops), Exits(2, "m.tdm:2:8", "'a'"));
   EXPECT_THAT(Opt("main { a()" + ops), Exits(2, "m.tdm:2:", "at most 10000000 ops"));
-  // The module's length is 20,000,002, and each op is empty.
-  Write("m.tdmb", "\x0a\x06tandem\x10\x01\x1a\x82\xda\xc4\x09" + Repeated("\x22\x00"s, 10'000'001));
-  EXPECT_THAT(Capped("tandem opt m.tdmb"), Exits(2, "at most 10000000 ops"));
+  const std::string module = Repeated(Field(4, ""), 10'000'001);
+  const std::string holder = Field(1, Field(1, "body") + Field(2, Field(9, module)));
+  for (const std::string& stored : {module, holder}) {
+    Write("m.tdmb", Field(1, "tandem") + "\x10\x01" + Field(3, stored));
+    EXPECT_THAT(Capped("tandem opt m.tdmb"), Exits(2, "at most 10000000 ops"));
+  }
+}
+
+TEST_F(Limits, OnnxNodes) {
+  const std::string graph = Repeated(Field(1, ""), 10'000'001);
+  const std::string with_branch = Field(1, Field(5, Field(6, graph)));
+  for (const std::string& stored : {graph, with_branch}) {
+    Write("m.onnx", Field(7, stored));
+    EXPECT_THAT(Capped("tandem opt m.onnx"), Exits(2, "over 10000000 nodes"));
+  }
+}
+
+// The files are sparse, and there is room to map one but not to copy it.
+TEST_F(Limits, ProtobufFiles) {
+  for (const char* file : {"m.tdmb", "m.onnx"}) {
+    Write(file, Field(1, "tandem"));
+    std::filesystem::resize_file(Path(file), int64_t{1} << 31);
+    EXPECT_THAT(Shell(Str("ulimit -v 2700000 -t 30; tandem opt ", file)), Exits(2, file, "2 GiB"));
+  }
+}
+
+TEST_F(Limits, TensorFileHeaders) {
+  Write("m.tdm", R"(tandem 1 main { %x = input "x" : i8[] output "y" %x })");
+  const auto feed = [&](const std::string& start, size_t length_bytes, std::string header, uint64_t length,
+                        const std::string& name) {
+    header.resize(length, ' ');
+    Write("feed", start + std::string(reinterpret_cast<const char*>(&length), length_bytes) + header + "\7");
+    return Capped("tandem run m.tdm --threads 1 --feed " + name + "feed");
+  };
+  const auto npy = [&](uint64_t length) {
+    return feed("\x93NUMPY\2\0"s, 4, "{'descr': '|i1', 'fortran_order': False, 'shape': ()}", length, "x=");
+  };
+  EXPECT_THAT(npy(1 << 20), Exits(0, "y = 7,"));
+  EXPECT_THAT(npy((1 << 20) + 1), Exits(2, "header is too long"));
+  const auto safetensors = [&](uint64_t length) {
+    return feed("", 8, R"({"x": {"dtype": "I8", "shape": [], "data_offsets": [0, 1]}})", length, "");
+  };
+  EXPECT_THAT(safetensors(100'000'000), Exits(0, "y = 7,"));
+  EXPECT_THAT(safetensors(100'000'001), Exits(2, "too long"));
+}
+
+TEST_F(Limits, Passes) {
+  const auto opt = [&](int count) { return Opt("main {}", "$PLANTED" + Repeated(" --pass planted.startup", count)); };
+  EXPECT_THAT(opt(1000), Exits(0));
+  EXPECT_THAT(opt(1001), Exits(2, "a list may have 1000 passes"));
 }
 
 TEST_F(Limits, ALongChainNeedsNeitherStackNorMuchMemory) {
@@ -78,6 +133,14 @@ TEST_F(Limits, AttributesAndMeshes) {
   std::string meshes;
   for (int i = 0; i < 100'000; ++i) meshes += Str("mesh @", i, " = [0]\n");
   EXPECT_THAT(Opt(meshes), Exits(2, "m.tdm:1026:", "at most 1024 meshes"));
+  const auto axes = [](int count) {
+    std::string text = "mesh @m = [0] as a=1";
+    for (int i = 1; i < count; ++i) text += Str(", a", i, "=1");
+    return text;
+  };
+  EXPECT_THAT(Opt(axes(1024)), Exits(0));
+  EXPECT_THAT(Opt(axes(1025)), Exits(2, "at most 1024 axes"));
+  EXPECT_THAT(Opt(axes(300'000)), Exits(2, "at most 1024 axes"));
 }
 
 TEST_F(Limits, Ranks) {
@@ -90,6 +153,14 @@ TEST_F(Limits, Ranks) {
   EXPECT_THAT(Opt("attributes {world_size = 65536} group 1 = [65535]"), Exits(0));
   EXPECT_THAT(Opt("attributes {world_size = 65537}"), Exits(2, "65536"));
   EXPECT_THAT(Opt("group 1 = [65536]"), Exits(2, "65535"));
+}
+
+TEST_F(Limits, TheMostRanksRun) {
+  Write("m.tdm", R"(tandem 1 main {
+    %one = constant {value = dense<i32[]>[1]}
+    %y = all_reduce(%one) {reduction = "sum"}
+    output "y" %y })");
+  EXPECT_THAT(Capped("tandem run m.tdm --ranks 256 --threads 1"), Exits(0, "y = 256,"));
 }
 
 TEST_F(Limits, APlanLargerThanTheMemory) {
@@ -253,6 +324,9 @@ TEST_F(Files, AMisspeltAttributeIsKeptWithAWarning) {
                              "did you mean 'keep_dims'", "did you mean 'trainable'", "scael = 3.0"));
   EXPECT_THAT(outcome.output, AllOf(Not(HasSubstr("'acme.note'")), Not(HasSubstr("'biases'"))));
   EXPECT_THAT(Shell("tandem run m.tdm"), Exits(0, "warning: Ignoring the attribute 'scael'"));
+  for (const char* command : {"opt", "run", "check --ranks 2"}) {
+    EXPECT_EQ(Shell(Str("tandem ", command, " m.tdm 2>&1 | grep -c \"'scael'\"")).output, "1\n") << command;
+  }
 }
 
 }  // namespace

@@ -1,11 +1,14 @@
 #include "plugins/importers/onnx/model_file.h"
 
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
 #include <filesystem>
 #include <fstream>
 
+#include "core/base/wire_lists.h"
 #include "plugins/importers/onnx/element_type.h"
 
 namespace tandem::onnx_import {
@@ -97,12 +100,20 @@ Tensor ReadElements(const TensorProto& proto, const Type& type, const std::strin
   return type.dtype == DType::kU32 || type.dtype == DType::kU64 ? from(proto.uint64_data()) : from(proto.int32_data());
 }
 
+void RequireFewNodes(std::ifstream file) {
+  google::protobuf::io::IstreamInputStream stream(&file);
+  google::protobuf::io::CodedInputStream input(&stream);
+  Require(core::LongestList(input, onnx::ModelProto::descriptor(), onnx::NodeProto::descriptor()) <= kMaxNodes,
+          "the model has over ", kMaxNodes, " nodes");
+}
+
 }  // namespace
 
 onnx::ModelProto ReadModelFile(const std::string& path) {
   std::ifstream file = Open(path, "the file");
   Require(fs::file_size(path) > 0, "the file is empty");
   Require(fs::file_size(path) <= INT32_MAX, "the file is over protobuf's limit of 2 GiB; save its weights externally");
+  if (fs::file_size(path) > kMaxNodes) RequireFewNodes(Open(path, "the file"));
   onnx::ModelProto model;
   // The opsets are written after the graph.
   Require(model.ParseFromIstream(&file) && model.has_graph() && model.opset_import_size() > 0,

@@ -9,6 +9,9 @@
 
 namespace tandem::onnx_import {
 
+// With functions expanded.
+inline constexpr int64_t kMaxNodes = 10'000'000;
+
 onnx::ModelProto ReadModelFile(const std::string& path);
 
 // `folder` is the model's. Weight files must lie in it, or below it.

@@ -44,7 +44,6 @@ class Survey {
 
   // Gives the number of nodes once functions are expanded.
   int64_t Visit(const Nodes& nodes, int opset, int depth, bool in_branch) {
-    constexpr int64_t kMaxNodes = 10'000'000;
     Require(depth <= kMaxNesting, "functions and branches nest more than ", kMaxNesting, " deep");
     int64_t total = 0;
     for (const onnx::NodeProto& node : nodes) {
