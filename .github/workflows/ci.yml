@@ -5,6 +5,8 @@ on:
     branches: [main]
   pull_request:
   workflow_dispatch:
+  schedule:
+    - cron: "17 3 * * 1"
 
 permissions:
   contents: read
@@ -33,5 +35,12 @@ jobs:
       # A pull request from a fork gets no secret, so it neither reads nor writes the cache.
       - name: Build, test and lint
         run: .ci/run
+        env:
+          TANDEM_REMOTE_CACHE: ${{ secrets.TANDEM_REMOTE_CACHE }}
+
+      # It compiles all of Tandem once more, as another workspace's dependency.
+      - name: Run an outside workspace's tests
+        if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+        run: testing/release/run.sh --full bazel
         env:
           TANDEM_REMOTE_CACHE: ${{ secrets.TANDEM_REMOTE_CACHE }}

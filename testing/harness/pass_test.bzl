@@ -1,6 +1,7 @@
 """Tests of passes, as `tandem check` and `tandem opt --expect` carry them out."""
 
 load("//plugins/passes:names.bzl", "RECOMMENDED_PASSES", "STANDARD_PASSES", "pass_plugins")
+load("//tools/build:cc.bzl", "is_in_tandem")
 load("//tools/build:cuda.bzl", "if_cuda")
 load("//tools/build:gpu_test.bzl", "CUDA_PLUGINS", "gpu_command_test", "shell_quote")
 
@@ -20,12 +21,16 @@ def _pass_test(ctx):
         target[DefaultInfo].default_runfiles
         for target in targets + ctx.attr.standard_plugins + [ctx.attr._tandem]
     ])
-    return [DefaultInfo(executable = script, files = depset([script]), runfiles = runfiles)]
+    return [
+        DefaultInfo(executable = script, files = depset([script]), runfiles = runfiles),
+        RunEnvironmentInfo(ctx.attr.env),
+    ]
 
 _CHECK_ATTRIBUTES = {
     "arguments": attr.string_list(),
     "command": attr.string(default = "check"),
     "data": attr.label_list(allow_files = True),
+    "env": attr.string_dict(),
     "missing_passes": attr.string_list(),
     "plugins": attr.label_list(allow_files = [".so"]),
     "standard_plugins": attr.label_list(),
@@ -190,10 +195,10 @@ def tandem_pass_test(
         tags = tags + ["pass_test"],
         **kwargs
     )
-    if not native.existing_rule("pass_tests"):
+    if is_in_tandem() and not native.existing_rule("pass_tests"):
         native.test_suite(name = "pass_tests", tags = ["pass_test"], visibility = [Label("//:__pkg__")])
 
-def tandem_ir_test(name, model, passes, expect, plugins = [], args = [], size = "small", **kwargs):
+def tandem_ir_test(name, model, passes, expect, plugins = [], args = [], data = [], size = "small", **kwargs):
     """Passes if `passes` turn one program into another. Nothing is run.
 
     Args:
@@ -202,7 +207,8 @@ def tandem_ir_test(name, model, passes, expect, plugins = [], args = [], size = 
       passes: as for tandem_pass_test.
       expect: the label of the .tdm file that is to come of it. Names of values do not count.
       plugins: tandem_plugin targets to load.
-      args: more flags for `tandem opt`.
+      args: more flags for `tandem opt`. $(rootpath LABEL) is expanded.
+      data: files that `args` names.
       size: Bazel's test size.
       **kwargs: common attributes of tests.
     """
@@ -211,8 +217,8 @@ def tandem_ir_test(name, model, passes, expect, plugins = [], args = [], size = 
         name = name,
         command = "opt",
         arguments = words,
-        data = [model] + ([] if expect == model else [expect]),
-        missing_passes = _missing_passes(words, plugins),
+        data = {each: None for each in [model, expect] + data}.keys(),
+        missing_passes = _missing_passes(words, plugins + data),
         plugins = plugins,
         standard_plugins = _standard_plugins(words),
         size = size,

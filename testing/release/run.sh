@@ -123,13 +123,20 @@ test_bazel() {
   # The examples use the other macros, and the fixture.
   cp -r "$checkout/examples" .
   sed -i 's|"//|"@tandem//|' examples/*/BUILD.bazel
-  expect 0 '' "$bazel" build --nobuild //...
-  expect 0 '' "$bazel" build //:acme.third
+  # The macros take Bazel's usual attributes, and leave the package's other names free.
+  cat >>BUILD.bazel <<'END'
+tandem_plugin(name = "usual", srcs = ["acme.third.cc"], data = ["after.tdm"], defines = ["A"], linkopts = ["-lm"])
+tandem_ir_test(name = "usual_ir", model = "after.tdm", expect = "after.tdm", passes = ["dce"], data = ["before.tdm"])
+tandem_pass_test(name = "usual_on_off", model = "mlp", optimize = True, env = {"SEED": "2"})
+test_suite(name = "pass_tests")
+END
+  expect 0 '' "$bazel" build --config=ci --nobuild //...
+  expect 0 '' "$bazel" build --config=ci //:acme.third
   expect 0 'same: ' "$tandem" check gpt:size=tiny --plugin bazel-bin/acme.third.so --pass acme.third
   if $full; then
-    expect 0 '//:acme.third_ir_test *PASSED*//:acme.third_on_off_test *PASSED' "$bazel" test //...
+    expect 0 '//:acme.third_ir_test *PASSED*//:acme.third_on_off_test *PASSED' "$bazel" test --config=ci //...
     break_pass acme.third.cc
-    expect 3 '2 fail locally' "$bazel" test //...
+    expect 3 '2 fail locally' "$bazel" test --config=ci //...
   fi
 
   # A rule set that the workspace has declared stays its own.
@@ -150,7 +157,7 @@ for part; do declare -F "test_$part" >/dev/null || fail "no part is called '$par
 
 work="$(mktemp -d)"
 trap 'rm -rf "$work"' EXIT
-(cd "$checkout" && tools/bazel build //:dist)
+(cd "$checkout" && tools/bazel build --config=ci //:dist)
 mkdir "$work/any place"
 tar -C "$work/any place" -xzf "$checkout/bazel-bin/tandem.tar.gz"
 prefix="$work/any place/tandem"

@@ -6,6 +6,10 @@ WARNINGS = ["-Wall", "-Wextra"]
 
 RUNTIME = Label("//third_party:runtime")
 
+def is_in_tandem():
+    """Whether the calling BUILD file is Tandem's, and not that of a workspace which uses it."""
+    return native.repository_name() == "@" + RUNTIME.workspace_name
+
 def _runfiles_group(ctx):
     runfiles = ctx.runfiles(ctx.files.srcs).merge_all([src[DefaultInfo].default_runfiles for src in ctx.attr.srcs])
     return [DefaultInfo(files = depset(ctx.files.srcs), runfiles = runfiles)]
@@ -34,7 +38,7 @@ def tandem_cc_library(name, srcs = [], copts = [], data = [], deps = [], impleme
 def tandem_cc_binary(name, copts = [], data = [], deps = [], testonly = False, **kwargs):
     native.cc_binary(
         name = name,
-        copts = WARNINGS + ["-Werror"] + copts,
+        copts = WARNINGS + (["-Werror"] if is_in_tandem() else []) + copts,
         data = _with_runfiles(name, data, testonly),
         deps = deps + [RUNTIME],
         testonly = testonly,

@@ -1,6 +1,6 @@
 """Builds a Tandem plugin: a shared object that exports one symbol and links nothing of the core."""
 
-load(":cc.bzl", "RUNTIME", "WARNINGS")
+load(":cc.bzl", "RUNTIME", "WARNINGS", "is_in_tandem")
 load(":unity.bzl", "compilation")
 
 def _plugin(ctx):
@@ -23,7 +23,12 @@ _plugin_rule = rule(
     },
 )
 
-def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, on_demand = "", testonly = False, unity = False, **kwargs):
+def _missing_sdk(deps):
+    # Tandem's own plugins name the parts that they use, so as not to be rebuilt for the others.
+    sdk = Label("//core:sdk" if is_in_tandem() else "//:sdk")
+    return [] if type(deps) == "list" and sdk in [native.package_relative_label(dep) for dep in deps] else [sdk]
+
+def tandem_plugin(name, srcs = None, deps = [], copts = [], linkopts = [], autoload = True, on_demand = "", testonly = False, unity = False, **kwargs):
     """Builds NAME.so.
 
     Args:
@@ -31,20 +36,22 @@ def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, on_
       srcs: the sources; NAME.cc by default.
       deps: libraries, apart from the SDK.
       copts: more compiler flags.
+      linkopts: more linker flags.
       autoload: whether a test or binary that has the plugin in its `data` loads it unasked.
       on_demand: if given, it loads only once a device, communicator or importer of this name is looked up.
       testonly: whether only tests may use it.
       unity: whether to compile the sources as one unit, which is sooner done. Their private names must differ.
-      **kwargs: common attributes, such as visibility.
+      **kwargs: common attributes, such as visibility; and `data`, `defines` and `includes`.
     """
     version_script = Label(":plugin.lds")
-    strict = not testonly and native.repository_name() == "@" + version_script.workspace_name
+    strict = not testonly and is_in_tandem()
+    for_library = {key: kwargs.pop(key) for key in ["data", "defines", "includes"] if key in kwargs}
     sources = compilation(
         name = name,
         srcs = [name + ".cc"] if srcs == None else srcs,
         copts = WARNINGS + (["-Werror"] if strict else []) + ["-fvisibility=hidden"] + copts,
         unity = unity,
-        deps = deps + [Label("//core:sdk"), RUNTIME],
+        deps = deps + _missing_sdk(deps) + [RUNTIME],
     )
     native.cc_binary(
         name = name + ".so",
@@ -54,10 +61,10 @@ def tandem_plugin(name, srcs = None, deps = [], copts = [], autoload = True, on_
             "-Wl,--no-undefined",
             # Where the libraries are once installed.
             "-Wl,-rpath,$$ORIGIN/../.." + ("/.." if on_demand else ""),
-        ],
+        ] + linkopts,
         linkshared = True,
         testonly = testonly,
-        **(sources | kwargs)
+        **(sources | for_library | kwargs)
     )
     _plugin_rule(
         name = name,
