@@ -30,6 +30,11 @@ using Vector = hn::Vec<Tag<T>>;
 template <class T>
 inline constexpr int64_t kLanes = hn::MaxLanes(Tag<T>());
 
+template <class T>
+HWY_INLINE Vector<T> All(double value) {
+  return hn::Set(Tag<T>(), static_cast<T>(value));
+}
+
 // The first `count` lanes; the others are zeros. Not inlined, as it is long where there are no masked loads.
 template <class T>
 HWY_NOINLINE Vector<T> LoadTail(const T* from, int64_t count) {

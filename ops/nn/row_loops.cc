@@ -15,11 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tandem::HWY_NAMESPACE {
 namespace {
 
-template <class T>
-HWY_INLINE Vector<T> All(double value) {
-  return hn::Set(Tag<T>(), static_cast<T>(value));
-}
-
 // The sum of function(in[i]...). Short runs are added up in double, so a long row's small terms are not lost.
 template <class T, class Function, class... In>
 HWY_INLINE double SumVectors(int64_t n, Function function, const In*... in) {

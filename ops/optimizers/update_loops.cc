@@ -10,11 +10,6 @@ HWY_BEFORE_NAMESPACE();
 namespace tandem::HWY_NAMESPACE {
 namespace {
 
-template <class T>
-HWY_INLINE Vector<T> All(double value) {
-  return hn::Set(Tag<T>(), static_cast<T>(value));
-}
-
 // One vector's worth of each array, or what is left at their end.
 template <class T, bool kIsTail>
 struct Place {

@@ -10,6 +10,16 @@ class ReplayTest : public ShellTest {
   Attrs Reproduction() const { return Results().get<Attrs>("reproduction"); }
 };
 
+TEST_F(ReplayTest, AFolderKeepsItsCommunicatorUnlessAFlagNamesAnother) {
+  ASSERT_THAT(Shell("tandem check mlp --ranks 2 $FAULTS --pass faults.averaged_bucket --communicator shm --shrink 0 "
+                    "--json result.json"),
+              Exits(1));
+  const std::string enter = "cd " + Reproduction().get<std::string>("folder") + "; ";
+  EXPECT_THAT(Shell(enter + "sed -i s/shm/absent/ reproduction.json; tandem replay ."), Exits(2, "'absent'"));
+  EXPECT_THAT(Shell(enter + "tandem replay . --communicator shm"), Exits(1, "different: "));
+  EXPECT_EQ(Shell(enter + "ls plugins").output, "planted_faults.so\n");
+}
+
 TEST_F(ReplayTest, AFolderReplaysElsewhereWithoutTheOriginals) {
   ASSERT_THAT(Shell("cp ${FAULTS#--plugin=} mine.so; tandem run mlp --steps 2 --save start.safetensors\n"
                     "tandem check mlp --mesh dp=2,tp=2 --load start.safetensors --plugin mine.so --pass dce "

@@ -1,7 +1,5 @@
 #include "testing/harness/placement.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <map>
 #include <numeric>
@@ -11,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "tandem/c/runtime.h"
 #include "tandem/plugin.h"
+#include "testing/support/cores.h"
 
 namespace tandem::harness {
 namespace {
@@ -91,11 +90,6 @@ void AssignGpus(const LaunchOptions& options, const std::vector<int>& gpus, cons
   if (options.share_gpus) return;
   placement.shortage = Str(most, " ranks need as many GPUs", sites.empty() ? "" : " on one host", ", but only ", gpus,
                            " can be used; use fewer ranks, or --share-gpus");
-}
-
-int CoreCount() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
 }
 
 }  // namespace

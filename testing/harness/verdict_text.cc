@@ -9,18 +9,10 @@
 namespace tandem::harness {
 namespace {
 
-std::string Bytes(int64_t bytes) {
-  constexpr const char* kUnits[] = {"B", "KiB", "MiB", "GiB", "TiB"};
-  auto number = static_cast<double>(bytes);
-  size_t unit = 0;
-  for (; number >= 1024 && unit + 1 < std::size(kUnits); ++unit) number /= 1024;
-  return absl::StrFormat("%.4g %s", number, kUnits[unit]);
-}
-
 std::string CostTable(const Cost& off, const Cost& on) {
   const auto row = [](const char* label, const Cost& cost) {
     return absl::StrFormat("  %-4s %7d %12d %11s %12s %8.2f ms\n", label, cost.ops, cost.collectives,
-                           Bytes(cost.bytes_sent), Bytes(cost.peak_bytes), cost.step_seconds * 1e3);
+                           BytesText(cost.bytes_sent), BytesText(cost.peak_bytes), cost.step_seconds * 1e3);
   };
   return Str("           ops  collectives  bytes sent  peak memory   step time\n", row("off", off), row("on", on));
 }
@@ -80,12 +72,6 @@ Attr FieldsOf(const std::optional<T>& value) {
   return value ? Attr(FieldsOf(*value)) : Attr();
 }
 
-// As a shell reads it.
-std::string Quoted(const std::string& word) {
-  const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-", c); };
-  return std::ranges::all_of(word, is_plain) ? word : "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
-}
-
 std::string ReproductionText(const Reproduction& reproduction) {
   const std::string text = Str("  to repeat it: ", ReplayCommand(reproduction.folder), "\n");
   if (reproduction.smallest.empty()) return text;
@@ -105,7 +91,20 @@ Attr FieldsOf(const std::optional<Reproduction>& reproduction) {
 
 }  // namespace
 
-std::string ReplayCommand(const std::string& folder) { return "tandem replay " + Quoted(folder); }
+std::string BytesText(int64_t bytes) {
+  constexpr const char* kUnits[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+  auto number = static_cast<double>(bytes);
+  size_t unit = 0;
+  for (; number >= 1024 && unit + 1 < std::size(kUnits); ++unit) number /= 1024;
+  return absl::StrFormat("%.4g %s", number, kUnits[unit]);
+}
+
+std::string ShellWord(const std::string& word) {
+  const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-+", c); };
+  return std::ranges::all_of(word, is_plain) ? word : "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
+}
+
+std::string ReplayCommand(const std::string& folder) { return "tandem replay " + ShellWord(folder); }
 
 std::string Shrinkage(const Reproduction& reproduction) {
   return Str("shrunk from ", reproduction.ops, " ops to ", reproduction.smallest_ops, ", on ",

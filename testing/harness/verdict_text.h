@@ -14,6 +14,10 @@ std::string VerdictText(const CheckResult& result);
 // As docs/verdicts.md lists them.
 Attrs VerdictFields(const CheckResult& result);
 
+// "2.896 MiB".
+std::string BytesText(int64_t bytes);
+// Quoted, if a shell needs that.
+std::string ShellWord(const std::string& word);
 // For a shell.
 std::string ReplayCommand(const std::string& folder);
 // "shrunk from 37 ops to 2, on 2 ranks".

@@ -1,5 +1,7 @@
 #include "testing/reproduce/folder.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <map>
@@ -29,6 +31,7 @@ void VisitOptions(Options& options, const Visit& visit) {
   visit("auto_solve_conflict", options.auto_solve_conflict);
   visit("ranks", options.ranks);
   visit("device", options.device);
+  visit("communicator", options.communicator);
   visit("threads", options.threads);
   visit("steps", options.steps);
   visit("fetches", options.fetches);
@@ -50,9 +53,17 @@ bool IsStandard(const std::string& file, const std::vector<std::string>& named) 
   for (const std::string_view folder : absl::StrSplit(folders == nullptr ? "" : folders, ':', absl::SkipEmpty())) {
     if (file.starts_with(folder)) return false;
   }
-  const auto is_under = [&](const char* place) { return file.find(place) != std::string::npos; };
-  return is_under("/tandem/plugins/") || is_under("/tandem/ops/") || is_under("/tandem/distributed/") ||
-         is_under("/tandem/testing/zoo/");
+  Dl_info core{};
+  dladdr(reinterpret_cast<void*>(Api().plugin_load), &core);
+  if (file.starts_with((fs::path(core.dli_fname).parent_path().lexically_normal() / "tandem/plugins/").string())) {
+    return true;
+  }
+  const char* runfiles = std::getenv("RUNFILES_DIR");
+  for (const char* place : {"tandem/plugins/", "tandem/ops/", "tandem/distributed/", "tandem/testing/zoo/"}) {
+    if (file.find(Str(".runfiles/", place)) != std::string::npos) return true;
+    if (runfiles != nullptr && file.starts_with((fs::path(runfiles) / place).lexically_normal().string())) return true;
+  }
+  return false;
 }
 
 // In the order of loading. Each has the first thing that it registers, by which a newer build of it is known.
@@ -170,7 +181,9 @@ Case ReadManifest(const fs::path& folder, const Attrs& manifest, const harness::
   harness::CheckOptions& options = subject.options;
   static_cast<harness::LaunchOptions&>(options) = launch;
   VisitOptions(options, [&]<class T>(const char* name, T& field) { field = manifest.get<T>(name, field); });
-  if (!launch.device.empty()) options.device = launch.device;
+  const bool moves = !launch.device.empty() && launch.device != options.device;
+  if (moves) options.device = launch.device;
+  if (moves || !launch.communicator.empty()) options.communicator = launch.communicator;
   if (launch.threads > 0) options.threads = launch.threads;
   if (launch.timeout != harness::LaunchOptions().timeout) options.timeout = launch.timeout;
   options.seed = manifest.get<int64_t>("seed");

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -15,6 +14,7 @@
 #include <vector>
 
 #include "testing/files/file.h"
+#include "testing/support/cores.h"
 
 namespace tandem::static_check {
 namespace {
@@ -22,11 +22,6 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 int pipe_to_parent = -1;
-
-size_t CoreCount() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-}
 
 // It is killed when this object goes.
 class Child {

@@ -75,7 +75,16 @@ int Main(int argc, char** argv) {
   // Past a limit on file size, a write is to fail with a message.
   signal(SIGXFSZ, SIG_IGN);
   ReturnToUsersFolder();
-  Initialize();
+  try {
+    Initialize();
+  } catch (const Error&) {
+    // --version and --help still answer, since they help to find out why a plugin does not load.
+    const auto answers = [](std::string_view word) { return word == "--version" || word == "--help" || word == "-h"; };
+    if (argc < 2 || !answers(argv[argc - 1])) throw;
+    const std::variant<Arguments, int> parsed = ParseArguments(argc, argv);
+    if (const int* status = std::get_if<int>(&parsed)) return *status;
+    throw;
+  }
   if (harness::Worker* worker = harness::Worker::Current()) return worker->RunModel({}) ? kExitSuccess : kExitFault;
   const std::variant<Arguments, int> parsed = ParseArguments(argc, argv);
   if (const int* status = std::get_if<int>(&parsed)) return *status;

@@ -12,6 +12,7 @@
 #include "tandem/plugin.h"
 #include "testing/files/file.h"
 #include "testing/harness/launcher.h"
+#include "testing/harness/verdict_text.h"
 #include "tools/cli/commands.h"
 
 namespace tandem::cli {
@@ -87,10 +88,6 @@ std::string IncludeFolder() {
   return fs::is_directory(built) ? built : folder.parent_path() / "include";
 }
 
-std::string ShellWord(const std::string& word) {
-  return HasOnly(word, "_.-/+") ? word : Str("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
-}
-
 }  // namespace
 
 int NewPassCommand(const Arguments& arguments) {
@@ -99,9 +96,12 @@ int NewPassCommand(const Arguments& arguments) {
   WriteProject(name, AbsoluteIfLocal(arguments.git_url));
   const std::string stem = name + "/" + name;
   Print(Str("Wrote the pass ", stem, ".cc and its tests. Build it, and get a verdict:\n\n",
-            "  c++ -std=c++17 -shared -fPIC -I ", ShellWord(IncludeFolder()), " ", stem, ".cc -o ", stem, ".so\n  ",
-            ShellWord(arguments.program), " check gpt:size=tiny --ranks 2 --plugin ", stem, ".so --pass ", name, "\n\n",
-            name, "/README.md shows how to build and test it with CMake or Bazel.\n"));
+            "  c++ -std=c++17 -shared -fPIC -I ", harness::ShellWord(IncludeFolder()), " ", stem, ".cc -o ", stem,
+            ".so\n  ", harness::ShellWord(arguments.program), " check gpt:size=tiny --ranks 2 --plugin ", stem,
+            ".so --pass ", name, "\n\n", name, "/README.md shows how to build and test it with CMake or Bazel.\n"));
+  if (name.find('.') == std::string::npos) {
+    Print(Str("Before you ship it, give it a prefix, as in acme.", name, ": names without a dot belong to Tandem.\n"));
+  }
   return kExitSuccess;
 }
 

@@ -156,13 +156,7 @@ std::string Errors(const CheckResult& result) {
   return html + WorstTensors(result.by_op);
 }
 
-std::string Bytes(double bytes) {
-  constexpr const char* kUnits[] = {"B", "KiB", "MiB", "GiB", "TiB"};
-  size_t unit = 0;
-  for (; bytes >= 1000 && unit + 1 < std::size(kUnits); ++unit) bytes /= 1024;
-  return Str(Number(bytes), " ", kUnits[unit]);
-}
-
+std::string Bytes(double bytes) { return BytesText(static_cast<int64_t>(bytes)); }
 std::string Count(double count) { return Str(static_cast<int64_t>(count)); }
 
 template <class Figure>
