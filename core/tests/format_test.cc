@@ -95,6 +95,7 @@ TEST(Format, DamagedFilesAreRefusedOrRoundTrip) {
   std::mt19937 random(1);
   int refused = 0;
   for (const std::string& whole : {std::string(kEverything), Module::Parse(kEverything).ToBinary()}) {
+    int changed_and_accepted = 0;
     for (int trial = 0; trial < 3000; ++trial) {
       std::string damaged = whole;
       damaged[random() % damaged.size()] =
@@ -107,7 +108,9 @@ TEST(Format, DamagedFilesAreRefusedOrRoundTrip) {
         continue;
       }
       EXPECT_EQ(Module::Parse(text).ToText(), text);
+      changed_and_accepted += damaged == whole ? 0 : 1;
     }
+    EXPECT_GT(changed_and_accepted, 0);
   }
   EXPECT_GT(refused, 1000);
 }

@@ -87,6 +87,7 @@ TEST(Implementations, AreTheOpsOwnThenElementwiseThenDefault) {
   }
   EXPECT_THAT(chosen, ElementsAre("embedding 0", "matmul 0", "matmul 1", "default 0", "matmul 0", "elementwise 0",
                                   "cross_entropy 0"));
+  EXPECT_FALSE(Collectives(local.main()).empty());
   for (const Op op : Collectives(local.main())) {
     EXPECT_TRUE(op.is("all_reduce")) << op.name();
     EXPECT_THAT(op.get<std::string>("reason"), HasSubstr("needs"));

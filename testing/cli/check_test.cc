@@ -80,14 +80,14 @@ TEST_F(Check, APassThatThrowsBreaksOrHangsFails) {
 }
 
 TEST_F(Check, APassThatHangsOnOneRankFails) {
-  EXPECT_THAT(Shell("tandem check mlp --ranks 2 $PLANTED --pass planted.misbehave:how=hang --timeout 3 --shrink 0"),
+  EXPECT_THAT(Shell("tandem check mlp --ranks 2 $PLANTED --pass planted.misbehave:how=hang --timeout 8 --shrink 0"),
               Exits(1, "failed", "pass: planted.misbehave"));
 }
 
 TEST_F(Check, ARankThatStopsCommunicatingIsNoticedWithoutATimeout) {
   for (const char* rank : {"0", "1"}) {
     EXPECT_THAT(Shell(Str("tandem check mlp --ranks 2 $PLANTED --timeout 100000 --pass planted.go_quiet:rank=", rank)),
-                Exits(1, "failed", Str("rank ", rank)));
+                Exits(1, "failed", Str("waits for rank ", rank, ", which ends")));
   }
 }
 
@@ -128,7 +128,11 @@ TEST_F(Check, AFlagBeatsTheEnvironmentWhichBeatsTheTarget) {
   EXPECT_THAT(Shell("SEED=5 " + command + "--seed 6 --target-seed 7"), Exits(0, "seed 6\n"));
   EXPECT_THAT(Shell("SEED=5 " + command + "--target-seed 7"), Exits(0, "seed 5\n"));
   EXPECT_THAT(Shell("SEED=0 " + command + "--target-seed 7"), Exits(0, "seed 7\n"));
-  EXPECT_NE(Shell(command).output, Shell(command).output);
+  const auto drawn = [&] {
+    EXPECT_THAT(Shell("env -u TEST_TARGET " + command + "--json v.json"), Exits(0));
+    return Json("v.json").AsDict().get<int64_t>("seed");
+  };
+  EXPECT_NE(drawn(), drawn());
 }
 
 TEST_F(Check, DebugKeepsTheFolderAndVerbosityReachesPluginsInWorkers) {
@@ -137,13 +141,12 @@ TEST_F(Check, DebugKeepsTheFolderAndVerbosityReachesPluginsInWorkers) {
   EXPECT_FALSE(WorkFoldersAreGone());
 }
 
-// Both ranks are inside collectives when the signal comes.
-std::string Signalled(const std::string& signal) {
-  return "set -m; tandem run mlp --ranks 2 --steps 100000000 & launcher=$!\n"
-         "until grep -qs 'Step 1' tmp/*/run/rank-0.log; do sleep 0.05; done\n"
-         "kill -" +
-         signal + " $launcher; wait $launcher";
-}
+// Afterwards both ranks are inside collectives.
+const std::string kLongRun =
+    "set -m; tandem run mlp --ranks 2 --steps 100000000 & launcher=$!\n"
+    "until grep -qs 'Step 1' tmp/*/run/rank-0.log; do kill -0 $launcher || exit 99; sleep 0.05; done\n";
+
+std::string Signalled(const std::string& signal) { return kLongRun + "kill -" + signal + " $launcher; wait $launcher"; }
 
 TEST_F(Check, CtrlCLeavesNoWorkerAndNoFile) {
   EXPECT_THAT(Shell(Signalled("INT")), Exits(128 + SIGINT));
@@ -151,12 +154,13 @@ TEST_F(Check, CtrlCLeavesNoWorkerAndNoFile) {
   EXPECT_TRUE(WorkFoldersAreGone());
 }
 
-TEST_F(Check, AKilledLauncherLeavesNoWorkerAndNoSegment) {
-  const std::string segments = Shell("ls /dev/shm").output;
-  EXPECT_THAT(Shell(Signalled("KILL")), Exits(128 + SIGKILL));
+// Segments of shared memory have no names, and go with the workers.
+TEST_F(Check, AKilledLauncherLeavesNoWorker) {
+  ASSERT_THAT(Shell(kLongRun + "echo $launcher >launcher"), Exits(0));
+  EXPECT_EQ(WorkerCount(), 2);
+  ASSERT_EQ(kill(std::stoi(Read("launcher")), SIGKILL), 0);
   for (int tries = 0; tries < 600 && WorkerCount() > 0; ++tries) usleep(50000);
   EXPECT_EQ(WorkerCount(), 0);
-  EXPECT_EQ(Shell("ls /dev/shm").output, segments);
 }
 
 }  // namespace

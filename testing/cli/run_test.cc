@@ -58,8 +58,8 @@ TEST_F(Command, BadInputIsExitTwo) {
   EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --out absent/y.npz"), Exits(2, "absent/y.npz"));
   EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --ranks 2 --shard v=dp"), Exits(2, "'v'", "no tensor"));
   EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --ranks 2 --shard x=dp"), Exits(2, "'x'", "2 dimensions"));
-  EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --ranks 2 --shard x=tp,_"), Exits(2, "x", "tp"));
-  EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --ranks 2 --shard x=dp,dp"), Exits(2, "x", "twice"));
+  EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --ranks 2 --shard x=tp,_"), Exits(2, "'x'", "'tp'"));
+  EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --ranks 2 --shard x=dp,dp"), Exits(2, "'x'", "twice"));
   EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --mesh dp=2 --ranks 3"), Exits(2, "2 ranks, not 3"));
   EXPECT_THAT(Shell("tandem run m.tdm --feed x.npz --train y"), Exits(2, "no scalar", "--loss"));
   for (const char* command : {"run", "opt", "check", "check --static"}) {
@@ -136,7 +136,7 @@ TEST_F(Command, AFetchNeedsToBeOnOnlyOneRankOfAPerRankModel) {
 }
 
 TEST_F(Command, TheProfileHasATrackAStreamAndAColumnThatSumsToTheSteps) {
-  ASSERT_THAT(Shell("tandem run mlp --ranks 2 --device sim --steps 4 --profile p --profile-steps 0:2; cat p/ops.txt"),
+  ASSERT_THAT(Shell("tandem run mlp --ranks 2 --device sim --steps 4 --profile p --profile-steps 0:2 && cat p/ops.txt"),
               Exits(0, "matmul", "rank 1: peak memory"));
   std::set<std::string> tracks;
   for (const Attrs& event : Json("p/trace.json").AsDict().get<std::vector<Attrs>>("traceEvents")) {
@@ -161,12 +161,31 @@ TEST_F(Command, TheProfileHasATrackAStreamAndAColumnThatSumsToTheSteps) {
 
 TEST_F(Command, PluginsListsPassesWithTheirOptions) {
   EXPECT_THAT(Shell("tandem plugins"), Exits(0, "fuse_all_reduce.so", "max_bytes="));
-  ASSERT_THAT(Shell("tandem plugins $PLANTED --json p.json; cat p.json"), Exits(0, "planted.scale", "\"onnx_ops\""));
+  ASSERT_THAT(Shell("tandem plugins $PLANTED --json p.json && cat p.json"), Exits(0, "planted.scale", "\"onnx_ops\""));
   EXPECT_FALSE(Json("p.json").AsDict().get<std::vector<Attrs>>("ops").at(0).get<std::string>("name").empty());
 }
 
+TEST_F(Command, VersionAndHelpNeedNoPlugin) {
+  EXPECT_THAT(Shell("TANDEM_PLUGIN_PATH=absent tandem --version"), Exits(0, "ABI version 1"));
+  EXPECT_THAT(Shell("TANDEM_PLUGIN_PATH=absent tandem check --help"), Exits(0, "--against"));
+  EXPECT_THAT(Shell("TANDEM_PLUGIN_PATH=absent tandem run mlp"), Exits(2, "absent"));
+}
+
+TEST_F(Command, AnExpectedProgramMayNameItsValuesAndGiveItsReasonsOtherwise) {
+  const auto write = [&](const char* file, const char* name, const char* forward) {
+    Write(file, Str("tandem 1 main { %x = input \"x\" : f32[2] %", name, " = neg(%x) %y = neg(%", name,
+                    ") {role = \"backward\", forward = \"", forward, "\", reason = \"", name, "\"} output \"y\" %y }"));
+  };
+  write("m.tdm", "a", "a");
+  write("renamed.tdm", "b", "b");
+  write("other.tdm", "a", "x");
+  EXPECT_THAT(Shell("tandem opt m.tdm --expect renamed.tdm"), Exits(0));
+  EXPECT_THAT(Shell("tandem opt m.tdm --expect other.tdm"), Exits(1, "forward"));
+}
+
 TEST_F(Command, TheArchiveRunsAnywhereAndLosesAPluginsOpsWithItsFile) {
-  const std::string check = "env -i TMPDIR=$TMPDIR 'other place/bin/tandem' check mlp --ranks 2 --pass fuse_all_reduce";
+  const std::string check =
+      "env -i SEED=1 TMPDIR=$TMPDIR 'other place/bin/tandem' check mlp --ranks 2 --pass fuse_all_reduce";
   ASSERT_THAT(Shell("tar -xzf $ROOT/tandem.tar.gz && mv tandem 'other place' && ls 'other place'/include/*"),
               Exits(0, "pass.h", "dlpack.h"));
   EXPECT_THAT(Shell(check), Exits(0, "same"));

@@ -35,7 +35,7 @@ class ShellTest : public ::testing::Test {
   // `tandem` is on the PATH, $ROOT is the runfiles, $PLANTED and $FAULTS load faulty passes, and work folders go into
   // tmp/.
   Outcome Shell(const std::string& script) const {
-    Write("script", Str("unset TEST_TARGET TEST_UNDECLARED_OUTPUTS_DIR SEED DEBUG GLOG_v\n"
+    Write("script", Str("unset TEST_UNDECLARED_OUTPUTS_DIR SEED DEBUG GLOG_v\n"
                         "ROOT=$PWD; PATH=$ROOT:$PATH; PLANTED=--plugin=$ROOT/testing/harness/tests/planted.so\n"
                         "FAULTS=--plugin=$ROOT/testing/faults/planted_faults.so\n"
                         "cd '",

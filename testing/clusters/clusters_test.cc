@@ -36,7 +36,9 @@ TEST_F(GpuTest, RanksShareOnlyOnRequestAndTheVerdictSaysSo) {
   const std::string check = "check mlp --pass fuse_all_reduce --ranks 2 ";
   EXPECT_THAT(Tandem("FAKE_GPUS=1", check), Exits(3, "untested", "2 ranks need as many GPUs", "--share-gpus"));
   EXPECT_THAT(Tandem("FAKE_GPUS=1", check + "--share-gpus"), Exits(0, "same", "share"));
-  EXPECT_THAT(Tandem("", check + "--share-gpus").output, Not(HasSubstr("share")));
+  const Outcome enough = Tandem("", check + "--share-gpus");
+  EXPECT_THAT(enough, Exits(0, "same"));
+  EXPECT_THAT(enough.output, Not(HasSubstr("share")));
   ExpectGpus("", "--gpus 3,1 --ranks 3 --share-gpus", {3, 1, 3});
 }
 
@@ -68,7 +70,7 @@ class EngineTest : public ShellTest {
       torchrun() { start RANK WORLD_SIZE "$@"; }
       srun() { start SLURM_PROCID SLURM_NTASKS "$@"; }
       # Whether rank 1 has taken a step.
-      await_step() { until [[ -s $(echo shared/*/run/rank-1.fetched) ]]; do sleep 0.05; done; }
+      await_step() { until [[ -s $(echo shared/*/run/rank-1.fetched) ]]; do kill -0 $victim || exit 99; sleep 0.05; done; }
       train='run mlp --steps 3 --seed 5 --threads 1'
     )" + script);
   }
@@ -87,7 +89,10 @@ TEST_F(EngineTest, EveryEngineTrainsAsTheLauncherDoes) {
     srun 3 tandem $train --save srun.safetensors
     mpirun -np 3 tandem $train --save shm.safetensors
     mpirun -np 3 tandem $train --save mpi.safetensors --communicator mpi)");
-  ASSERT_THAT(outcome, Exits(0, "rank 2 exits with 0"));
+  ASSERT_THAT(outcome, Exits(0));
+  int clean_exits = 0;
+  for (size_t at = 0; (at = outcome.output.find("exits with 0", at)) != std::string::npos; ++at) ++clean_exits;
+  EXPECT_EQ(clean_exits, 6) << outcome.output;
   for (const char* name : {"torchrun", "srun", "shm", "mpi"}) {
     EXPECT_TRUE(Read(Str(name, ".safetensors")) == Read("own.safetensors")) << name;
   }
@@ -119,7 +124,7 @@ TEST_F(EngineTest, ARankThatNeverComesIsNamed) {
 TEST_F(EngineTest, FilesOfAKilledJobDoNotDisturbTheNext) {
   EXPECT_THAT(Script(R"(
     RANK=1 WORLD_SIZE=2 tandem run mlp &
-    until [[ -s $(echo shared/.tandem-*.news) ]]; do sleep 0.05; done
+    until [[ -s $(echo shared/.tandem-*.news) ]]; do kill -0 $! || exit 99; sleep 0.05; done
     kill -KILL $!; wait
     torchrun 2 tandem run mlp)"),
               Exits(0, "rank 0 exits with 0", "rank 1 exits with 0"));

@@ -114,6 +114,25 @@ TEST_P(PlacementTest, VariablesStayOnTheDevice) {
   EXPECT_EQ(executor_.scope().Get("w"), Floats({8, 8}));
 }
 
+TEST_P(PlacementTest, AKernelMayKeepOutOfGraphs) {
+  const auto replayed = [&](const char* op) {
+    const Module module = ParseMain(Str(R"(
+      %x = input "x" : f32[1]
+      %a = neg(%x)
+      %b = neg(%a)
+      %c = )",
+                                        op, R"((%b)
+      %d = neg(%c)
+      %y = neg(%d)
+      output "y" %y)"));
+    for (const float x : {1, 2, 3, 4}) EXPECT_EQ(Y(module, {{"x", Floats({x})}}), Floats({x}));
+    return Count("replayed_kernels");
+  };
+  const bool has_graphs = GetParam() == "cuda";
+  EXPECT_EQ(replayed("probe.copy"), has_graphs ? 5 : 0);
+  EXPECT_EQ(replayed("probe.unrecorded"), has_graphs ? 4 : 0);
+}
+
 TEST_P(PlacementTest, IndependentOpsRunSideBySide) {
   for (const char* placement : {"device = \"cpu\", ", ""}) {
     const Module module = ParseMain(Str(R"(

@@ -66,6 +66,9 @@ void AddIdentities(Registrar& registrar) {
   AddOp(registrar, "probe.copy", "The identity, never in place.", SameType);
   AddProbeKernel(registrar, "probe.copy", CopyOperand);
 
+  AddOp(registrar, "probe.unrecorded", "The identity, never in a graph.", SameType);
+  AddProbeKernel(registrar, "probe.unrecorded", CopyOperand, [](const KernelSetup& setup) { setup.KeepOutOfGraphs(); });
+
   AddOp(registrar, "probe.meet", "The identity, once another such op is running.", SameType);
   AddProbeKernel(registrar, "probe.meet", [](const Launch& launch, int64_t count) {
     Meet();

@@ -101,7 +101,8 @@ TEST_P(ProfileTest, DeviceEventsLeaveOutTheHosts) {
   EXPECT_THAT(Of(events, {"planning", "allocation"}), IsEmpty());
 }
 
-TEST_P(ProfileTest, AFailedStepShowsOnlyTheOpsThatRan) {
+// The times of the ops that did not run would be those of the step before.
+TEST_P(ProfileTest, AFailedStepShowsNoOps) {
   executor_ = NewExecutor({.profile_stop = 2});
   const Module module = ParseMain(R"(
     %x = input "x" : f32[1]
@@ -109,9 +110,9 @@ TEST_P(ProfileTest, AFailedStepShowsOnlyTheOpsThatRan) {
     %y = neg(%a)
     output "y" %y)");
   Y(module, {{"x", Floats({1})}});
-  executor_.TakeProfile();
+  EXPECT_THAT(Field(Of(executor_.TakeProfile(), {"kernel"}), "name"), ::testing::Contains("neg"));
   EXPECT_THAT([&] { Y(module, {{"x", Floats({-1})}}); }, FailsWith(Code::kInvalidArgument));
-  EXPECT_THAT(Field(Of(executor_.TakeProfile(), {"kernel"}), "name"), Not(::testing::Contains("neg")));
+  EXPECT_THAT(Of(executor_.TakeProfile(), {"kernel"}), IsEmpty());
 }
 
 }  // namespace

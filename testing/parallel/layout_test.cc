@@ -82,10 +82,13 @@ TEST_F(CheckpointTest, WhatIsSavedWithThePassesOnLoadsWithThemOffAndTheReverse) 
     const RunResult resumed = RunModel(options);
     ASSERT_TRUE(resumed.ok) << resumed.message;
     EXPECT_EQ(resumed.variables.get<Tensor>("optimizer.step").at(0), next.empty() ? 3 : 4);
+    int weights = 0;
     for (const auto& [name, tensor] : trained.variables) {
       if (!name.ends_with(".weight") && !name.ends_with(".bias")) continue;
       EXPECT_TRUE(resumed.variables.attr(name) == tensor) << name;
+      ++weights;
     }
+    EXPECT_GT(weights, 0);
   }
 }
 

@@ -61,6 +61,8 @@ def peak_gib(launcher: subprocess.Popen[bytes]) -> float:
                     if line.startswith("VmHWM:"):
                         peaks[process] = int(line.split()[1])
         time.sleep(0.1)
+    if launcher.returncode == 0 and len(peaks) < 3:
+        sys.exit("the memory of the launcher and its two workers could not be read")
     return sum(peaks.values()) / 2**20
 
 
@@ -71,7 +73,7 @@ def holds(name: str, folder: Path) -> bool:
         gib = peak_gib(
             subprocess.Popen([os.environ["TANDEM"], "check", *map(str, flags)], stdout=output, stderr=output)
         )
-    result = json.loads(results.read_text())
+    result = json.loads(results.read_text()) if results.exists() else {}
     share = max(result.get(part, {}).get("share", 0) for part in ("margin", "unsharded"))
     print(f"{name:24} {result.get('verdict')}, at {share:.2f} of a bound, in {gib:.1f} GiB", flush=True)
     if result.get("verdict") == "same" and not result["notes"] and gib <= MOST_GIB:

@@ -24,7 +24,7 @@ bool Changed(const Compiled& compiled) {
   for (const PassReport& report : compiled.passes) {
     if (report.index == 0) return report.changed;
   }
-  return false;
+  Fail(Code::kInternal, "the pass did not run");
 }
 
 Attrs OneStep(const Module& module, const Attrs& feeds) {

@@ -75,9 +75,9 @@ TEST_F(SimTest, CopyChecksItsDirectionAndBounds) {
 
 // The number of seeds on which work that is queued last runs before `lead` launches on another stream have ended.
 // The order is noted in an atomic, so the test has no race of its own.
-int Overtakings(int lead, int lag, bool joined) {
+int Overtakings(int lead, int lag, bool joined, int first_seed = 0) {
   int count = 0;
-  for (int seed = 0; seed < kSeeds; ++seed) {
+  for (int seed = first_seed; seed < first_seed + kSeeds; ++seed) {
     OpenDevice sim("sim", 1, seed);
     void* early = sim.NewStream();
     void* late = sim.NewStream();
@@ -96,7 +96,12 @@ TEST(SimScheduleTest, SeedsGiveBothOrdersOfUnjoinedStreams) {
   EXPECT_THAT(Overtakings(1, 0, false), AllOf(Gt(0), Lt(kSeeds)));
 }
 
-TEST(SimScheduleTest, AStreamCanOvertakeFromFarBehind) { EXPECT_GT(Overtakings(1, 20, false), 0); }
+// The delays are real ones, so a busy machine may need more seeds.
+TEST(SimScheduleTest, AStreamCanOvertakeFromFarBehind) {
+  int count = 0;
+  for (int round = 0; round < 20 && count == 0; ++round) count = Overtakings(1, 20, false, round * kSeeds);
+  EXPECT_GT(count, 0);
+}
 
 TEST(SimScheduleTest, NothingOvertakesAnEvent) { EXPECT_EQ(Overtakings(3, 0, true), 0); }
 

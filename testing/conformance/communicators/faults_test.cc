@@ -116,10 +116,13 @@ TEST_P(FaultTest, LaterCallsFailToo) {
 }
 
 TEST_P(FaultTest, ATimeoutSaysWhatEveryRankWasWaitingFor) {
+  std::latch started(3);
   std::latch reported(3);
   const auto body = [&](Rank& rank) {
+    // The deadline is short, so the ranks begin together.
+    started.arrive_and_wait();
     Barrier(rank.main);
-    rank.Run();
+    EXPECT_NO_THROW(rank.Run());
     rank.NewModule();
     if (rank.index == 0) Recv(rank.main, {DType::kF32, {4}}, 1);
     if (rank.index == 1) Barrier(rank.main, rank.module.AddGroup({1, 2}));
@@ -129,7 +132,7 @@ TEST_P(FaultTest, ATimeoutSaysWhatEveryRankWasWaitingFor) {
     }
     reported.arrive_and_wait();
   };
-  OnRanks(3, body, 1.5);
+  OnRanks(3, body, 3);
 }
 
 TEST_P(FaultTest, APeerThatLeftIsNoticed) {

@@ -52,6 +52,8 @@ class DeviceTest : public ::testing::TestWithParam<std::string> {
 INSTANTIATE_TEST_SUITE_P(All, DeviceTest, ::testing::ValuesIn(DeviceNames()),
                          [](const auto& info) { return info.param; });
 
+TEST(Devices, AreThereToBeTested) { EXPECT_THAT(DeviceNames(), ::testing::IsSupersetOf({"cpu", "sim"})); }
+
 TEST_P(DeviceTest, DescribesItself) {
   EXPECT_GE(device_.table.size, TDM_END_OF(TdmDevice, event_synchronize));
   EXPECT_STRNE(device_.table.summary, "");

@@ -117,6 +117,10 @@ TEST_F(SumModel, ShapesAndCountsComeFirst) {
 TEST_F(SumModel, BasePassesRunOnBothSides) {
   options.base_passes = {"planted.average"};
   Expecting(Verdict::kSame, "fuse_all_reduce");
+  options.base_passes = {"fuse_all_reduce"};
+  const CheckResult result = Expecting(Verdict::kSame, "planted.reroute");
+  EXPECT_EQ(result.off.count("all_reduce"), 1);
+  EXPECT_EQ(result.on.count("all_reduce"), 1);
 }
 
 TEST_F(SumModel, APassThatChangesNothingIsUntestedAndFailsTheTest) {

@@ -215,7 +215,7 @@ TEST_F(Verdicts, ARaceOnSimIsCaught) {
   options.device = "sim";
   options.model = "mlp:train=false";
   options.ranks = 1;
-  options.schedules = 10;
+  options.schedules = 200;
   const CheckResult result = Judge({"numerics.race"});
   ASSERT_THAT(result, Is(Verdict::kDifferent));
   EXPECT_EQ(result.blame->op, "matmul");
