@@ -38,6 +38,8 @@ class Group {
     const Module module = op.program().module();
     const int world_size = module.get<int>("world_size", kUnknown);
     const int rank = module.get<int>("rank", kUnknown);
+    // A type rule may run before the module is verified.
+    Require(world_size > 0 || !module.has("world_size"), "'world_size' must be positive, not ", world_size);
     if (ring_id_ == 0) {
       size_ = world_size;
       self_ = rank;

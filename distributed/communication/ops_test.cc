@@ -36,6 +36,14 @@ TEST(CommunicationOpsTest, CompilingSettlesWhatDependsOnTheWorld) {
   EXPECT_THAT([&] { Compile(barrier, {.rank = 0, .world_size = 3}); }, Refused("rank 0 is not in group 1"));
 }
 
+TEST(CommunicationOpsTest, RefusesAWorldWithoutRanks) {
+  for (const char* op : {"%y = reduce_scatter(%x)", "%y = all_gather(%x)", "%y = all_to_all(%x)"}) {
+    for (const char* world : {"world_size = 0", "world_size = -2"}) {
+      EXPECT_THAT([&] { Parse(op, "f32[4]", world); }, Refused("'world_size' must be positive"));
+    }
+  }
+}
+
 TEST(CommunicationOpsTest, ADynamicRecvHasUnknownDimensions) {
   EXPECT_EQ(TypeOfY(Parse("%y = recv() {peer = 0, dynamic_shape = true}")), "f32[?]");
   EXPECT_EQ(TypeOfY(Parse("%y = recv() {peer = 0, dynamic_shape = true, out_shape = [], dtype = \"i8\"}")), "i8[?]");
