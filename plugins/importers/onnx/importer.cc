@@ -46,6 +46,7 @@ struct Frame {
   const Frame* outer = nullptr;
   // Null for a function's optional input that was left out.
   std::unordered_map<std::string, Value> tensors = {};
+  std::unordered_map<std::string, Values> sequences = {};
   std::unordered_set<std::string> read = {};
   // Those of a function or branch take their names from the node that they belong to.
   std::unordered_set<std::string> results = {};
@@ -54,8 +55,17 @@ struct Frame {
     if (name.empty()) return {};
     const auto found = tensors.find(name);
     if (found != tensors.end()) return found->second;
+    if (sequences.contains(name))
+      Fail(Code::kUnimplemented, "'", name, "' is a sequence, which only SequenceAt can take");
     Require(outer != nullptr, "the tensor '", name, "' is not defined");
     return outer->Find(name);
+  }
+
+  const Values& FindSequence(const std::string& name) const {
+    const auto found = sequences.find(name);
+    if (found != sequences.end()) return found->second;
+    Require(outer != nullptr && !tensors.contains(name), "'", name, "' is not a sequence from a SplitToSequence");
+    return outer->FindSequence(name);
   }
 };
 
@@ -213,9 +223,17 @@ class Importer {
   }
 
   void Add(const NodeProto& node, Frame& frame) {
+    const auto is = [&](const char* op) { return node.op_type() == op && functions_.CalledBy(node) == nullptr; };
     Values inputs;
-    for (const std::string& name : node.input()) inputs.push_back(frame.Find(name));
+    for (const std::string& name : node.input()) {
+      inputs.push_back(inputs.empty() && is("SequenceAt") ? Value() : frame.Find(name));
+    }
     Values outputs = Lower(node, inputs, frame);
+    if (is("SplitToSequence")) {
+      Require(!frame.tensors.contains(node.output(0)), "the tensor '", node.output(0), "' is defined twice");
+      frame.sequences[node.output(0)] = std::move(outputs);
+      return;
+    }
     outputs.resize(node.output_size());
     for (int i = 0; i < node.output_size(); ++i) {
       if (node.output(i).empty() || (!outputs[i] && !IsRead(node.output(i), frame))) continue;
@@ -243,6 +261,7 @@ class Importer {
     schema->Verify(proto);
     Node node{{}, assembly_, program_, schema->since_version(), model_.producer_name(), inputs};
     if (proto.op_type() == "If") return TakeBranch(proto, node.Number(0).AsInt() != 0, frame);
+    if (proto.op_type() == "SequenceAt") node.sequence = frame.FindSequence(proto.input(0));
     const Lowering& lowering = *FindLowering(proto.op_type());
     if (lowering.one == nullptr && lowering.many == nullptr) {
       return Call(StandardBody(*schema, proto, inputs, frame.opset), proto, inputs, frame, std::nullopt);

@@ -203,6 +203,26 @@ const char* const kNormalized = R"(g (float[4,1] x) => (float[4,1] y)
   twice = Mul(r, gain)
   y = Mul(twice, half) })";
 
+TEST(Importer, TakesTensorsOutOfASplitSequence) {
+  const auto model = [](const std::string& nodes) {
+    return TextModel(
+        "g (float[1,5] x) => (y) <int64 zero = {0}, int64 two = {2}, int64 last = {-1}, "
+        "int64[2] sizes = {1, 4}> {" +
+        nodes + "}");
+  };
+  const auto y = [&](const std::string& nodes) {
+    return Fetched(Load(model(nodes)), {{"x", Floats({1, 5}, {1, 2, 3, 4, 5})}});
+  };
+  EXPECT_EQ(y("s = SplitToSequence<axis = 1>(x, two) y = SequenceAt(s, zero)"), Floats({1, 2}, {1, 2}));
+  EXPECT_EQ(y("s = SplitToSequence<axis = 1, keepdims = 0>(x, two) y = SequenceAt(s, two)"), Floats({1, 1}, {5}));
+  EXPECT_EQ(y("s = SplitToSequence<axis = -1>(x, sizes) y = SequenceAt(s, last)"), Floats({1, 4}, {2, 3, 4, 5}));
+  EXPECT_EQ(y("s = SplitToSequence<axis = 1, keepdims = 0>(x) y = SequenceAt(s, two)"), Floats({1}, {3}));
+  EXPECT_THAT(Loading(model("s = SplitToSequence(x) y = SequenceAt(s, two)")), FailsWith(kBad, "no position 2"));
+  EXPECT_THAT(Loading(model("s = SplitToSequence(x, zero) y = SequenceAt(s, zero)")), FailsWith(kBad, "positive"));
+  EXPECT_THAT(Loading(model("y = SequenceAt(x, zero)")), FailsWith(kBad, "'x' is not a sequence"));
+  EXPECT_THAT(Loading(model("y = SplitToSequence(x)")), FailsWith(Code::kUnimplemented, "only SequenceAt"));
+}
+
 TEST(Importer, TrainsWeightsAndTracksStatistics) {
   onnx::ModelProto model = TextModel(kNormalized);
   const Attrs feeds{{"x", Floats({4, 1}, {1, 1, 7, 7})}};

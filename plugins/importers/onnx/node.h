@@ -26,6 +26,8 @@ struct Node : AttrReader<Node> {
   std::string exporter;
   // Null where an optional one is left out.
   Values inputs = {};
+  // The tensors of the sequence that a SequenceAt takes, whose first input is then null.
+  Values sequence = {};
   // For each output that the node declares, whether anything reads it.
   std::vector<bool> outputs_read = {};
   // With the schema's defaults.

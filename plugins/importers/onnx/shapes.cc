@@ -123,6 +123,32 @@ Values SplitAxis(const Node& n) {
   return Split(n[0], n.Axis(), *sizes);
 }
 
+// Gives the tensors of the sequence.
+Values SplitToSequence(const Node& n) {
+  constexpr int64_t kMostTensors = 1 << 16;
+  const int axis = n.Axis();
+  const int64_t length = n[0].dim(axis);
+  const bool squeezes = !n.Flag("keepdims") && !n.optional(1);
+  Shape sizes = n.optional(1) ? n.Integers(1) : Shape{1};
+  if (!n.optional(1) || n[1].rank() == 0) {
+    const int64_t size = sizes[0];
+    Require(size > 0, "the size of a part must be positive, not ", size);
+    Require(length / size <= kMostTensors, "a sequence may have ", kMostTensors, " tensors, not ", length / size);
+    sizes.assign(length / size, size);
+    if (length % size != 0) sizes.push_back(length % size);
+  }
+  Values parts = sizes.empty() && length == 0 ? Values() : Split(n[0], axis, sizes);
+  for (Value& part : parts) part = squeezes ? Squeeze(part, axis) : part;
+  return parts;
+}
+
+Value SequenceAt(const Node& n) {
+  const int64_t count = std::ssize(n.sequence);
+  const int64_t position = n.Number(1).AsInt();
+  Require(position >= -count && position < count, "a sequence of ", count, " tensors has no position ", position);
+  return n.sequence[position < 0 ? position + count : position];
+}
+
 Value SliceAxis(const Node& n, Value x, int axis, int64_t start, int64_t end, int64_t step) {
   Require(step != 0, "a step must not be 0");
   const int64_t length = x.dim(axis);
@@ -264,11 +290,13 @@ Lowerings ShapeLowerings() {
       {"Pad", PadAxes},
       {"Range", Range},
       {"Reshape", ReshapeTo},
+      {"SequenceAt", SequenceAt},
       {"Shape", ShapeOf},
       {"Size", [](const Node& n) { return IntegerConstant(n, {}, {n[0].type().elements()}); }},
       {"Slice", SliceAxes},
       {"SpaceToDepth", SpaceToDepth},
       {"Split", SplitAxis},
+      {"SplitToSequence", SplitToSequence},
       {"Squeeze", SqueezeAxes},
       {"Tile", Tile},
       {"Transpose", TransposeAxes},
