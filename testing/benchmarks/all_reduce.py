@@ -5,12 +5,12 @@ import os
 import sys
 from pathlib import Path
 
-from measurement import HERE, ROOT, TANDEM, Comparison, Settings, output_of
+from measurement import HERE, KEEP_MEMORY, ROOT, TANDEM, Comparison, Settings, output_of
 
 SIZES = {4: "4 B", 64 << 10: "64 KiB", 1 << 20: "1 MiB", 8 << 20: "8 MiB", 64 << 20: "64 MiB"}
 SAMPLES = 7
 SECONDS_A_SAMPLE = 0.05
-BOUND = "Open MPI, bound"
+TUNED = "Open MPI, tuned"
 PACKAGE = "distributed/communicators/shm"
 
 Samples = list[tuple[int, float]]
@@ -31,15 +31,15 @@ def in_tandem() -> Samples:
     return [(int(run["name"].split("/")[1]), run["real_time"]) for run in runs]
 
 
-def in_open_mpi(prefix: Path, program: Path, bound: bool) -> Samples:
-    # Over shared memory alone, and on the cores that this script has: one each if `bound`.
+def in_open_mpi(prefix: Path, program: Path, tuned: bool) -> Samples:
+    # Over shared memory alone, and on the cores that this script has: one each if `tuned`.
     options = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "pml", "ob1"]
     options += ["--mca", "btl", "self,sm", "--mca", "mpi_yield_when_idle", "0"]
     first, second = (
-        ["-np", 1, *(["taskset", "-c", core] if bound else []), program, SAMPLES, SECONDS_A_SAMPLE, *SIZES]
+        ["-np", 1, *(["taskset", "-c", core] if tuned else []), program, SAMPLES, SECONDS_A_SAMPLE, *SIZES]
         for core in sorted(os.sched_getaffinity(0))
     )
-    lines = output_of(prefix / "bin/mpirun", *options, *first, ":", *second)
+    lines = output_of(prefix / "bin/mpirun", *options, *first, ":", *second, **(KEEP_MEMORY if tuned else {}))
     return [(int(size), float(seconds)) for size, seconds in map(str.split, lines.splitlines())]
 
 
@@ -49,7 +49,7 @@ def compare(settings: Settings) -> list[Comparison]:
     program = settings.folder / "mpi_all_reduce"
     output_of(prefix / "bin/mpicc", "-O2", HERE / "mpi_all_reduce.c", "-o", program, OMPI_CC="cc")
     rows = {size: Comparison(f"All-reduce of {name}", "us", 1 if size == 4 else 1.3) for size, name in SIZES.items()}
-    for side in settings.turns(["Open MPI", BOUND]):
-        for size, seconds in in_tandem() if side == TANDEM else in_open_mpi(prefix, program, side == BOUND):
+    for side in settings.turns(["Open MPI", TUNED]):
+        for size, seconds in in_tandem() if side == TANDEM else in_open_mpi(prefix, program, side == TUNED):
             rows[size].add(side, [seconds])
     return list(rows.values())

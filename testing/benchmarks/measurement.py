@@ -12,6 +12,11 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 TANDEM = "Tandem"
 
+# Tandem reuses its buffers, on huge pages. With these, so does a peer that allocates with glibc's malloc.
+KEEP_MEMORY = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
+}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -53,17 +58,24 @@ class Comparison:
     def ratio(self, peer: str) -> float:
         return self.median(peer) / self.median(TANDEM)
 
-    def describe(self, name: str) -> str:
+    def quartiles(self, name: str) -> list[float]:
         values = self.samples[name]
-        if len(values) == 1:
-            return f"{rounded(values[0])} {self.unit}"
-        low, middle, high = statistics.quantiles(values, n=4, method="inclusive")
-        return f"{rounded(middle)} {self.unit} ({rounded(low)} to {rounded(high)})"
+        return values * 3 if len(values) == 1 else statistics.quantiles(values, n=4, method="inclusive")
+
+    def describe(self, name: str) -> str:
+        low, middle, high = map(rounded, self.quartiles(name))
+        return f"{middle} {self.unit}" + (f" ({low} to {high})" if low != high else "")
+
+    def outcome(self, peer: str) -> str:
+        """It is within noise if the quartiles could give the other one."""
+        ours, theirs = self.quartiles(TANDEM), self.quartiles(peer)
+        is_close = theirs[0] / ours[2] < self.target <= theirs[2] / ours[0]
+        return ("met" if self.ratio(peer) >= self.target else "missed") + (" within noise" if is_close else "")
 
     def print_details(self) -> None:
         print(f"{self.work}: median (quartiles), samples, ratio to Tandem")
         for name, values in self.samples.items():
-            print(f"  {name:<18}{self.describe(name):<36}{len(values):>6}{self.ratio(name):>9.2f}")
+            print(f"  {name:<28}{self.describe(name):<36}{len(values):>6}{self.ratio(name):>9.2f}")
 
 
 def print_table(comparisons: list[Comparison]) -> None:
@@ -71,10 +83,9 @@ def print_table(comparisons: list[Comparison]) -> None:
     for row in comparisons:
         if peers := [name for name in row.samples if name != TANDEM]:
             best = min(peers, key=row.median)
-            verdict = "met" if row.ratio(best) >= row.target else "missed"
             print(
                 f"| {row.work} | {row.describe(TANDEM)} | {best}: {row.describe(best)} | {row.ratio(best):.2f} "
-                f"| {row.target:.3g}, {verdict} |"
+                f"| {row.target:.3g}, {row.outcome(best)} |"
             )
 
 

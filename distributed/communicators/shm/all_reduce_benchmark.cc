@@ -51,14 +51,15 @@ void AllReduce(benchmark::State& state) {
     is_right = sum.Check(peer == 0 ? 1 : 0);
     if (peer == 0) {
       for (int64_t i = 0; i < state.max_iterations; ++i) sum.Run();
-      _exit(0);
+      _exit(is_right ? 0 : 1);
     }
     for (auto _ : state) sum.Run();
   }
   state.SetBytesProcessed(state.iterations() * state.range(0));
-  waitpid(peer, nullptr, 0);
+  int status = 1;
+  waitpid(peer, &status, 0);
   std::filesystem::remove_all(rendezvous);
-  if (!is_right) state.SkipWithError("the sum is wrong");
+  if (!is_right || status != 0) state.SkipWithError("the sum is wrong");
 }
 
 BENCHMARK(AllReduce)->Arg(4)->Arg(4 << 10)->Arg(64 << 10)->Arg(1 << 20)->Arg(8 << 20)->Arg(64 << 20)->UseRealTime();
