@@ -105,6 +105,10 @@ void PackPanels(Matrix<const T> b, int64_t depth, int64_t columns, T* packed) {
   for (int64_t j = 0; j < columns; j += kLanes<T>) {
     for (int64_t k = j < full ? done_depth : 0; k < depth; ++k) {
       T* to = PackedVector(packed, depth, j) + k * kPanel<T>;
+      if (b.column_stride == 1) {
+        hn::StoreU(hn::LoadN(d, b.From(k, j).data, columns - j), d, to);
+        continue;
+      }
       for (int64_t lane = 0; lane < kLanes<T>; ++lane) to[lane] = j + lane < columns ? *b.From(k, j + lane).data : 0;
     }
   }

@@ -10,16 +10,6 @@ class ReplayTest : public ShellTest {
   Attrs Reproduction() const { return Results().get<Attrs>("reproduction"); }
 };
 
-TEST_F(ReplayTest, AFolderKeepsItsCommunicatorUnlessAFlagNamesAnother) {
-  ASSERT_THAT(Shell("tandem check mlp --ranks 2 $FAULTS --pass faults.averaged_bucket --communicator shm --shrink 0 "
-                    "--json result.json"),
-              Exits(1));
-  const std::string enter = "cd " + Reproduction().get<std::string>("folder") + "; ";
-  EXPECT_THAT(Shell(enter + "sed -i s/shm/absent/ reproduction.json; tandem replay ."), Exits(2, "'absent'"));
-  EXPECT_THAT(Shell(enter + "tandem replay . --communicator shm"), Exits(1, "different: "));
-  EXPECT_EQ(Shell(enter + "ls plugins").output, "planted_faults.so\n");
-}
-
 TEST_F(ReplayTest, AFolderReplaysElsewhereWithoutTheOriginals) {
   ASSERT_THAT(Shell("cp ${FAULTS#--plugin=} mine.so; tandem run mlp --steps 2 --save start.safetensors\n"
                     "tandem check mlp --mesh dp=2,tp=2 --load start.safetensors --plugin mine.so --pass dce "
@@ -34,6 +24,7 @@ TEST_F(ReplayTest, AFolderReplaysElsewhereWithoutTheOriginals) {
                         "SEED=5 tandem replay 'moved here' --json result.json")),
               Exits(1, "different: "));
   EXPECT_EQ(Results().attr("message").AsString(), found.attr("message").AsString());
+  EXPECT_EQ(Shell("ls 'moved here/plugins'").output, "mine.so\n");
   EXPECT_THAT(Shell("mv 'moved here/smallest' small; rm -r 'moved here'; tandem replay small"),
               Exits(1, "faults.averaged_bucket"));
   EXPECT_EQ(Json("small/reproduction.json").AsDict().attr("passes").AsList().size(), 1);

@@ -12,7 +12,9 @@ def _pass_test(ctx):
     targets = ctx.attr.data + ctx.attr.plugins
     arguments = [ctx.expand_location(argument, targets) for argument in ctx.attr.arguments]
     arguments += ["--plugin=" + plugin.short_path for plugin in ctx.files.plugins]
-    command = " ".join([shell_quote(part) for part in [ctx.executable._tandem.short_path, ctx.attr.command] + arguments])
+    settings = ["%s=%s" % (name, ctx.expand_location(value, targets)) for name, value in ctx.attr.env.items()]
+    words = ["env"] + settings + [ctx.executable._tandem.short_path, ctx.attr.command] + arguments
+    command = " ".join([shell_quote(word) for word in words])
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
 
     # Under `bazel run` too, paths are to mean the runfiles.
@@ -21,10 +23,7 @@ def _pass_test(ctx):
         target[DefaultInfo].default_runfiles
         for target in targets + ctx.attr.standard_plugins + [ctx.attr._tandem]
     ])
-    return [
-        DefaultInfo(executable = script, files = depset([script]), runfiles = runfiles),
-        RunEnvironmentInfo(ctx.attr.env),
-    ]
+    return [DefaultInfo(executable = script, files = depset([script]), runfiles = runfiles)]
 
 _CHECK_ATTRIBUTES = {
     "arguments": attr.string_list(),
@@ -98,6 +97,7 @@ def tandem_pass_test(
         expect = "same",
         args = [],
         data = [],
+        env = {},
         on_gpus = True,
         size = "small",
         tags = [],
@@ -128,6 +128,7 @@ def tandem_pass_test(
       expect: "same", "different", "failed" or "untested".
       args: more flags. $(rootpath LABEL) is expanded.
       data: files that `args` or the model's options name, and plugins to load unasked.
+      env: environment variables. $(rootpath LABEL) is expanded.
       on_gpus: whether a test that names no device gets a twin, NAME_gpu, which --config=gpu runs.
       size: Bazel's test size.
       tags: Bazel's tags.
@@ -174,6 +175,7 @@ def tandem_pass_test(
             name = gpu_test + ".command",
             arguments = arguments + _flags(gpu_flags) + (["--share-gpus"] if has_variant else []) + args,
             data = data,
+            env = env,
             missing_passes = missing_passes,
             plugins = plugins,
             standard_plugins = standard_plugins + [CUDA_PLUGINS],
@@ -187,6 +189,7 @@ def tandem_pass_test(
         name = name,
         arguments = words,
         data = data,
+        env = env,
         gpu_command = if_cuda([gpu_test + ".command"] if has_variant else []),
         missing_passes = missing_passes,
         plugins = plugins,

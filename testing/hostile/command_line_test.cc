@@ -63,8 +63,9 @@ TEST_F(Limits, Ops) {
   EXPECT_THAT(Opt("main { a()" + ops), Exits(2, "m.tdm:2:", "at most 10000000 ops"));
   const std::string module = Repeated(Field(4, ""), 10'000'001);
   const std::string holder = Field(1, Field(1, "body") + Field(2, Field(9, module)));
-  for (const std::string& stored : {module, holder}) {
-    Write("m.tdmb", Field(1, "tandem") + "\x10\x01" + Field(3, stored));
+  const std::string half = Field(3, module.substr(0, 12'000'000));
+  for (const std::string& stored : {Field(3, module), Field(3, holder), half + half}) {
+    Write("m.tdmb", Field(1, "tandem") + "\x10\x01" + stored);
     EXPECT_THAT(Capped("tandem opt m.tdmb"), Exits(2, "at most 10000000 ops"));
   }
 }

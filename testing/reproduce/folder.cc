@@ -31,7 +31,6 @@ void VisitOptions(Options& options, const Visit& visit) {
   visit("auto_solve_conflict", options.auto_solve_conflict);
   visit("ranks", options.ranks);
   visit("device", options.device);
-  visit("communicator", options.communicator);
   visit("threads", options.threads);
   visit("steps", options.steps);
   visit("fetches", options.fetches);
@@ -54,8 +53,8 @@ bool IsStandard(const std::string& file, const std::vector<std::string>& named) 
     if (file.starts_with(folder)) return false;
   }
   Dl_info core{};
-  dladdr(reinterpret_cast<void*>(Api().plugin_load), &core);
-  if (file.starts_with((fs::path(core.dli_fname).parent_path().lexically_normal() / "tandem/plugins/").string())) {
+  if (dladdr(reinterpret_cast<void*>(Api().plugin_load), &core) != 0 &&
+      file.starts_with((fs::path(core.dli_fname).parent_path().lexically_normal() / "tandem/plugins/").string())) {
     return true;
   }
   const char* runfiles = std::getenv("RUNFILES_DIR");
@@ -181,9 +180,7 @@ Case ReadManifest(const fs::path& folder, const Attrs& manifest, const harness::
   harness::CheckOptions& options = subject.options;
   static_cast<harness::LaunchOptions&>(options) = launch;
   VisitOptions(options, [&]<class T>(const char* name, T& field) { field = manifest.get<T>(name, field); });
-  const bool moves = !launch.device.empty() && launch.device != options.device;
-  if (moves) options.device = launch.device;
-  if (moves || !launch.communicator.empty()) options.communicator = launch.communicator;
+  if (!launch.device.empty()) options.device = launch.device;
   if (launch.threads > 0) options.threads = launch.threads;
   if (launch.timeout != harness::LaunchOptions().timeout) options.timeout = launch.timeout;
   options.seed = manifest.get<int64_t>("seed");

@@ -18,7 +18,7 @@ namespace tandem {
 Module AfterPass(const std::string& pass, const std::string& text, int world_size = 1);
 
 // Whether the programs then have the ops of `expected`, in its order, with the same operands, result types and
-// attributes. The names of values and the `loc` and `scope` of ops do not count.
+// attributes. The names of values and the `loc`, `scope` and `reason` of ops do not count.
 ::testing::AssertionResult Rewrites(const std::string& pass, const std::string& text, const std::string& expected,
                                     int world_size = 1);
 

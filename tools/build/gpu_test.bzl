@@ -39,14 +39,13 @@ def _run_command(ctx):
     script = ctx.actions.declare_file(ctx.label.name + ".sh")
     ctx.actions.write(script, "\n".join(lines), is_executable = True)
     runfiles = ctx.runfiles(ctx.files.inventory).merge(ctx.attr.command[DefaultInfo].default_runfiles)
-    return [DefaultInfo(executable = script, runfiles = runfiles), RunEnvironmentInfo(ctx.attr.env)]
+    return [DefaultInfo(executable = script, runfiles = runfiles)]
 
 _command_test = rule(
     implementation = _run_command,
     test = True,
     attrs = {
         "command": attr.label(allow_single_file = True),
-        "env": attr.string_dict(),
         "inventory": attr.label(allow_single_file = True),
     },
 )

@@ -23,11 +23,6 @@ _plugin_rule = rule(
     },
 )
 
-def _missing_sdk(deps):
-    # Tandem's own plugins name the parts that they use, so as not to be rebuilt for the others.
-    sdk = Label("//core:sdk" if is_in_tandem() else "//:sdk")
-    return [] if type(deps) == "list" and sdk in [native.package_relative_label(dep) for dep in deps] else [sdk]
-
 def tandem_plugin(name, srcs = None, deps = [], copts = [], linkopts = [], autoload = True, on_demand = "", testonly = False, unity = False, **kwargs):
     """Builds NAME.so.
 
@@ -46,12 +41,15 @@ def tandem_plugin(name, srcs = None, deps = [], copts = [], linkopts = [], autol
     version_script = Label(":plugin.lds")
     strict = not testonly and is_in_tandem()
     for_library = {key: kwargs.pop(key) for key in ["data", "defines", "includes"] if key in kwargs}
+
+    # Tandem's own plugins name the parts that they use, so as not to be rebuilt for the others.
+    sdk = Label("//core:sdk" if is_in_tandem() else ":whole_sdk")
     sources = compilation(
         name = name,
         srcs = [name + ".cc"] if srcs == None else srcs,
         copts = WARNINGS + (["-Werror"] if strict else []) + ["-fvisibility=hidden"] + copts,
         unity = unity,
-        deps = deps + _missing_sdk(deps) + [RUNTIME],
+        deps = deps + [sdk, RUNTIME],
     )
     native.cc_binary(
         name = name + ".so",

@@ -1,5 +1,5 @@
 // What the device "cuda" gives its kernels. It needs no CUDA header, so code that is built for the host shares it.
-// The contexts only grow, at their end, and DeviceFault never changes.
+// The contexts only grow, at their end and with no padding there, and DeviceFault never changes.
 #ifndef PLUGINS_DEVICES_CUDA_CONTEXT_H_
 #define PLUGINS_DEVICES_CUDA_CONTEXT_H_
 
