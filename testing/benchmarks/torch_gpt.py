@@ -14,19 +14,25 @@ class Gpt(nn.Module):
     def __init__(self, job: Job) -> None:
         super().__init__()
         self.heads = job.heads
-        self.named = {name: nn.Parameter(torch.tensor(weight)) for name, weight in job.weights().items()}
-        self.layers = layer_count(self.named)
+        weights = job.weights()
+        self.layers = layer_count(weights)
+        self.places = {name: place for place, name in enumerate(weights)}
         # DDP fills its buckets in the reverse of this order, which is the order of use.
-        self.weights = nn.ParameterList(self.named.values())
+        self.weights = nn.ParameterList(nn.Parameter(torch.tensor(weight)) for weight in weights.values())
+
+    def weight(self, name: str) -> Tensor:
+        """Through the list: the exporter writes a tensor that is reached otherwise once for each use, untying it."""
+        found: Tensor = self.weights[self.places[name]]
+        return found
 
     def norm(self, name: str, x: Tensor) -> Tensor:
-        return F.layer_norm(x, x.shape[-1:], self.named[f"{name}.weight"], self.named[f"{name}.bias"])
+        return F.layer_norm(x, x.shape[-1:], self.weight(f"{name}.weight"), self.weight(f"{name}.bias"))
 
     def linear(self, name: str, x: Tensor) -> Tensor:
-        return F.linear(x, self.named[f"{name}.weight"].T, self.named[f"{name}.bias"])
+        return F.linear(x, self.weight(f"{name}.weight").T, self.weight(f"{name}.bias"))
 
     def forward(self, tokens: Tensor, labels: Tensor) -> Tensor:
-        x = F.embedding(tokens, self.named["wte.weight"]) + self.named["wpe.weight"][: tokens.shape[1]]
+        x = F.embedding(tokens, self.weight("wte.weight")) + self.weight("wpe.weight")[: tokens.shape[1]]
         for layer in range(self.layers):
             qkv = self.linear(f"h.{layer}.attn.c_attn", self.norm(f"h.{layer}.ln_1", x))
             q, k, v = (part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in qkv.chunk(3, dim=2))
@@ -34,7 +40,7 @@ class Gpt(nn.Module):
             x = x + self.linear(f"h.{layer}.attn.c_proj", attended.transpose(1, 2).flatten(2))
             hidden = self.linear(f"h.{layer}.mlp.c_fc", self.norm(f"h.{layer}.ln_2", x))
             x = x + self.linear(f"h.{layer}.mlp.c_proj", F.gelu(hidden, approximate="tanh"))
-        logits = F.linear(self.norm("ln_f", x), self.named["wte.weight"])
+        logits = F.linear(self.norm("ln_f", x), self.weight("wte.weight"))
         return F.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
 
