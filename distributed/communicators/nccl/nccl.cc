@@ -322,7 +322,7 @@ class Communicator {
     }
     TdmCollective on_gpu = collective;
     on_gpu.transfers = copies.data();
-    Queue(Call(on_gpu, self_.rank, self_.world_size), group, {stream});
+    Queue(Call(on_gpu, self_.rank, self_.world_size), group, {.stream = stream});
     TANDEM_CUDA(cudaStreamSynchronize, stream);
     session_->ThrowIfFailed();
     for (size_t i = 0; i < copies.size(); ++i) {
