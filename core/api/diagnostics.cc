@@ -3,6 +3,7 @@
 
 #include <mutex>
 #include <string>
+#include <utility>
 
 #include "core/api/table.h"
 
@@ -14,7 +15,10 @@ struct TdmError {
 namespace tandem::core {
 namespace {
 
+thread_local const TdmLogSink* current_sink = nullptr;
+
 void Log(int32_t level, const char* file, int32_t line, const char* message) {
+  if (current_sink != nullptr) return current_sink->log(current_sink->data, level, message);
   // As late as can be, so that a program that embeds Tandem gets to set glog up itself.
   static std::once_flag once;
   std::call_once(once, [] {
@@ -37,6 +41,7 @@ void AddDiagnosticFunctions(TdmApi& api) {
   api.error_destroy = [](TdmError* error) { delete error; };
   api.log_enabled = [](int32_t level) -> int32_t { return level <= TDM_LOG_INFO || level <= FLAGS_v; };
   api.log = Log;
+  api.log_redirect = [](const TdmLogSink* sink) { return std::exchange(current_sink, sink); };
 }
 
 }  // namespace tandem::core

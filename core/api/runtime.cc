@@ -47,6 +47,7 @@ void AddRegistryFunctions(TdmApi& api) {
   };
   api.plugin_load = [](const char* path) { return CatchErrors([&] { LoadPlugin(path); }); };
   api.plugin_load_standard = [] { return CatchErrors([] { LoadStandardPlugins(); }); };
+  api.plugin_folder = [](TdmAttr* path) { return CatchErrors([&] { *path = Attr(StandardPluginFolder()).Detach(); }); };
   api.plugin_list_on_demand = [](TdmAttr* files) {
     return CatchErrors([&] {
       Attrs by_name;
@@ -136,7 +137,7 @@ void AddRuntimeFunctions(TdmApi& api) {
 extern "C" const TdmApi* TandemGetApi(int32_t abi_version) {
   static const TdmApi* table = [] {
     static TdmApi api;
-    api.size = TDM_END_OF(TdmApi, executor_take_profile);
+    api.size = TDM_END_OF(TdmApi, plugin_folder);
     tandem::core::AddDiagnosticFunctions(api);
     tandem::core::AddIrFunctions(api);
     tandem::core::AddRuntimeFunctions(api);

@@ -61,6 +61,11 @@ std::map<std::string, std::vector<std::string>>& Waiting() {
   return *waiting;
 }
 
+std::string& StandardFolder() {
+  static auto* folder = new std::string;
+  return *folder;
+}
+
 // `locate` gives the plugin that a file with this extension stands for.
 void LoadFolder(const fs::path& folder, const char* extension = ".so",
                 const std::function<fs::path(const fs::path&)>& locate = std::identity()) {
@@ -80,6 +85,7 @@ bool LoadInstalled() {
   if (dladdr(reinterpret_cast<void*>(&LoadInstalled), &core) == 0) return false;
   const fs::path folder = fs::path(core.dli_fname).parent_path().lexically_normal() / "tandem/plugins";
   if (!fs::is_directory(folder)) return false;
+  StandardFolder() = fs::absolute(folder);
   LoadFolder(folder);
   return true;
 }
@@ -87,6 +93,7 @@ bool LoadInstalled() {
 // The tandem_plugin macro leaves a note in the runfiles with each plugin's place there.
 bool LoadRunfiles(const char* runfiles) {
   if (runfiles == nullptr || !fs::is_directory(fs::path(runfiles) / "tandem_plugins")) return false;
+  StandardFolder() = fs::absolute(runfiles) / "tandem_plugins";
   LoadFolder(fs::path(runfiles) / "tandem_plugins", ".path", [&](const fs::path& note) {
     std::string place;
     std::getline(std::ifstream(note), place);
@@ -117,6 +124,7 @@ void LoadPlugin(const std::string& path) {
 }
 
 void LoadStandardPlugins() {
+  const std::lock_guard lock(Mutex());
   std::error_code ignored;
   const std::string beside_binary = fs::read_symlink("/proc/self/exe", ignored).string() + ".runfiles";
   if (!LoadInstalled() && !LoadRunfiles(std::getenv("RUNFILES_DIR"))) LoadRunfiles(beside_binary.c_str());
@@ -127,6 +135,11 @@ void LoadStandardPlugins() {
       Fail(Code::kNotFound, "TANDEM_PLUGIN_PATH names ", folder, ", which is not a folder");
     LoadFolder(folder);
   }
+}
+
+std::string StandardPluginFolder() {
+  const std::lock_guard lock(Mutex());
+  return StandardFolder();
 }
 
 std::map<std::string, std::vector<std::string>> OnDemandPlugins() {

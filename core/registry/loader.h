@@ -23,6 +23,8 @@ void LoadPlugin(const std::string& path);
 // loaded in the order of its file names.
 // The plugins in a subfolder wait until its name is demanded.
 void LoadStandardPlugins();
+// Where that found Tandem's own plugins, or "" if it has found none.
+std::string StandardPluginFolder();
 
 // By the name that they wait for.
 std::map<std::string, std::vector<std::string>> OnDemandPlugins();

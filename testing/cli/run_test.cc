@@ -1,8 +1,8 @@
 // `tandem run`, `opt` and `plugins`, and the installed archive.
 #include <set>
 
+#include "io/tensor_file.h"
 #include "testing/cli/shell.h"
-#include "testing/files/tensor_file.h"
 
 namespace tandem::cli {
 namespace {
@@ -25,11 +25,11 @@ class Command : public ShellTest {
         output "y" %y
         output "loss" %loss
       })");
-    files::WriteTensorFile(Path("x.npz"), {{"x", Tensor::Of<double>({3, 2}, {1, 2, 3, 4, 5, 0})}});
+    io::WriteTensorFile(Path("x.npz"), {{"x", Tensor::Of<double>({3, 2}, {1, 2, 3, 4, 5, 0})}});
   }
 
   std::vector<double> Saved(const std::string& file, const std::string& name) const {
-    return files::ReadTensorFile(Path(file)).tensors.at(name).tensor.values();
+    return io::ReadTensorFile(Path(file)).tensors.at(name).tensor.values();
   }
 };
 
@@ -105,14 +105,14 @@ TEST_F(Command, SavedPerRankProgramsRunAsTheGlobalOneDoes) {
 
 TEST_F(Command, EmptyShardsAreNeitherCopiesNorNumericalFaults) {
   ASSERT_THAT(Shell("tandem run m.tdm --feed x.npz --batch 1 --ranks 2 --fetch h --out h.npz"), Exits(0));
-  EXPECT_EQ(files::ReadTensorFile(Path("h.npz")).tensors.size(), 1);
+  EXPECT_EQ(io::ReadTensorFile(Path("h.npz")).tensors.size(), 1);
   EXPECT_THAT(Shell("tandem run gpt:sequence=7,batch=3,width=12,heads=3,vocabulary=5 --mesh tp=4 --check-nan"),
               Exits(0));
 }
 
 TEST_F(Command, PerRankFilesLoseNothing) {
-  files::WriteTensorFile(Path("x0.npz"), {{"x", Tensor::Of<float>({1, 2}, {1, 2})}});
-  files::WriteTensorFile(Path("x1.npz"), {{"x", Tensor::Of<float>({1, 2}, {3, 4})}});
+  io::WriteTensorFile(Path("x0.npz"), {{"x", Tensor::Of<float>({1, 2}, {1, 2})}});
+  io::WriteTensorFile(Path("x1.npz"), {{"x", Tensor::Of<float>({1, 2}, {3, 4})}});
   const std::string command = "tandem run m.tdm --ranks 2 --feed 'x{rank}.npz' ";
   EXPECT_THAT(Shell(command), Exits(0, "loss = 3", "loss@rank1 = 7"));
   EXPECT_THAT(Shell(command + "--train loss"), Exits(2, "whole batch"));
@@ -124,7 +124,7 @@ TEST_F(Command, PerRankFilesLoseNothing) {
   EXPECT_EQ(Saved("w.safetensors", "w"), (std::vector<double>{1 - 2 * 9, 1 - 2 * 6}));
 
   const Tensor twos = Tensor::Of<float>({2}, {2, 2});
-  files::WriteTensorFile(Path("own.safetensors"), {{"w", Tensor::Zeros(twos.type())}, {"w@rank1", twos}});
+  io::WriteTensorFile(Path("own.safetensors"), {{"w", Tensor::Zeros(twos.type())}, {"w@rank1", twos}});
   EXPECT_THAT(Shell(command + "--load own.safetensors"), Exits(0, "loss = 0", "loss@rank1 = 14"));
 }
 

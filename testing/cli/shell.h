@@ -9,8 +9,8 @@
 #include <fstream>
 #include <string>
 
-#include "testing/files/file.h"
-#include "testing/files/json.h"
+#include "io/file.h"
+#include "io/json.h"
 
 namespace tandem::cli {
 
@@ -46,8 +46,8 @@ class ShellTest : public ::testing::Test {
 
   std::string Path(const std::string& name) const { return folder_ + "/" + name; }
   void Write(const std::string& name, const std::string& text) const { std::ofstream(Path(name)) << text; }
-  std::string Read(const std::string& name) const { return std::string(files::FileBytes(Path(name)).bytes()); }
-  Attr Json(const std::string& name) const { return files::FromJson(Read(name)); }
+  std::string Read(const std::string& name) const { return std::string(io::FileBytes(Path(name)).bytes()); }
+  Attr Json(const std::string& name) const { return io::FromJson(Read(name)); }
   bool WorkFoldersAreGone() const { return std::filesystem::is_empty(Path("tmp")); }
 
   // The live workers of the commands that this test ran.

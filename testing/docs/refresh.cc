@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "testing/files/file.h"
-#include "testing/files/json.h"
+#include "io/file.h"
+#include "io/json.h"
 
 namespace tandem::docs {
 namespace {
@@ -44,7 +44,7 @@ std::string OptionTable(const Attrs& entry) {
   std::string rows;
   for (const Attrs& option : entry.get<std::vector<Attrs>>("options")) {
     rows +=
-        Row({Quoted(Text(option, "name")), Quoted(files::ToJson(option.attr("default"))), Prose(Text(option, "help"))});
+        Row({Quoted(Text(option, "name")), Quoted(io::ToJson(option.attr("default"))), Prose(Text(option, "help"))});
   }
   return rows.empty() ? "" : Head({"Option", "Default", "Meaning"}) + rows;
 }
@@ -134,13 +134,13 @@ void Refresh() {
   setenv("LISTING", listing.c_str(), /*replace=*/1);
   unsetenv("TANDEM_PLUGIN_PATH");
   Require(std::system("./tandem plugins --json \"$LISTING\"") == 0, "`tandem plugins` failed");
-  const Attrs registry = files::FromJson(files::FileBytes(listing).bytes()).AsDict();
+  const Attrs registry = io::FromJson(io::FileBytes(listing).bytes()).AsDict();
   fs::remove(listing);
 
-  files::WriteFile(folder / "ops.md", {OpPage(registry)});
-  files::WriteFile(folder / "passes.md", {PassPage(registry)});
-  files::WriteFile(folder / "models.md", {ModelPage(registry)});
-  files::WriteFile(folder / "onnx-ops.md", {OnnxPage(registry)});
+  io::WriteFile(folder / "ops.md", {OpPage(registry)});
+  io::WriteFile(folder / "passes.md", {PassPage(registry)});
+  io::WriteFile(folder / "models.md", {ModelPage(registry)});
+  io::WriteFile(folder / "onnx-ops.md", {OnnxPage(registry)});
 }
 
 }  // namespace

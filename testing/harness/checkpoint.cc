@@ -5,13 +5,13 @@
 
 #include "core/base/context.h"
 #include "core/base/suggest.h"
-#include "testing/files/tensor_file.h"
+#include "io/tensor_file.h"
 #include "testing/harness/job.h"
 
 namespace tandem::harness {
 namespace {
 
-const files::StoredTensor* FindStored(const files::TensorFile& file, const std::string& name) {
+const io::StoredTensor* FindStored(const io::TensorFile& file, const std::string& name) {
   const std::string prefix = "transformer.";
   auto found = file.tensors.find(name);
   if (found == file.tensors.end()) {
@@ -20,13 +20,12 @@ const files::StoredTensor* FindStored(const files::TensorFile& file, const std::
   return found == file.tensors.end() ? nullptr : &found->second;
 }
 
-void CheckCoverage(const files::TensorFile& file, const Module& module, const Module& compiled,
-                   const std::string& path) {
-  std::set<const files::StoredTensor*> used;
+void CheckCoverage(const io::TensorFile& file, const Module& module, const Module& compiled, const std::string& path) {
+  std::set<const io::StoredTensor*> used;
   std::vector<std::string> names;
   for (const auto& entry : file.tensors) names.push_back(entry.first);
   for (const Value variable : module.variables()) {
-    if (const files::StoredTensor* stored = FindStored(file, variable.name())) {
+    if (const io::StoredTensor* stored = FindStored(file, variable.name())) {
       used.insert(stored);
     } else if (variable.get("trainable", false)) {
       Fail(Code::kInvalidArgument, path, " lacks the parameter '", variable.name(), "'",
@@ -45,26 +44,26 @@ void CheckCoverage(const files::TensorFile& file, const Module& module, const Mo
 }
 
 // A tensor that was saved for one rank may be just that rank's part.
-Tensor LocalPart(const files::StoredTensor& stored, Value variable, bool for_this_rank) {
-  if (for_this_rank && stored.tensor.shape() == variable.shape()) return files::ConvertStored(stored, variable.dtype());
+Tensor LocalPart(const io::StoredTensor& stored, Value variable, bool for_this_rank) {
+  if (for_this_rank && stored.tensor.shape() == variable.shape()) return io::ConvertStored(stored, variable.dtype());
   const auto whole = variable.get<Shape>("global_shape", variable.shape());
   const auto expected = variable.get<Shape>("stored_shape", whole);
   const Shape& shape = stored.tensor.shape();
   Require(shape == expected || shape == whole, "it has shape ", shape, ", but the model needs ", expected);
   Tensor part = stored.tensor.Reshaped(whole);
   if (variable.has("offsets")) part = part.Block(variable.get<Shape>("offsets"), variable.shape());
-  return files::ConvertStored({part, stored.was_uint16}, variable.dtype());
+  return io::ConvertStored({part, stored.was_uint16}, variable.dtype());
 }
 
 }  // namespace
 
 void LoadCheckpoint(const std::string& pattern, const Module& original, const Module& compiled, const Scope& scope) {
   const std::string path = ForRank(pattern, compiled.rank());
-  const files::TensorFile file = files::ReadTensorFile(path);
+  const io::TensorFile file = io::ReadTensorFile(path);
   CheckCoverage(file, IsPerRank(pattern) ? compiled : original, compiled, path);
   for (const Value variable : compiled.variables()) {
-    const files::StoredTensor* own = FindStored(file, Str(variable.name(), "@rank", compiled.rank()));
-    const files::StoredTensor* stored = own != nullptr ? own : FindStored(file, variable.name());
+    const io::StoredTensor* own = FindStored(file, Str(variable.name(), "@rank", compiled.rank()));
+    const io::StoredTensor* stored = own != nullptr ? own : FindStored(file, variable.name());
     if (stored == nullptr) continue;
     scope.Set(variable.name(),
               core::InContext([&] { return Str("cannot load '", variable.name(), "' from ", path); },

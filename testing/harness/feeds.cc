@@ -4,13 +4,13 @@
 
 #include "core/base/context.h"
 #include "core/base/suggest.h"
+#include "io/tensor_file.h"
 #include "tandem/ops/random.h"
-#include "testing/files/tensor_file.h"
 
 namespace tandem::harness {
 namespace {
 
-using Stored = std::map<std::string, files::StoredTensor>;
+using Stored = std::map<std::string, io::StoredTensor>;
 
 // `flag` is FILE or NAME=FILE.npy.
 void ReadFeedFile(const std::string& flag, Stored& merged) {
@@ -18,7 +18,7 @@ void ReadFeedFile(const std::string& flag, Stored& merged) {
   const size_t equals = std::filesystem::exists(flag, ignored) ? std::string::npos : flag.find('=');
   const bool named = equals != std::string::npos;
   const std::string path = named ? flag.substr(equals + 1) : flag;
-  Stored tensors = files::ReadTensorFile(path).tensors;
+  Stored tensors = io::ReadTensorFile(path).tensors;
   const bool single = tensors.size() == 1 && tensors.contains("");
   Require(named || !single, path, " holds one unnamed array; feed it as NAME=", path);
   Require(!named || single, path, " names its own tensors; feed it without '", flag.substr(0, equals + 1), "'");
@@ -52,7 +52,7 @@ Attrs TakeForInputs(Program program, const Stored& stored, std::vector<std::stri
     if (found == stored.end()) continue;
     const DType dtype = input.result().dtype();
     feeds.set(name, core::InContext([&] { return Str("cannot feed '", name, "'"); },
-                                    [&] { return files::ConvertStored(found->second, dtype); }));
+                                    [&] { return io::ConvertStored(found->second, dtype); }));
     if (found->second.tensor.dtype() == dtype || (found->second.was_uint16 && dtype == DType::kBF16)) continue;
     TANDEM_LOG(TDM_LOG_WARNING, "Converted the feed '", name, "' from ", found->second.tensor.dtype(), " to ", dtype);
   }

@@ -9,8 +9,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "io/tensor_file.h"
 #include "tandem/embed.h"
-#include "testing/files/tensor_file.h"
 #include "testing/harness/checkpoint.h"
 #include "testing/harness/model_source.h"
 
@@ -124,7 +124,7 @@ Job Job::Resolve(const RunOptions& options, bool has_own_model) {
     job.options.timeout = 0;
   }
   const std::string checkpoint = ForRank(options.load, 0);
-  const Attrs metadata = checkpoint.empty() ? Attrs() : files::ReadTensorFile(checkpoint).metadata;
+  const Attrs metadata = checkpoint.empty() ? Attrs() : io::ReadTensorFile(checkpoint).metadata;
   const int64_t format = MetadataNumber(metadata, kCheckpointFormatKey, checkpoint);
   Require(format <= kCheckpointFormat, checkpoint, " has checkpoint format ", format, ", but this Tandem reads format ",
           kCheckpointFormat, "; upgrade Tandem");

@@ -10,12 +10,12 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "core/base/suggest.h"
+#include "io/file.h"
 #include "tandem/importer.h"
 #include "tandem/ops/nn.h"
 #include "tandem/ops/reduce.h"
 #include "tandem/optimizers.h"
 #include "tandem/plugin.h"
-#include "testing/files/file.h"
 #include "testing/harness/drawn_feeds.h"
 #include "testing/harness/feeds.h"
 
@@ -34,7 +34,7 @@ Attrs ParseOptions(const char* kind, const std::string& name, const Entry& entry
   return Attr::Adopt(values).AsDict();
 }
 
-Module ReadModule(const std::string& path) { return Module::Parse(files::FileBytes(path).bytes(), path); }
+Module ReadModule(const std::string& path) { return Module::Parse(io::FileBytes(path).bytes(), path); }
 
 Module EmptyModule(const Job& job, int rank) {
   Module module;

@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "absl/strings/str_format.h"
-#include "testing/files/json.h"
+#include "io/json.h"
 
 namespace tandem::harness {
 namespace {
@@ -81,7 +81,7 @@ std::string TraceJson(const std::vector<RankProfile>& ranks) {
                        {"args", Attrs{{"detail", event.attr("detail")}}}});
     }
   }
-  return files::ToJson(Attrs{{"traceEvents", trace}}) + "\n";
+  return io::ToJson(Attrs{{"traceEvents", trace}}) + "\n";
 }
 
 std::string StatisticsJson(const std::vector<RankProfile>& ranks) {
@@ -98,7 +98,7 @@ std::string StatisticsJson(const std::vector<RankProfile>& ranks) {
                     {"total number of times", totals[item].count},
                     {"normalization time(ns)", normalised[item]}});
   }
-  return files::ToJson(rows, 2) + "\n";
+  return io::ToJson(rows, 2) + "\n";
 }
 
 std::string OpTable(const std::vector<RankProfile>& ranks) {

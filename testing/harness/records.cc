@@ -40,11 +40,11 @@ void AppendRecord(const std::string& path, const Record& record) {
   const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
   const absl::Cleanup closer = [descriptor] { close(descriptor); };
   const auto write = [&](std::string_view bytes) {
-    files::WriteFully(descriptor, bytes, path);
-    files::WriteFully(descriptor, std::string(Padded(bytes.size()) - bytes.size(), '\0'), path);
+    io::WriteFully(descriptor, bytes, path);
+    io::WriteFully(descriptor, std::string(Padded(bytes.size()) - bytes.size(), '\0'), path);
   };
   write(std::string(reinterpret_cast<const char*>(&length), sizeof length) + header);
-  for (const Shard& shard : record.shards) write(files::BytesOf(shard.tensor));
+  for (const Shard& shard : record.shards) write(io::BytesOf(shard.tensor));
 }
 
 std::optional<Record> RecordReader::Next() {

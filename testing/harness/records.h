@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "io/file.h"
 #include "tandem/attr.h"
-#include "testing/files/file.h"
 
 namespace tandem::harness {
 
@@ -35,7 +35,7 @@ class RecordReader {
   std::optional<Record> Next();
 
  private:
-  files::FileBytes file_;
+  io::FileBytes file_;
   size_t position_ = 0;
 };
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "testing/files/tensor_file.h"
+#include "io/tensor_file.h"
 #include "testing/harness/checkpoint.h"
 #include "testing/harness/profile.h"
 
@@ -34,7 +34,7 @@ Attrs Scalars(Shards shards) {
   Attrs scalars;
   for (const auto& [name, whole] : Assemble(shards)) {
     const Tensor tensor = whole.AsTensor();
-    const long double number = files::ExactAt(tensor, 0);
+    const long double number = io::ExactAt(tensor, 0);
     const bool is_integer = !IsFloat(tensor.dtype()) && number <= INT64_MAX;
     scalars.set(name, is_integer ? Attr(static_cast<int64_t>(number)) : Attr(tensor.at(0)));
   }
@@ -45,7 +45,7 @@ void WriteTensors(const std::string& path, const Shards& shards, const Attrs& me
   if (path.empty()) return;
   if (IsPerRank(path)) {
     for (int rank = 0; rank < std::ssize(shards); ++rank) {
-      files::WriteTensorFile(ForRank(path, rank), AsHeld(shards[rank]), metadata);
+      io::WriteTensorFile(ForRank(path, rank), AsHeld(shards[rank]), metadata);
     }
     return;
   }
@@ -58,7 +58,7 @@ void WriteTensors(const std::string& path, const Shards& shards, const Attrs& me
                  "for a file a rank\n",
                  path.c_str(), variant->first.c_str());
   }
-  files::WriteTensorFile(path, whole, metadata);
+  io::WriteTensorFile(path, whole, metadata);
 }
 
 void WriteProfile(const Job& job, const std::vector<Record>& outcomes) {
@@ -69,12 +69,12 @@ void WriteProfile(const Job& job, const std::vector<Record>& outcomes) {
                      outcome.fields.get<Attrs>("statistics").get<int64_t>("peak_bytes"),
                      outcome.fields.get<int64_t>("peak_rss_bytes")});
   }
-  if (!job.statistics_file.empty()) files::WriteFile(job.statistics_file, {StatisticsJson(ranks)});
+  if (!job.statistics_file.empty()) io::WriteFile(job.statistics_file, {StatisticsJson(ranks)});
   const std::string& folder = job.options.profile;
   if (folder.empty()) return;
-  files::WriteFile(folder + "/trace.json", {TraceJson(ranks)});
-  files::WriteFile(folder + "/statistics.json", {StatisticsJson(ranks)});
-  files::WriteFile(folder + "/ops.txt", {OpTable(ranks)});
+  io::WriteFile(folder + "/trace.json", {TraceJson(ranks)});
+  io::WriteFile(folder + "/statistics.json", {StatisticsJson(ranks)});
+  io::WriteFile(folder + "/ops.txt", {OpTable(ranks)});
 }
 
 }  // namespace
@@ -85,18 +85,18 @@ void RequireRunFilesWritable(const Job& job) {
           ": a checkpoint's name must end in .safetensors");
   for (const std::string& path : {options.out, options.save}) {
     for (int rank = 0; !path.empty() && rank < (IsPerRank(path) ? job.world_size : 1); ++rank) {
-      files::RequireTensorFileWritable(ForRank(path, rank));
+      io::RequireTensorFileWritable(ForRank(path, rank));
     }
   }
   Require(options.out.empty() || options.out != options.save, "the outputs and the checkpoint need different files");
-  if (!job.statistics_file.empty()) files::RequireWritable(job.statistics_file);
+  if (!job.statistics_file.empty()) io::RequireWritable(job.statistics_file);
   if (options.profile.empty()) return;
   Require(options.profile_start < options.steps, "the profile starts at step ", options.profile_start,
           ", but the last step is ", options.steps - 1);
   std::error_code error;
   std::filesystem::create_directories(options.profile, error);
   Require(!error, "cannot make the folder ", options.profile, ": ", error.message());
-  files::RequireWritable(options.profile + "/trace.json");
+  io::RequireWritable(options.profile + "/trace.json");
 }
 
 StepReader::StepReader(const Job& job, const LaunchFiles& files) {
@@ -123,7 +123,7 @@ std::vector<Record> ReadOutcomes(const Job& job, const LaunchFiles& files) {
 void ShowPrinted(const Job& job, const LaunchFiles& files) {
   const PassPrinting& print = job.options.print;
   if (!(print.before || print.after || print.diff || print.time) || !std::filesystem::exists(files.printed())) return;
-  files::WriteFully(STDERR_FILENO, files::FileBytes(files.printed()).bytes(), "the standard error");
+  io::WriteFully(STDERR_FILENO, io::FileBytes(files.printed()).bytes(), "the standard error");
 }
 
 RunResult CollectRun(const Job& job, const LaunchFiles& files, bool all_tensors) {

@@ -10,7 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "testing/files/file.h"
+#include "io/file.h"
 
 namespace tandem::harness {
 namespace {
@@ -90,7 +90,7 @@ std::optional<LaunchFiles> WorkerLink::NextJob() {
   if (std::exchange(has_job_, false)) {
     // What the job printed belongs in its own log.
     std::fflush(stdout);
-    files::WriteFully(socket_, "\n", kSocketName);
+    io::WriteFully(socket_, "\n", kSocketName);
   }
   // The launcher sends no job before the last is done, so this cannot read too far.
   std::string folder;

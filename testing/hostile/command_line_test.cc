@@ -1,7 +1,7 @@
 // The command line at its limits, on a full disk, and with names that look like markup or paths.
+#include "io/tensor_file.h"
+#include "io/utf8.h"
 #include "testing/cli/shell.h"
-#include "testing/files/tensor_file.h"
-#include "testing/files/utf8.h"
 
 namespace tandem::cli {
 namespace {
@@ -192,7 +192,7 @@ TEST_F(Limits, SmallFilesThatDeclareHugeTensors) {
   EXPECT_THAT(feed(static_cast<char>(json.size()) + std::string(7, '\0') + json), Exits(2, "'x'", "cut off"));
   EXPECT_THAT(feed("\0\0\0\1\0\0\0\0{\"x\":"s + std::string(1 << 24, '[')), Exits(2, "64 levels"));
 
-  files::WriteTensorFile(Path("x.npz"), {{"x", Tensor::Of<float>({1}, {3})}});
+  io::WriteTensorFile(Path("x.npz"), {{"x", Tensor::Of<float>({1}, {3})}});
   std::string archive = Read("x.npz");
   EXPECT_THAT(feed(archive), Exits(0, "y = 3,"));
   // The member's size in the directory, which is all that a reader knows before it expands the member.
@@ -223,7 +223,7 @@ class Files : public ShellTest {
     Write("m.tdm", ModelWithNames(names));
     Attrs feeds;
     for (const std::string& name : names) feeds.set(name, Tensor::Of<float>({2}, {10, 20}));
-    files::WriteTensorFile(Path("feed.npz"), feeds);
+    io::WriteTensorFile(Path("feed.npz"), feeds);
   }
 
   // What a name would leave if it were taken for a path or a command, in the folder or just above it.
@@ -283,8 +283,8 @@ TEST_F(Files, ANameStaysANameInTensorFiles) {
                     "tandem run b.tdm --feed feed.npz --out y.npz --save w.safetensors --profile p\n"
                     "tandem run b.tdm --feed y.npz --load w.safetensors --out y.safetensors"),
               Exits(0));
-  const files::TensorFile first = files::ReadTensorFile(Path("y.npz"));
-  const files::TensorFile second = files::ReadTensorFile(Path("y.safetensors"));
+  const io::TensorFile first = io::ReadTensorFile(Path("y.npz"));
+  const io::TensorFile second = io::ReadTensorFile(Path("y.safetensors"));
   for (size_t i = 0; i < kOddNames.size(); ++i) {
     EXPECT_THAT(first.tensors.at(kOddNames[i]).tensor.values(), ::testing::ElementsAre(11, 20 + i));
     EXPECT_THAT(second.tensors.at(kOddNames[i]).tensor.values(), ::testing::ElementsAre(22, 40 + 2 * i));
@@ -307,7 +307,7 @@ TEST_F(Files, ANameStaysANameInAVerdictAndItsReproduction) {
   for (const char* file : {"v.json", "again.json"}) {
     EXPECT_EQ(Json(file).AsDict().get<Attrs>("blame").get<std::string>("tensor"), kOddNames[0]);
   }
-  EXPECT_THAT(Read("r.html"), AllOf(HasSubstr(files::ToUtf8("&lt;/script&gt;&#39;&quot;$(touch ran)\n\xFF")),
+  EXPECT_THAT(Read("r.html"), AllOf(HasSubstr(io::ToUtf8("&lt;/script&gt;&#39;&quot;$(touch ran)\n\xFF")),
                                     Not(HasSubstr("</script>")), Not(HasSubstr("\xFF"))));
   EXPECT_THAT(StrayFiles(), "");
 }

@@ -17,7 +17,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "testing/files/file.h"
+#include "io/file.h"
 #include "testing/hostile/readers.h"
 
 namespace tandem::hostile {

@@ -6,12 +6,12 @@
 #include <set>
 
 #include "absl/strings/str_split.h"
+#include "io/file.h"
+#include "io/tensor_file.h"
 #include "plugins/importers/onnx/text_model.h"
 #include "tandem/compile.h"
 #include "tandem/importer.h"
 #include "testing/conformance/ops/op_case.h"
-#include "testing/files/file.h"
-#include "testing/files/tensor_file.h"
 
 namespace tandem::hostile {
 namespace {
@@ -19,7 +19,7 @@ namespace {
 using Check = std::function<void()>;
 using Texts = std::vector<std::string>;
 
-std::string Content(const std::string& path) { return std::string(files::FileBytes(path).bytes()); }
+std::string Content(const std::string& path) { return std::string(io::FileBytes(path).bytes()); }
 
 // The parts of a file of samples, which blank lines divide. The first is a comment.
 Texts Paragraphs(const std::string& name) {
@@ -110,14 +110,14 @@ Reader OnnxReader() {
 
 std::function<Check(const std::string&)> TensorReading(const std::string& copy) {
   return [copy](const std::string& path) -> Check {
-    return [copy, file = files::ReadTensorFile(path)] {
+    return [copy, file = io::ReadTensorFile(path)] {
       Attrs tensors;
       for (const auto& [name, stored] : file.tensors) tensors.set(name, stored.tensor);
-      files::WriteTensorFile(copy, tensors);
-      const files::TensorFile again = files::ReadTensorFile(copy);
+      io::WriteTensorFile(copy, tensors);
+      const io::TensorFile again = io::ReadTensorFile(copy);
       Require(again.tensors.size() == tensors.size(), "writing and reading changes the number of tensors");
       for (const auto& [name, stored] : file.tensors) {
-        Require(files::ConvertStored(again.tensors.at(name), stored.tensor.dtype()) == stored.tensor, "'", name,
+        Require(io::ConvertStored(again.tensors.at(name), stored.tensor.dtype()) == stored.tensor, "'", name,
                 "' does not round-trip");
       }
     };

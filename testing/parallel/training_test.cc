@@ -3,8 +3,8 @@
 #include <numeric>
 #include <tuple>
 
+#include "plugins/models/zoo_model.h"
 #include "testing/conformance/sharding/test_helpers.h"
-#include "testing/zoo/zoo_model.h"
 
 namespace tandem {
 namespace {

@@ -9,11 +9,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "core/base/context.h"
+#include "io/file.h"
+#include "io/json.h"
+#include "io/tensor_file.h"
 #include "tandem/embed.h"
 #include "tandem/plugin.h"
-#include "testing/files/file.h"
-#include "testing/files/json.h"
-#include "testing/files/tensor_file.h"
 
 namespace tandem::reproduce {
 namespace {
@@ -58,7 +58,7 @@ bool IsStandard(const std::string& file, const std::vector<std::string>& named) 
     return true;
   }
   const char* runfiles = std::getenv("RUNFILES_DIR");
-  for (const char* place : {"tandem/plugins/", "tandem/ops/", "tandem/distributed/", "tandem/testing/zoo/"}) {
+  for (const char* place : {"tandem/plugins/", "tandem/ops/", "tandem/distributed/"}) {
     if (file.find(Str(".runfiles/", place)) != std::string::npos) return true;
     if (runfiles != nullptr && file.starts_with((fs::path(runfiles) / place).lexically_normal().string())) return true;
   }
@@ -96,7 +96,7 @@ std::vector<std::string> WriteModules(const fs::path& folder, const std::vector<
   for (const Module& module : modules) {
     const bool binary = HasLargeConstants(module);
     names.push_back(Numbered("model", names.size(), modules.size()) + (binary ? ".tdmb" : ".tdm"));
-    files::WriteFile(folder / names.back(), {binary ? module.ToBinary() : module.ToText()});
+    io::WriteFile(folder / names.back(), {binary ? module.ToBinary() : module.ToText()});
   }
   return names;
 }
@@ -105,7 +105,7 @@ std::vector<std::string> WriteModules(const fs::path& folder, const std::vector<
 std::string WriteAgainst(const fs::path& folder, const std::vector<Module>& modules) {
   const std::string name = modules.size() == 1 ? "against.tdmb" : "against-{rank}.tdmb";
   for (int rank = 0; rank < std::ssize(modules); ++rank) {
-    files::WriteFile(folder / harness::ForRank(name, rank), {modules[rank].ToBinary()});
+    io::WriteFile(folder / harness::ForRank(name, rank), {modules[rank].ToBinary()});
   }
   return name;
 }
@@ -118,7 +118,7 @@ std::vector<std::string> WriteFeeds(const fs::path& folder, const std::vector<st
       for (const auto& [name, tensor] : steps[step]) tensors.emplace_back(Str(step, "/", name), tensor);
     }
     names.push_back(Numbered("feeds", names.size(), feeds.size()) + ".safetensors");
-    files::WriteTensorFile(folder / names.back(), Attrs(std::move(tensors)));
+    io::WriteTensorFile(folder / names.back(), Attrs(std::move(tensors)));
   }
   return names;
 }
@@ -144,14 +144,14 @@ std::vector<Module> ReadModules(const fs::path& folder, const std::vector<std::s
   std::vector<Module> modules;
   for (const std::string& name : names) {
     const std::string path = Inside(folder, name);
-    modules.push_back(Module::Parse(files::FileBytes(path).bytes(), path));
+    modules.push_back(Module::Parse(io::FileBytes(path).bytes(), path));
   }
   return modules;
 }
 
 std::vector<Attrs> ReadFeeds(const std::string& path, int64_t steps) {
   std::vector<Attrs> feeds(steps);
-  for (const auto& [key, stored] : files::ReadTensorFile(path).tensors) {
+  for (const auto& [key, stored] : io::ReadTensorFile(path).tensors) {
     const std::pair<std::string, std::string> parts = absl::StrSplit(key, absl::MaxSplits('/', 1));
     int64_t step = 0;
     Require(absl::SimpleAtoi(parts.first, &step) && step >= 0, path, " has the tensor '", key, "', not STEP/INPUT");
@@ -215,7 +215,7 @@ void WriteFolder(const std::string& folder, const Case& subject, const harness::
   if (!options.load.empty()) manifest.set("variables", CopyCheckpoint(folder, options.load, options.ranks));
   VisitOptions(options, [&](const char* name, const auto& field) { manifest.set(name, field); });
   // Last, so that a folder that has it is whole.
-  files::WriteFile(fs::path(folder) / kManifest, {files::ToJson(manifest, 2), "\n"});
+  io::WriteFile(fs::path(folder) / kManifest, {io::ToJson(manifest, 2), "\n"});
 } catch (const fs::filesystem_error& error) {
   Fail(Code::kFailedPrecondition, error.what());
 }
@@ -227,7 +227,7 @@ Case ReadFolder(const std::string& folder, const harness::LaunchOptions& launch)
           "; give the folder that a failed check or fuzz printed");
   return core::InContext(
       [&] { return Str("cannot replay ", path); },
-      [&] { return ReadManifest(folder, files::FromJson(files::FileBytes(path).bytes()).AsDict(), launch); });
+      [&] { return ReadManifest(folder, io::FromJson(io::FileBytes(path).bytes()).AsDict(), launch); });
 }
 
 }  // namespace tandem::reproduce

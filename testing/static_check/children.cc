@@ -13,7 +13,7 @@
 #include <list>
 #include <vector>
 
-#include "testing/files/file.h"
+#include "io/file.h"
 #include "testing/support/cores.h"
 
 namespace tandem::static_check {
@@ -139,7 +139,7 @@ std::optional<size_t> ForkChildren(size_t count, const ChildOptions& options) {
 void SendToParent(std::string_view record) {
   const size_t size = record.size();
   std::string framed(reinterpret_cast<const char*>(&size), sizeof size);
-  files::WriteFully(pipe_to_parent, framed.append(record), "the pipe to the parent process");
+  io::WriteFully(pipe_to_parent, framed.append(record), "the pipe to the parent process");
 }
 
 void EndChild(bool ok) {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "testing/files/file.h"
+#include "io/file.h"
 
 namespace tandem::static_check {
 namespace {
@@ -66,7 +66,7 @@ class Hasher {
     } else if (attr.kind == TDM_ATTR_TENSOR) {
       const Tensor tensor = Attr::FromC(attr).AsTensor();
       AddType(tensor.type().c());
-      if (tensor.bytes() <= kLargestHashedTensor) AddBytes(files::BytesOf(tensor));
+      if (tensor.bytes() <= kLargestHashedTensor) AddBytes(io::BytesOf(tensor));
     } else if (attr.kind == TDM_ATTR_PROGRAM) {
       AddModule(Module(attr.as.module));
     } else {

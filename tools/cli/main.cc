@@ -1,8 +1,8 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "io/json.h"
 #include "tandem/embed.h"
-#include "testing/files/json.h"
 #include "testing/harness/cluster.h"
 #include "testing/harness/launcher.h"
 #include "testing/harness/worker.h"
@@ -10,10 +10,10 @@
 
 namespace tandem::cli {
 
-void Print(std::string_view text) { files::WriteFully(STDOUT_FILENO, text, "the standard output"); }
+void Print(std::string_view text) { io::WriteFully(STDOUT_FILENO, text, "the standard output"); }
 
 void WriteJson(const Arguments& arguments, const Attrs& results) {
-  if (!arguments.json.empty()) files::WriteFile(arguments.json, {files::ToJson(results, 2), "\n"});
+  if (!arguments.json.empty()) io::WriteFile(arguments.json, {io::ToJson(results, 2), "\n"});
 }
 
 namespace {
@@ -37,7 +37,7 @@ int Dispatch(const Arguments& arguments) {
     Require(arguments.json != options.out && arguments.json != options.save && arguments.json != options.load &&
                 arguments.json != options.model,
             "--json would overwrite ", arguments.json, "; give it a file of its own");
-    files::RequireWritable(arguments.json);
+    io::RequireWritable(arguments.json);
   }
   try {
     if (arguments.command == "run") return RunCommand(arguments);

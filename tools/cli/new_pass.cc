@@ -9,8 +9,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "io/file.h"
 #include "tandem/plugin.h"
-#include "testing/files/file.h"
 #include "testing/harness/launcher.h"
 #include "testing/harness/verdict_text.h"
 #include "tools/cli/commands.h"
@@ -71,7 +71,7 @@ void WriteProject(const std::string& name, const std::string& git_url) {
     return absl::StrReplaceAll(text,
                                {{kNamePlaceholder, name}, {kUrlPlaceholder, url.empty() ? kUrlPlaceholder : url}});
   };
-  for (const ProjectFile& file : kProject) files::WriteFile(name + "/" + filled(file.name), {filled(file.text)});
+  for (const ProjectFile& file : kProject) io::WriteFile(name + "/" + filled(file.name), {filled(file.text)});
   std::move(remover).Cancel();
 }
 

@@ -1,5 +1,5 @@
 // `tandem opt`.
-#include "testing/files/file.h"
+#include "io/file.h"
 #include "testing/harness/compilation.h"
 #include "testing/harness/feeds.h"
 #include "testing/harness/ir_text.h"
@@ -28,7 +28,7 @@ Module Optimise(const harness::Job& job, int rank, const std::string& stage) {
 
 // Prints the lines that differ.
 bool IsAsExpected(const Module& module, const std::string& path) {
-  const std::string wanted = CanonicalText(Module::Parse(files::FileBytes(path).bytes(), path));
+  const std::string wanted = CanonicalText(Module::Parse(io::FileBytes(path).bytes(), path));
   const std::string got = CanonicalText(module);
   if (got == wanted) return true;
   std::string text = Str("The program is not that of ", path, " (-: expected, +: found):\n");
@@ -65,7 +65,7 @@ int OptCommand(const Arguments& arguments) {
         continue;
       }
       const std::string bytes = output.ends_with(".tdmb") ? module.ToBinary() : module.ToText();
-      output.empty() ? Print(bytes) : files::WriteFile(harness::ForRank(output, rank), {bytes});
+      output.empty() ? Print(bytes) : io::WriteFile(harness::ForRank(output, rank), {bytes});
     } catch (const Error& error) {
       if (!harness::IsPassFault(error)) throw;
       std::fprintf(stderr, "error: %s\n", error.what());

@@ -2,9 +2,9 @@
 #include <cstdio>
 #include <map>
 
+#include "io/json.h"
 #include "tandem/embed.h"
 #include "tandem/plugin.h"
-#include "testing/files/json.h"
 #include "tools/cli/commands.h"
 
 namespace tandem::cli {
@@ -104,7 +104,7 @@ std::string ListByFile(const std::vector<EntryInfo>& entries) {
       text += Str("  ", info.interface, " ", info.name, fields.get("required", false) ? " (always runs)" : "", ": ",
                   fields.get<std::string>("summary"), "\n", DeclarationLine(fields));
       for (const Attrs& option : fields.get<std::vector<Attrs>>("options", {})) {
-        text += Str("    ", option.get<std::string>("name"), "=", files::ToJson(option.attr("default")), "  ",
+        text += Str("    ", option.get<std::string>("name"), "=", io::ToJson(option.attr("default")), "  ",
                     option.get<std::string>("help"), "\n");
       }
     }

@@ -1,8 +1,8 @@
 // `tandem run` and `tandem check`.
 #include <algorithm>
 
-#include "testing/files/file.h"
-#include "testing/files/tensor_file.h"
+#include "io/file.h"
+#include "io/tensor_file.h"
 #include "testing/harness/harness.h"
 #include "testing/harness/report/report.h"
 #include "testing/harness/verdict_text.h"
@@ -14,7 +14,7 @@ namespace {
 
 std::string Spell(const Tensor& tensor, int64_t position) {
   if (IsFloat(tensor.dtype())) return Str(tensor.at(position));
-  const long double number = files::ExactAt(tensor, position);
+  const long double number = io::ExactAt(tensor, position);
   return number < 0 ? std::to_string(static_cast<int64_t>(number)) : std::to_string(static_cast<uint64_t>(number));
 }
 
@@ -50,7 +50,7 @@ void RequireReportWritable(const Arguments& arguments) {
   if (path.empty()) return;
   Require(path.ends_with(".html") || path.ends_with(".htm"), "a report's name must end in .html, unlike ", path);
   Require(path != arguments.json, "--report and --json need different files");
-  files::RequireWritable(path);
+  io::RequireWritable(path);
 }
 
 }  // namespace
@@ -86,7 +86,7 @@ int CheckCommand(const Arguments& arguments) {
   WriteJson(arguments, harness::VerdictFields(result));
   Print(harness::VerdictText(result));
   if (const std::string& path = arguments.options.report; !path.empty()) {
-    files::WriteFile(path, {harness::report::HtmlReport(arguments.options, result)});
+    io::WriteFile(path, {harness::report::HtmlReport(arguments.options, result)});
   }
   if (!result.unmet.empty()) return kExitFault;
   if (!arguments.expect.empty()) {

@@ -29,5 +29,6 @@ class Communicator {
 
 TANDEM_PLUGIN(registrar) {
   tandem::communicators::AddCommunicator<tandem::communicators::mpi::Communicator>(
-      registrar, "mpi", "Open MPI, for CPUs on several hosts.", TDM_COMMUNICATOR_FIXED_SUM_ORDER);
+      registrar, "mpi", "Open MPI, for CPUs on several hosts.",
+      TDM_COMMUNICATOR_FIXED_SUM_ORDER | TDM_COMMUNICATOR_NEEDS_MPI_LAUNCH);
 }

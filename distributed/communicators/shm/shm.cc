@@ -21,5 +21,6 @@ class Endpoint {
 
 TANDEM_PLUGIN(registrar) {
   tandem::communicators::AddCommunicator<tandem::communicators::shm::Endpoint>(
-      registrar, "shm", "Shared memory, for the ranks of one host.", TDM_COMMUNICATOR_FIXED_SUM_ORDER);
+      registrar, "shm", "Shared memory, for the ranks of one host.",
+      TDM_COMMUNICATOR_FIXED_SUM_ORDER | TDM_COMMUNICATOR_ONE_HOST);
 }

@@ -404,6 +404,7 @@ TANDEM_PLUGIN(registrar) {
   TdmDevice entry{};
   entry.size = TDM_END_OF(TdmDevice, graph_launch);
   entry.summary = "An NVIDIA GPU, from Ampere on.";
+  entry.flags = TDM_DEVICE_HAS_16_BIT_ATTENTION;
   entry.kernel_target = "cuda";
   entry.default_communicator = "nccl";
   tandem::cuda::AddDeviceFunctions(entry);

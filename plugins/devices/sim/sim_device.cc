@@ -85,5 +85,6 @@ class SimDevice final : public ThreadedDevice {
 TANDEM_PLUGIN(registrar) {
   using tandem::devices::SimDevice;
   registrar.Add(TDM_INTERFACE_DEVICE, "sim",
-                SimDevice::Entry<SimDevice>("An accelerator simulated on the CPU, for finding stream races.", 0));
+                SimDevice::Entry<SimDevice>("An accelerator simulated on the CPU, for finding stream races.",
+                                            TDM_DEVICE_VARIES_SCHEDULES));
 }

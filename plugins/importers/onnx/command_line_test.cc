@@ -1,7 +1,7 @@
 // ONNX models as a user gives them to `tandem`.
+#include "io/tensor_file.h"
 #include "plugins/importers/onnx/text_model.h"
 #include "testing/cli/shell.h"
-#include "testing/files/tensor_file.h"
 
 namespace tandem::onnx_import {
 namespace {
@@ -15,7 +15,7 @@ class OnnxCommandTest : public cli::ShellTest {
  protected:
   void WriteModel(const std::string& text) const { Write("m.onnx", TextModel(text).SerializeAsString()); }
   std::vector<double> Saved(const std::string& file, const std::string& name) const {
-    return files::ReadTensorFile(Path(file)).tensors.at(name).tensor.values();
+    return io::ReadTensorFile(Path(file)).tensors.at(name).tensor.values();
   }
 };
 
@@ -34,8 +34,8 @@ const char* const kClassifier = R"(g (int64[batch,length] ids, int64[batch,lengt
 TEST_F(OnnxCommandTest, TrainsAsByHand) {
   WriteModel(R"(g (float[N,1] x) => (float[N,1] y) <float[1] w = {2}, float[1] b = {1}> {
     once = Mul(x, w) twice = Mul(once, w) y = Add(twice, b) })");
-  files::WriteTensorFile(Path("feed.npz"), {{"x", Tensor::Of<float>({3, 1}, {1, 2, 3})},
-                                            {"labels", Tensor::Of<float>({3, 1}, {5, 9, 10})}});
+  io::WriteTensorFile(Path("feed.npz"),
+                      {{"x", Tensor::Of<float>({3, 1}, {1, 2, 3})}, {"labels", Tensor::Of<float>({3, 1}, {5, 9, 10})}});
   ASSERT_THAT(Shell("tandem run m.onnx --feed feed.npz --loss mse --train loss --optimizer sgd:lr=0.125 --freeze 'b*' "
                     "--ranks 2 --save w.safetensors --out out.npz"),
               Exits(0));
@@ -47,9 +47,9 @@ TEST_F(OnnxCommandTest, TrainsAsByHand) {
 
 TEST_F(OnnxCommandTest, DropoutAndBatchNormTrainAlikeOnOneRankAndOnThree) {
   WriteModel(kClassifier);
-  files::WriteTensorFile(Path("feed.npz"), {{"ids", Tensor::Of<int64_t>({5, 2}, {0, 1, 2, 2, -1, 0, 1, 1, 0, 0})},
-                                            {"mask", Tensor::Of<int64_t>({5, 2}, {1, 1, 1, 1, 1, 1, 1, 0, 1, 0})},
-                                            {"labels", Tensor::Of<int64_t>({5}, {0, 2, -100, 1, 1})}});
+  io::WriteTensorFile(Path("feed.npz"), {{"ids", Tensor::Of<int64_t>({5, 2}, {0, 1, 2, 2, -1, 0, 1, 1, 0, 0})},
+                                         {"mask", Tensor::Of<int64_t>({5, 2}, {1, 1, 1, 1, 1, 1, 1, 0, 1, 0})},
+                                         {"labels", Tensor::Of<int64_t>({5}, {0, 2, -100, 1, 1})}});
   ASSERT_THAT(Shell("for n in 1 3; do tandem run m.onnx --feed feed.npz --batch 4 --loss cross_entropy --seed 5 "
                     "--optimizer sgd:lr=0.1 --steps 3 --ranks $n --save $n.safetensors || exit; done"),
               Exits(0));
@@ -70,15 +70,15 @@ TEST_F(OnnxCommandTest, ACheckDrawsValidInputsAndSaysSo) {
 
 TEST_F(OnnxCommandTest, NamesReachShardsFetchesAndErrors) {
   WriteModel(kClassifier);
-  files::WriteTensorFile(Path("feed.npz"),
-                         {{"ids", Tensor::Of<int64_t>({1, 2}, {2, 0})}, {"mask", Tensor::Of<int64_t>({1, 2}, {1, 1})}});
+  io::WriteTensorFile(Path("feed.npz"),
+                      {{"ids", Tensor::Of<int64_t>({1, 2}, {2, 0})}, {"mask", Tensor::Of<int64_t>({1, 2}, {1, 1})}});
   ASSERT_THAT(Shell("tandem run m.onnx --feed feed.npz --mesh tp=2 --shard 'tab*=_,tp' --fetch /embed/Gather "
                     "--fetch pooled --out out.npz"),
               Exits(0));
   EXPECT_THAT(Saved("out.npz", "/embed/Gather"), ElementsAre(-1, 0.25, 1, -2));
   EXPECT_THAT(Saved("out.npz", "pooled"), ElementsAre(0, -1.75));
-  files::WriteTensorFile(
-      Path("feed.npz"), {{"ids", Tensor::Of<int64_t>({1, 2}, {2, -4})}, {"mask", Tensor::Of<int64_t>({1, 2}, {1, 1})}});
+  io::WriteTensorFile(Path("feed.npz"),
+                      {{"ids", Tensor::Of<int64_t>({1, 2}, {2, -4})}, {"mask", Tensor::Of<int64_t>({1, 2}, {1, 1})}});
   EXPECT_THAT(Shell("tandem run m.onnx --feed feed.npz"), Exits(1, "node '/embed/Gather'", "-4"));
 }
 

@@ -112,8 +112,9 @@ bool NarrowsAttention(const PassRequest& request) {
   const auto choice = request.option<std::string>("attention");
   Require(choice == "auto" || choice == "true" || choice == "false", "attention must be true, false or auto, not '",
           choice, "'");
-  // The CPU's fast kernel for attention takes no 16-bit floats.
-  return choice == "auto" ? request.device() == "cuda" : choice == "true";
+  if (choice != "auto") return choice == "true";
+  const auto* device = FindEntry<TdmDevice>(TDM_INTERFACE_DEVICE, request.device());
+  return device != nullptr && (device->flags & TDM_DEVICE_HAS_16_BIT_ATTENTION) != 0;
 }
 
 LossScaling ScalingOf(const PassRequest& request) {
@@ -150,7 +151,8 @@ TANDEM_PLUGIN(registrar) {
        .stage = "forward",
        .numerics = tandem::Numerics::kLowersPrecision,
        .options = {{"dtype", "bfloat16", "bfloat16, or float16 with dynamic loss scaling."},
-                   {"attention", "auto", "Whether attention runs in 16 bits too: true, false, or auto for on cuda."},
+                   {"attention", "auto",
+                    "Whether attention runs in 16 bits too: true, false, or auto where that is fast."},
                    {"init_scale", 4096.0, "For float16: the first loss scale. It halves at each overflow."},
                    {"growth_interval", 2000, "For float16: the scale doubles after this many steps with no overflow."}},
        .check = tandem::CheckOptions},

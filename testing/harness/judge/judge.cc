@@ -72,7 +72,7 @@ bool SuitsUnsharded(Bout& bout) {
   if (!bout.on.is_partitioned()) return false;
   std::string fingerprint;
   for (const auto& [name, feed] : bout.on.feeds()) {
-    fingerprint += Str(name, std::hash<std::string_view>()(files::BytesOf(feed.tensor)));
+    fingerprint += Str(name, std::hash<std::string_view>()(io::BytesOf(feed.tensor)));
   }
   const std::vector<Attr> all = bout.peers.Gather(fingerprint);
   if (takes_addends || std::ranges::count(all, all[0]) < std::ssize(all)) {

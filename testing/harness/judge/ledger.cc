@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "testing/files/tensor_file.h"
+#include "io/tensor_file.h"
 #include "testing/harness/judge/rewrites.h"
 
 namespace tandem::harness::judge {
@@ -16,12 +16,10 @@ std::string Plural(int64_t count, const char* noun) { return Str(count, " ", nou
 // With enough digits to tell any two values of the type apart.
 std::string Spell(const Tensor& tensor, int64_t position) {
   const int digits = !IsFloat(tensor.dtype()) ? 20 : tensor.dtype() == DType::kF64 ? 17 : 9;
-  return absl::StrFormat("%.*g", digits, files::ExactAt(tensor, position));
+  return absl::StrFormat("%.*g", digits, io::ExactAt(tensor, position));
 }
 
-int64_t Hash(const Tensor& tensor) {
-  return static_cast<int64_t>(std::hash<std::string_view>()(files::BytesOf(tensor)));
-}
+int64_t Hash(const Tensor& tensor) { return static_cast<int64_t>(std::hash<std::string_view>()(io::BytesOf(tensor))); }
 
 // The elements that the ranks' different shards hold between them.
 int64_t Coverage(const std::vector<Frame>& frames, const std::string& key) {

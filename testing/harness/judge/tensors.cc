@@ -6,7 +6,7 @@
 #include <cmath>
 #include <queue>
 
-#include "testing/files/tensor_file.h"
+#include "io/tensor_file.h"
 
 namespace tandem::harness::judge {
 namespace {
@@ -177,8 +177,8 @@ FixedComparison CompareWithin(const Tensor& off, const Tensor& on, const Toleran
   FixedComparison found;
   long double worst_excess = -INFINITY;
   for (int64_t i = 0, count = off.elements(); i < count; ++i) {
-    const long double a = files::ExactAt(off, i);
-    const long double b = files::ExactAt(on, i);
+    const long double a = io::ExactAt(off, i);
+    const long double b = io::ExactAt(on, i);
     if (a == b || (tolerance.equal_nan && std::isnan(a) && std::isnan(b))) continue;
     const bool finite = std::isfinite(a) && std::isfinite(b);
     const long double error = finite ? std::abs(a - b) : INFINITY;

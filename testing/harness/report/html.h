@@ -7,13 +7,13 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "testing/files/utf8.h"
+#include "io/utf8.h"
 
 namespace tandem::harness::report {
 
 // Every name from a model, a pass or a command line goes through this.
 inline std::string Escape(std::string_view text) {
-  return absl::StrReplaceAll(files::ToUtf8(text),
+  return absl::StrReplaceAll(io::ToUtf8(text),
                              {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
 }
 

@@ -3,8 +3,8 @@
 #include <csignal>
 #include <filesystem>
 
-#include "testing/files/file.h"
-#include "testing/files/tensor_file.h"
+#include "io/file.h"
+#include "io/tensor_file.h"
 #include "testing/harness/fixture.h"
 #include "testing/support/matchers.h"
 
@@ -58,7 +58,7 @@ TEST_F(Checkpoints, AMissingOrMisshapenParameterIsBadInput) {
   for (const Attr& replacement : {Attr(), Attr(Tensor())}) {
     Attrs damaged = saved;
     damaged.set(name, replacement);
-    if (!InWorker()) files::WriteTensorFile(Path("damaged"), damaged);
+    if (!InWorker()) io::WriteTensorFile(Path("damaged"), damaged);
     RunOptions options;
     options.model = "gpt:size=tiny,dtype=f64,width=16,sequence=8";
     options.load = Path("damaged");
@@ -70,15 +70,15 @@ TEST_F(Checkpoints, AMissingOrMisshapenParameterIsBadInput) {
 
 TEST_F(Checkpoints, ASaveThatIsKilledLeavesTheOldFileWhole) {
   const Attrs old{{"w", Tensor::Of<float>({1}, {5})}};
-  files::WriteTensorFile(Path("old"), old);
+  io::WriteTensorFile(Path("old"), old);
   const auto die_half_way = [] {
     const rlimit limit{100000, 100000};
     setrlimit(RLIMIT_FSIZE, &limit);
     signal(SIGXFSZ, [](int) { raise(SIGKILL); });
-    files::WriteTensorFile(Path("old"), {{"w", Tensor::Zeros({DType::kF32, {50000}})}});
+    io::WriteTensorFile(Path("old"), {{"w", Tensor::Zeros({DType::kF32, {50000}})}});
   };
   EXPECT_EXIT(die_half_way(), ::testing::KilledBySignal(SIGKILL), "");
-  EXPECT_EQ(files::ReadTensorFile(Path("old")).tensors.at("w").tensor, old.get<Tensor>("w"));
+  EXPECT_EQ(io::ReadTensorFile(Path("old")).tensors.at("w").tensor, old.get<Tensor>("w"));
 }
 
 }  // namespace

@@ -16,6 +16,12 @@ enum { TDM_FORMAT_TEXT, TDM_FORMAT_BINARY };
 /* A positive level N is glog's VLOG(N). */
 enum { TDM_LOG_ERROR = -2, TDM_LOG_WARNING = -1, TDM_LOG_INFO = 0 };
 
+/* Takes log messages in place of glog. */
+typedef struct TdmLogSink {
+  void* data;
+  void (*log)(void* data, int32_t level, const char* message);
+} TdmLogSink;
+
 typedef struct TdmApi {
   size_t size;
 
@@ -148,6 +154,11 @@ typedef struct TdmApi {
                             TdmAttr feeds, TdmAttr fetches, TdmAttr* results);
   TdmError* (*executor_statistics)(const TdmExecutor* executor, TdmAttr* statistics);
   TdmError* (*executor_take_profile)(TdmExecutor* executor, TdmAttr* events);
+
+  /* Sends what the calling thread logs to `sink`, or to glog again if that is NULL. Returns the earlier sink. */
+  const TdmLogSink* (*log_redirect)(const TdmLogSink* sink);
+  /* The folder in which plugin_load_standard found the standard plugins, or "" if it found none. */
+  TdmError* (*plugin_folder)(TdmAttr* path);
 } TdmApi;
 
 typedef struct TdmPluginDefinition {

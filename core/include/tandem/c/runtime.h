@@ -53,7 +53,11 @@ enum {
   /* An element's sum does not depend on where in a buffer, or in which call, the element is. */
   TDM_COMMUNICATOR_FIXED_SUM_ORDER = 1,
   /* Given a stream, it takes a GPU's memory and only queues the call. Others take the host's memory alone. */
-  TDM_COMMUNICATOR_QUEUES_ON_GPU = 2
+  TDM_COMMUNICATOR_QUEUES_ON_GPU = 2,
+  /* Its ranks must share memory, so they cannot be on several hosts. */
+  TDM_COMMUNICATOR_ONE_HOST = 4,
+  /* It joins the processes that an MPI launcher started. Each of those can join once, so none can be replaced. */
+  TDM_COMMUNICATOR_NEEDS_MPI_LAUNCH = 8
 };
 
 #define TDM_INTERFACE_COMMUNICATOR "communicator"
@@ -152,7 +156,12 @@ typedef struct TdmKernel {
 
 enum {
   /* The device's memory is the host's. Ops on its stream 0 run on the executor's own thread, with no stream made. */
-  TDM_DEVICE_IS_HOST = 1
+  TDM_DEVICE_IS_HOST = 1,
+  /* It runs the host's kernels, on streams whose pace it varies on purpose. A check therefore takes each step several
+   * times to find races, and runs on the host whatever is not under test. */
+  TDM_DEVICE_VARIES_SCHEDULES = 2,
+  /* Its fast kernel for attention takes 16-bit floats. */
+  TDM_DEVICE_HAS_16_BIT_ATTENTION = 4
 };
 
 enum { TDM_HOST_TO_DEVICE, TDM_DEVICE_TO_HOST, TDM_DEVICE_TO_DEVICE };
@@ -210,6 +219,14 @@ typedef struct TdmDevice {
   void (*graph_destroy)(void* graph);
   TdmError* (*graph_launch)(void* graph, void* stream);
 } TdmDevice;
+
+/* A device that some builds lack. If it is asked for and absent, that is TDM_UNAVAILABLE and not a misspelt name. */
+#define TDM_INTERFACE_OPTIONAL_DEVICE "optional_device"
+typedef struct TdmOptionalDevice {
+  size_t size;
+  /* Tells the user that the device is absent, and how to get it. */
+  const char* remedy;
+} TdmOptionalDevice;
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Usage: onnx_models.sh [WORD...]
+# Compares training on exported models with PyTorch, and real ONNX models with ONNX Runtime.
+set -euo pipefail
+here="$(dirname "$0")"
+"$here/../with_peers.sh" "$here/onnx_training.py"
+exec "$here/../with_peers.sh" "$here/onnx_inference.py" "$@"

@@ -1,0 +1,84 @@
+// Llama: RMS norm, rotary positions, grouped-query attention and SwiGLU. Weights have the names of Hugging Face's
+// checkpoints, and their outputs first.
+#include "plugins/models/language_model.h"
+
+namespace tandem::zoo {
+namespace {
+
+constexpr MatMulDims kLinear{.transpose_b = true};
+
+class Llama : public Transformer {
+ public:
+  Llama(const Attrs& options, const Module& module)
+      : Transformer(options, module),
+        kv_heads_(CountOption(options, "kv_heads", sizes.heads % 2 == 0 ? sizes.heads / 2 : sizes.heads)),
+        hidden_(CountOption(options, "hidden", (width_ + 5) / 6 * 16)) {
+    Require(sizes.heads % kv_heads_ == 0, "the ", sizes.heads, " 'heads' must be a multiple of the ", kv_heads_,
+            " 'kv_heads'");
+    Require(sizes.head_dim() % 2 == 0, "rotary positions need an even 'width' / 'heads', not ", sizes.head_dim());
+  }
+
+  void Build() {
+    Value x = Embedding(Weight("model.embed_tokens.weight", {Tp(sizes.vocabulary), width_}, normal_), tokens);
+    x = Residual(Drop(x));
+    for (int64_t layer = 0; layer < sizes.layers; ++layer) {
+      const ScopeGuard scope(main(), Str("block", layer));
+      const std::string block = Str("model.layers.", layer);
+      x = Residual(x + Drop(SelfAttention(block + ".self_attn", Norm(block + ".input_layernorm", x))));
+      x = Residual(x + Drop(FeedForward(block + ".mlp", Norm(block + ".post_attention_layernorm", x))));
+      EndBlock(x);
+    }
+    x = Norm("model.norm", x);
+    Finish(Linear("lm_head", x, sizes.vocabulary), labels);
+  }
+
+ private:
+  Value Norm(const std::string& name, Value x) const {
+    return layers.RmsNorm(x, Weight(name + ".weight", {width_}, ConstantInit(1)));
+  }
+
+  Value Linear(const std::string& name, Value x, int64_t outputs) const {
+    return Inner(MatMul(x, Weight(name + ".weight", {Tp(outputs), width_}, normal_), kLinear), 2);
+  }
+
+  Value ToHeads(const std::string& name, Value x, int64_t heads) const {
+    const int64_t head_dim = sizes.head_dim();
+    const Value w = Weight(name + ".weight", {Tp(heads), head_dim, width_}, normal_, {heads * head_dim, width_});
+    return Inner(MatMul(x, w, kLinear), 2);
+  }
+
+  Value SelfAttention(const std::string& name, Value x) const {
+    const ScopeGuard scope(main(), "attention");
+    const Value q = Rotary(ToHeads(name + ".q_proj", x, sizes.heads));
+    const Value k = Rotary(ToHeads(name + ".k_proj", x, kv_heads_));
+    const Value v = ToHeads(name + ".v_proj", x, kv_heads_);
+    const Value w_out =
+        Weight(name + ".o_proj.weight", {width_, Tp(sizes.heads), sizes.head_dim()}, normal_, {width_, width_});
+    return MatMul(layers.CausalAttention(q, k, v), w_out, {.contract_dims = 2, .transpose_b = true});
+  }
+
+  Value FeedForward(const std::string& name, Value x) const {
+    const ScopeGuard scope(main(), "mlp");
+    const Value gate = Silu(Linear(name + ".gate_proj", x, hidden_));
+    const Value up = Linear(name + ".up_proj", x, hidden_);
+    const Value w_down = Weight(name + ".down_proj.weight", {width_, Tp(hidden_)}, normal_);
+    return MatMul(gate * up, w_down, kLinear);
+  }
+
+  const int64_t width_ = sizes.width;
+  const int64_t kv_heads_;
+  const int64_t hidden_;
+  const Initializer normal_ = NormalInit(0.02);
+};
+
+}  // namespace
+
+void AddLlama(Registrar& registrar) {
+  const std::vector<Option> options =
+      WithLanguageOptions({{"kv_heads", 0, "The heads of keys and values. 0 is half of `heads`, if that is even."},
+                           {"hidden", 0, "The width inside the feed-forward layers. 0 is about 8/3 of `width`."}});
+  AddModel(registrar, {"llama", "A Llama-style language model.", options,
+                       [](const Attrs& given, const Module& module) { Llama(given, module).Build(); }, ReadTokens});
+}
+
+}  // namespace tandem::zoo

@@ -1,0 +1,132 @@
+#include "plugins/models/network.h"
+
+#include <cmath>
+#include <utility>
+
+#include "tandem/ops/reduce.h"
+#include "tandem/optimizers.h"
+
+namespace tandem::zoo {
+
+std::vector<Option> WithNetworkOptions(std::vector<Option> own) {
+  own.insert(own.end(), {{"train", true, "Whether a step updates the weights. If not, `logits` is an output too."},
+                         {"optimizer", "adamw", "sgd, momentum or adamw, with any option, as in sgd:lr=0.1."},
+                         {"dtype", "f32", "f32 or f64."},
+                         {"dropout", 0.0, "The rate of dropout in training."},
+                         {"micro_batches", 0, "On a mesh with the axis pp: how many. 0 is one for each stage."},
+                         {"schedule", "1f1b", "On a mesh with the axis pp: gpipe or 1f1b."}});
+  return own;
+}
+
+DType FloatOption(const Attrs& options) {
+  const auto dtype = options.get<DType>("dtype");
+  Require(dtype == DType::kF32 || dtype == DType::kF64, "the option 'dtype' must be f32 or f64, not ", dtype);
+  return dtype;
+}
+
+int64_t CountOption(const Attrs& options, const char* name, int64_t fallback) {
+  const int64_t most = std::string_view(name) == "layers" ? 10'000 : 1 << 24;
+  const auto given = options.get<int64_t>(name);
+  const int64_t count = given == 0 ? fallback : given;
+  Require(count >= 1 && count <= most, "the option '", name, "' must be from 1 to ", most, ", not ", count);
+  return count;
+}
+
+std::mt19937_64 BatchGenerator(int64_t seed, int64_t step) {
+  std::seed_seq words{seed, seed >> 32, step, step >> 32};
+  return std::mt19937_64(words);
+}
+
+double DrawUnit(std::mt19937_64& generator) { return std::ldexp(static_cast<double>(generator() >> 11), -53); }
+
+Tensor NewFeed(const Type& type) {
+  Require(type.bytes() <= 1 << 30, "a feed of the type ", type, " is over 1 GiB; lower the option 'batch'");
+  return Tensor(type);
+}
+
+Network::Network(Attrs options, Module module)
+    : options_(std::move(options)), module_(std::move(module)), dtype_(FloatOption(options_)) {
+  if (const std::vector<Mesh> meshes = Meshes(module_); !meshes.empty()) mesh_ = meshes.front();
+  const auto rate = options_.get<double>("dropout");
+  Require(rate >= 0 && rate < 1, "the option 'dropout' must be at least 0 and below 1, not ", rate);
+}
+
+Value Network::Input(const std::string& name, DType dtype, Shape row_shape, Location at) const {
+  row_shape.insert(row_shape.begin(), kUnknownDim);
+  std::vector<std::string> axes(row_shape.size(), "_");
+  axes[0] = "dp";
+  const Value input = main().Input(name, {dtype, row_shape}, at);
+  std::vector<std::string> dim_names(row_shape.size());
+  dim_names[0] = "batch";
+  input.producer().set("dim_names", dim_names);
+  return has_axis("dp") ? Shard(input, axes) : input;
+}
+
+Value Network::Weight(const std::string& name, const std::vector<Dim>& dims, const Initializer& initializer,
+                      const Shape& stored_shape, Location at) const {
+  Type type{dtype_, {}};
+  std::vector<std::string> axes;
+  for (const Dim& dim : dims) {
+    type.shape.push_back(dim.size);
+    axes.emplace_back(dim.axis);
+  }
+  const Value weight = Parameter(module_, name, type, initializer, at);
+  if (!stored_shape.empty()) module_.FindVariable(name).set("stored_shape", stored_shape);
+  return has_axis("tp") ? Shard(weight, axes) : weight;
+}
+
+Value Network::Shard(Value x, std::vector<std::string> axes) const {
+  for (std::string& axis : axes) {
+    if (!has_axis(axis)) axis = "_";
+  }
+  return ShardTensor(x, mesh_, axes);
+}
+
+Value Network::Drop(Operand x) const {
+  return Dropout(x, options_.get<bool>("train") ? options_.get<double>("dropout") : 0);
+}
+
+Value Network::EndBlock(Value x) {
+  blocks_.push_back(Str("block", blocks_.size()));
+  return x.Named(blocks_.back());
+}
+
+void Network::Finish(Operand logits, Value labels) const {
+  logits.Named("logits");
+  const Operand loss(Mean({CrossEntropy(logits, labels), logits.at}).Named("loss"), logits.at);
+  main().Output("loss", loss, logits.at);
+  if (options_.get<bool>("train")) {
+    Minimize(loss, options_.get<std::string>("optimizer"));
+  } else {
+    main().Output("logits", logits, logits.at);
+  }
+  AddPipeline();
+}
+
+void Network::AddPipeline() const {
+  const int64_t stages = mesh_.AxisSize("pp");
+  const int64_t micro_batches = CountOption(options_, "micro_batches", stages);
+  const auto schedule = options_.get<std::string>("schedule");
+  Require(schedule == "gpipe" || schedule == "1f1b", "the option 'schedule' must be gpipe or 1f1b, not '", schedule,
+          "'");
+  if (!has_axis("pp")) {
+    Require(micro_batches == 1, "the option 'micro_batches' needs a mesh with the axis pp");
+    return;
+  }
+  const int64_t layers = std::ssize(blocks_);
+  Require(layers >= stages, stages, " pipeline stages need as many layers, but there are ", layers,
+          "; raise the option 'layers'");
+  std::vector<std::string> cuts;
+  for (int64_t stage = 1; stage < stages; ++stage) cuts.push_back(blocks_[stage * layers / stages - 1]);
+  module_.set("pipeline",
+              Attrs{{"axis", "pp"}, {"cuts", cuts}, {"micro_batches", micro_batches}, {"schedule", schedule}});
+}
+
+}  // namespace tandem::zoo
+
+TANDEM_PLUGIN(registrar) {
+  tandem::zoo::AddGpt(registrar);
+  tandem::zoo::AddLlama(registrar);
+  tandem::zoo::AddMlp(registrar);
+  tandem::zoo::AddResNet(registrar);
+}
