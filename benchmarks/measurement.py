@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parent.parent
+ROOT = HERE.parent
 TANDEM = "Tandem"
 
 # Tandem reuses its buffers, on huge pages. With these, so does a peer that allocates with glibc's malloc.

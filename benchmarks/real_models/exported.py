@@ -95,7 +95,7 @@ def from_paddle() -> tuple[Path, Feed]:
     path = CACHE / "resnet18-paddle.onnx"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
-        benchmarks = HERE.parent / "benchmarks"
+        benchmarks = HERE.parent
         install: list[str | Path] = [benchmarks / "environment.sh", "paddle", benchmarks / "paddle-requirements.txt"]
         python = subprocess.run(install, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
         weights = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
