@@ -3,7 +3,9 @@
 #ifndef TANDEM_TANDEM_H_
 #define TANDEM_TANDEM_H_
 
+#include "tandem/communicator.h"
 #include "tandem/compile.h"
+#include "tandem/device.h"
 #include "tandem/distributed.h"
 #include "tandem/distributed_implementation.h"
 #include "tandem/eager.h"

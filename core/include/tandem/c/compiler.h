@@ -156,6 +156,10 @@ typedef struct TdmImporter {
   const char* summary;
   /* Fills `module`. `options` is a dictionary. */
   TdmError* (*read)(void* data, const char* path, TdmAttr options, TdmModule* module);
+  /* Optional. The same for a model in memory, which is borrowed for the call. `source_name` stands for the path in
+   * messages, and names no file. */
+  TdmError* (*read_bytes)(void* data, const char* bytes, size_t byte_count, const char* source_name, TdmAttr options,
+                          TdmModule* module);
 } TdmImporter;
 
 #ifdef __cplusplus
