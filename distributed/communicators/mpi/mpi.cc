@@ -1,13 +1,13 @@
 // Registers the communicator "mpi".
-#include "distributed/communicators/common/registration.h"
 #include "distributed/communicators/mpi/calls.h"
+#include "tandem/communicator.h"
 
 namespace tandem::communicators::mpi {
 namespace {
 
 class Communicator {
  public:
-  explicit Communicator(const OpenOptions& options) : rank_(options.rank), world_size_(options.world_size) {
+  explicit Communicator(const CommunicatorOptions& options) : rank_(options.rank), world_size_(options.world_size) {
     if (world_size_ > 1) lanes_ = std::make_unique<Lanes>(options.rendezvous, rank_, world_size_, options.timeout);
   }
 
@@ -28,7 +28,8 @@ class Communicator {
 }  // namespace tandem::communicators::mpi
 
 TANDEM_PLUGIN(registrar) {
-  tandem::communicators::AddCommunicator<tandem::communicators::mpi::Communicator>(
-      registrar, "mpi", "Open MPI, for CPUs on several hosts.",
-      TDM_COMMUNICATOR_FIXED_SUM_ORDER | TDM_COMMUNICATOR_NEEDS_MPI_LAUNCH);
+  tandem::AddCommunicator<tandem::communicators::mpi::Communicator>(
+      registrar, {.name = "mpi",
+                  .summary = "Open MPI, for CPUs on several hosts.",
+                  .flags = TDM_COMMUNICATOR_FIXED_SUM_ORDER | TDM_COMMUNICATOR_NEEDS_MPI_LAUNCH});
 }

@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "distributed/communicators/common/call.h"
-#include "distributed/communicators/common/registration.h"
 #include "distributed/communicators/nccl/fold.h"
 #include "distributed/communicators/nccl/session.h"
+#include "tandem/communicator.h"
 
 namespace tandem::communicators::nccl {
 namespace {
@@ -239,7 +239,7 @@ std::pair<int64_t, int64_t> Extents(const Call& call, const TdmTransfer& transfe
 class Communicator {
  public:
   // One rank alone does without NCCL.
-  explicit Communicator(const OpenOptions& options)
+  explicit Communicator(const CommunicatorOptions& options)
       : self_{options.rank, options.world_size, options.device_index, options.timeout} {
     if (self_.world_size == 1) return;
     if (const cudaError_t status = cudaSetDevice(self_.gpu); status != cudaSuccess) {
@@ -346,6 +346,7 @@ class Communicator {
 }  // namespace tandem::communicators::nccl
 
 TANDEM_PLUGIN(registrar) {
-  tandem::communicators::AddCommunicator<tandem::communicators::nccl::Communicator>(
-      registrar, "nccl", "NCCL, for GPUs on one host or several.", TDM_COMMUNICATOR_QUEUES_ON_GPU);
+  tandem::AddCommunicator<tandem::communicators::nccl::Communicator>(
+      registrar,
+      {.name = "nccl", .summary = "NCCL, for GPUs on one host or several.", .flags = TDM_COMMUNICATOR_QUEUES_ON_GPU});
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "ops/cuda/families.h"
+#include "tandem/device.h"
 
 namespace tandem::cuda::host {
 namespace {
@@ -88,71 +89,62 @@ void AddIsolatedKernel(Registrar& registrar, const std::string& op, const Kernel
   AddKernel(registrar, "cuda_host", op, prepare, flags);
 }
 
-// It is also each of its streams and events.
-struct Device : DeviceContext {
-  DeviceFault slot = {};
-  TdmThreadPool pool = {TDM_END_OF(TdmThreadPool, run), nullptr, 1, nullptr};
+// Kernels read a pointer to it as one to its DeviceContext.
+class SimulatedGpu : public DeviceContext {
+ public:
+  struct Event {
+    explicit Event(SimulatedGpu& owner) : gpu(owner) {}
+    void Synchronize() const { gpu.ThrowFault(); }
+
+    SimulatedGpu& gpu;
+  };
+
+  struct Stream {
+    explicit Stream(SimulatedGpu& owner) : gpu(owner) {}
+    void Launch(TdmLaunchFunction function, void* state, TdmLaunch launch) const {
+      StreamContext context{.device = &gpu, .label = launch.label};
+      launch.stream = &context;
+      ThrowIfError(function(state, &launch));
+    }
+    static void Copy(int32_t /*direction*/, void* destination, const void* source, size_t bytes) {
+      std::memmove(destination, source, bytes);
+    }
+    static void Record(Event& /*event*/) {}
+    static void Wait(Event& /*event*/) {}
+    static void Stamp(int64_t* time) {
+      *time = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+    }
+    void Synchronize() const { gpu.ThrowFault(); }
+
+    SimulatedGpu& gpu;
+  };
+
+  explicit SimulatedGpu(const DeviceOptions& options) {
+    multiprocessors = 1;
+    tf32 = options.tf32;
+    fault = &slot_;
+  }
+
+  static size_t memory_bytes() { return size_t{1} << 32; }
+  static void* Allocate(size_t bytes) { return host::Allocate(bytes); }
+  static void Free(void* memory, size_t /*bytes*/) { host::Free(memory); }
+
+ private:
+  void ThrowFault() {
+    const DeviceFault found = std::exchange(slot_, {});
+    if (found.claimed != 0) Fail(static_cast<Code>(found.code), Describe(found));
+  }
+
+  DeviceFault slot_ = {};
 };
-
-Device& AsDevice(void* self) { return *static_cast<Device*>(self); }
-
-TdmError* Open(TdmAttr options, void** self) {
-  return CatchErrors([&] {
-    const Attr fields = Attr::FromC(options);
-    auto device = std::make_unique<Device>();
-    device->multiprocessors = 1;
-    device->tf32 = !fields.is_none() && fields.AsDict().get<bool>("tf32", false);
-    device->fault = &device->slot;
-    *self = device.release();
-  });
-}
-
-TdmError* Synchronize(void* self) {
-  const DeviceFault fault = std::exchange(AsDevice(self).slot, {});
-  return fault.claimed == 0 ? nullptr : Api().error_create(fault.code, Describe(fault).c_str());
-}
-
-TdmDevice DeviceEntry() {
-  TdmDevice entry{};
-  entry.size = TDM_END_OF(TdmDevice, stamp);
-  entry.summary = "The CUDA kernels, simulated on the CPU.";
-  entry.kernel_target = "cuda_host";
-  entry.default_communicator = "shm";
-  entry.open = Open;
-  entry.close = [](void* self) { delete &AsDevice(self); };
-  entry.memory_bytes = [](void*) { return size_t{1} << 32; };
-  entry.thread_pool = [](void* self) -> const TdmThreadPool* { return &AsDevice(self).pool; };
-  entry.allocate = [](void*, size_t bytes, void** memory) { return CatchErrors([&] { *memory = Allocate(bytes); }); };
-  entry.free = [](void*, void* memory, size_t) { Free(memory); };
-  entry.stream_create = entry.event_create = [](void* self, void** made) -> TdmError* {
-    *made = self;
-    return nullptr;
-  };
-  entry.stream_destroy = entry.event_destroy = [](void*) {};
-  entry.event_record = entry.event_wait = [](void*, void*) -> TdmError* { return nullptr; };
-  entry.stream_synchronize = entry.event_synchronize = Synchronize;
-  entry.launch = [](void* stream, TdmLaunchFunction function, void* state, const TdmLaunch* given) {
-    StreamContext context{.device = &AsDevice(stream), .label = given->label};
-    TdmLaunch launch = *given;
-    launch.stream = &context;
-    return function(state, &launch);
-  };
-  entry.copy = [](void*, int32_t, void* destination, const void* source, size_t bytes) -> TdmError* {
-    if (bytes > 0) std::memmove(destination, source, bytes);
-    return nullptr;
-  };
-  entry.stamp = [](void*, int64_t* time) -> TdmError* {
-    *time = std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-    return nullptr;
-  };
-  return entry;
-}
 
 }  // namespace
 }  // namespace tandem::cuda::host
 
 TANDEM_PLUGIN(registrar) {
-  registrar.Add(TDM_INTERFACE_DEVICE, "cuda_host", tandem::cuda::host::DeviceEntry());
+  tandem::AddDevice<tandem::cuda::host::SimulatedGpu>(
+      registrar,
+      {.name = "cuda_host", .summary = "The CUDA kernels, simulated on the CPU.", .kernel_target = "cuda_host"});
   tandem::cuda::AddAllKernels(
       [&](const auto&... kernel) { tandem::cuda::host::AddIsolatedKernel(registrar, kernel...); });
 }

@@ -22,7 +22,7 @@ void Streams::Stream::Pop() {
 
 Streams::Stream* Streams::Create() {
   const Lock lock(mutex_);
-  return streams_.emplace_back(std::make_unique<Stream>(this)).get();
+  return streams_.emplace_back(std::make_unique<Stream>()).get();
 }
 
 void Streams::Destroy(Stream* stream) {
@@ -34,10 +34,6 @@ void Streams::Destroy(Stream* stream) {
   if (stream->thread_.joinable()) stream->thread_.join();
   lock.lock();
   std::erase_if(streams_, [&](const auto& owned) { return owned.get() == stream; });
-}
-
-void Streams::DestroyAll() {
-  while (!streams_.empty()) Destroy(streams_.back().get());
 }
 
 void Streams::QueueWork(Stream& stream, Task task) {
@@ -54,14 +50,12 @@ void Streams::QueueWork(Stream& stream, Task task) {
 }
 
 void Streams::Record(Event& event, Stream& stream) {
-  Require(event.owner == this, "an event can be recorded only on a stream of its own device");
   const Lock lock(mutex_);
   Push(stream, {Signal{&event}});
   ++event.recorded;
 }
 
 void Streams::Wait(Event& event, Stream& stream) {
-  Require(event.owner == this, "a stream can wait only for an event of its own device");
   const Lock lock(mutex_);
   Push(stream, {Await{&event, {&event.signalled, event.recorded}}});
 }

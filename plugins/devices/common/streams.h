@@ -57,7 +57,6 @@ class Streams {
  public:
   // Must outlive the queued records and waits that name it.
   struct Event {
-    Streams* owner;
     uint64_t recorded = 0;
     uint64_t signalled = 0;
     std::optional<Error> poison = {};
@@ -78,11 +77,6 @@ class Streams {
 
  public:
   class Stream {
-   public:
-    explicit Stream(Streams* owner) : owner_(owner) {}
-    Streams& owner() const { return *owner_; }
-
-   private:
     friend Streams;
     enum class Phase { kIdle, kHeldBack, kPerforming };
 
@@ -92,7 +86,6 @@ class Streams {
     bool has_work() const;
     void Pop();
 
-    Streams* owner_;
     std::vector<Task> queue_;
     size_t head_ = 0;
     uint64_t queued_ = 0;
@@ -109,9 +102,8 @@ class Streams {
   explicit Streams(Performer* performer) : performer_(performer) {}
 
   Stream* Create();
-  // These finish the queued work first.
+  // Finishes the queued work first. Every stream must be destroyed before this object is.
   void Destroy(Stream* stream);
-  void DestroyAll();
 
   void Queue(Stream& stream, const LaunchWork& launch) { QueueWork(stream, {launch}); }
   void Queue(Stream& stream, const CopyWork& copy) { QueueWork(stream, {copy}); }

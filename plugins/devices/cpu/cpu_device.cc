@@ -1,11 +1,12 @@
 // The device "cpu": the host.
 #include "plugins/devices/common/threaded_device.h"
-#include "tandem/plugin.h"
+#include "tandem/device.h"
 
 TANDEM_PLUGIN(registrar) {
-  using tandem::devices::ThreadedDevice;
-  registrar.Add(TDM_INTERFACE_DEVICE, "cpu",
-                ThreadedDevice::Entry<ThreadedDevice>("The host's processors and memory.", TDM_DEVICE_IS_HOST));
+  tandem::AddDevice<tandem::devices::ThreadedDevice>(registrar, {.name = "cpu",
+                                                                 .summary = "The host's processors and memory.",
+                                                                 .kernel_target = "cpu",
+                                                                 .flags = TDM_DEVICE_IS_HOST});
   // Every build has this plugin, so it speaks for the one that a build may lack.
   registrar.Add(
       TDM_INTERFACE_OPTIONAL_DEVICE, "cuda",

@@ -4,15 +4,15 @@
 
 #include <chrono>
 #include <cstdlib>
-#include <list>
 #include <optional>
 #include <span>
+#include <type_traits>
+#include <vector>
 
-#include "plugins/devices/common/thread_pool.h"
 #include "plugins/devices/cuda/fault_slot.h"
 #include "plugins/devices/cuda/memory_pool.h"
 #include "plugins/devices/cuda/staging.h"
-#include "tandem/plugin.h"
+#include "tandem/device.h"
 
 namespace tandem::cuda {
 namespace {
@@ -39,10 +39,10 @@ int CountGpus() {
 }
 
 // Makes the GPU current.
-DeviceContext Select(const Attrs& options) {
+DeviceContext Select(const DeviceOptions& options) {
   DeviceContext context;
-  context.ordinal = options.get("index", 0);
-  context.tf32 = options.get("tf32", false);
+  context.ordinal = options.index;
+  context.tf32 = options.tf32;
   const int count = CountGpus();
   if (context.ordinal < 0 || context.ordinal >= count) {
     Fail(Code::kUnavailable, "there is no GPU ", context.ordinal, " among the ", count, " visible, which count from 0");
@@ -129,30 +129,14 @@ class Stamps {
   int64_t origin_ = 0;
 };
 
-class Gpu;
-
-// Work that fails while it is being queued poisons the stream. Work that fails on the GPU goes through the FaultSlot.
-struct Stream {
-  Gpu* gpu;
-  OwnedStream handle = NewStream();
-  std::optional<Error> poison = {};
-  Stamps stamps = {};
-};
-
-struct Event {
-  Gpu* gpu;
-  OwnedEvent handle = NewEvent();
-  std::optional<Error> poison = {};
-};
-
-struct Graph {
-  Gpu* gpu;
-  Owned<cudaGraphExec_t, cudaGraphExecDestroy> handle;
-};
-
+// The current GPU belongs to the thread, which may serve several. So each call from the core starts with MakeCurrent.
 class Gpu : public DeviceContext {
  public:
-  explicit Gpu(const Attrs& options) : DeviceContext(Select(options)) {
+  class Event;
+  class Graph;
+  class Stream;
+
+  explicit Gpu(const DeviceOptions& options) : DeviceContext(Select(options)) {
     blas = blas_.get();
     fault = faults_.on_device();
     raise = [](DeviceContext* self, int32_t code, const char* message) {
@@ -160,110 +144,19 @@ class Gpu : public DeviceContext {
       static_cast<Gpu*>(self)->faults_.Raise(Error(static_cast<Code>(code), message));
     };
   }
+  ~Gpu() { MakeCurrentForCleanUp(); }
 
+  static int Count() { return CountGpus(); }
   size_t memory_bytes() const { return memory_bytes_; }
-  const TdmThreadPool* thread_pool() const { return threads_.c(); }
-  MemoryPool& memory() { return memory_; }
-
-  Stream* CreateStream() {
-    const std::lock_guard lock(streams_mutex_);
-    return &streams_.emplace_back(Stream{this});
-  }
-
-  void DestroyStream(Stream& stream) {
-    if (TdmError* ignored = CatchErrors([&] { Synchronize(stream); })) Api().error_destroy(ignored);
-    const std::lock_guard lock(streams_mutex_);
-    streams_.remove_if([&](const Stream& other) { return &other == &stream; });
-  }
-
-  void Launch(Stream& stream, const TdmGraphNode& node) {
-    UnlessPoisoned(stream, [&] { Call(node, stream.handle.get()); });
-  }
-
-  void Copy(Stream& stream, int32_t direction, char* destination, const char* source, size_t bytes) {
-    Require(direction >= TDM_HOST_TO_DEVICE && direction <= TDM_DEVICE_TO_DEVICE, "unknown direction of copy ",
-            direction);
-    if (bytes == 0) return;
-    UnlessPoisoned(stream, [&] {
-      const TraceRange range("copy");
-      if (direction == TDM_HOST_TO_DEVICE) return staging_.Upload(stream.handle.get(), destination, source, bytes);
-      if (direction == TDM_DEVICE_TO_HOST) return staging_.Download(stream.handle.get(), destination, source, bytes);
-      TANDEM_CUDA(cudaMemcpyAsync, destination, source, bytes, cudaMemcpyDeviceToDevice, stream.handle.get());
-    });
-  }
-
-  void Stamp(Stream& stream, int64_t* time) { stream.stamps.Add(stream.handle.get(), idle_stream_.get(), time); }
-
-  void Record(Event& event, Stream& stream) const {
-    RequireOwn(event);
-    TANDEM_CUDA(cudaEventRecord, event.handle.get(), stream.handle.get());
-    event.poison = stream.poison;
-  }
-
-  void Wait(Event& event, Stream& stream) const {
-    RequireOwn(event);
-    TANDEM_CUDA(cudaStreamWaitEvent, stream.handle.get(), event.handle.get(), cudaEventWaitDefault);
-    if (!stream.poison) stream.poison = event.poison;
-  }
-
-  // The GPU's error comes first, as its work was queued before any that failed on the host.
-  void Synchronize(Stream& stream) {
-    std::optional<Error> poison = std::exchange(stream.poison, std::nullopt);
-    try {
-      if (auto found = Await([&] { TANDEM_CUDA(cudaStreamSynchronize, stream.handle.get()); })) poison = found;
-      stream.stamps.Resolve();
-    } catch (const Error&) {
-      stream.stamps.Forget();
-      throw;
-    }
-    if (poison) throw Error(*poison);
-  }
-
-  void Synchronize(Event& event) {
-    if (auto found = Await([&] { TANDEM_CUDA(cudaEventSynchronize, event.handle.get()); })) event.poison = found;
-    if (event.poison) throw Error(*event.poison);
-  }
-
-  // Records on a stream that nothing else uses, so a failure disturbs no work, and other threads may go on.
-  Graph* CreateGraph(std::span<const TdmGraphNode> nodes) {
-    const OwnedStream recorder = NewStream();
-    TANDEM_CUDA(cudaStreamBeginCapture, recorder.get(), cudaStreamCaptureModeThreadLocal);
-    TdmError* error = CatchErrors([&] {
-      for (const TdmGraphNode& node : nodes) Call(node, recorder.get());
-    });
-    cudaGraph_t raw = nullptr;
-    const cudaError_t status = cudaStreamEndCapture(recorder.get(), &raw);
-    const Owned<cudaGraph_t, cudaGraphDestroy> recorded(raw);
-    if (error != nullptr) {
-      LogIfFailed(status);
-      ThrowIfError(error);
-    }
-    Check(status, "cudaStreamEndCapture");
-    cudaGraphExec_t executable = nullptr;
-    TANDEM_CUDA(cudaGraphInstantiate, &executable, recorded.get(), 0);
-    return new Graph{this, decltype(Graph::handle)(executable)};
-  }
-
-  static void Launch(Stream& stream, const Graph& graph) {
-    UnlessPoisoned(stream, [&] {
-      const TraceRange range("graph");
-      TANDEM_CUDA(cudaGraphLaunch, graph.handle.get(), stream.handle.get());
-    });
-  }
+  void* Allocate(size_t bytes) { return MakeCurrent().memory_.Allocate(bytes); }
+  void Free(void* memory, size_t bytes) { memory_.Free(memory, bytes); }
 
  private:
-  template <class Work>
-  static void UnlessPoisoned(Stream& stream, const Work& work) {
-    try {
-      if (!stream.poison) work();
-    } catch (const Error& error) {
-      stream.poison = error;
-    }
+  Gpu& MakeCurrent() {
+    TANDEM_CUDA(cudaSetDevice, ordinal);
+    return *this;
   }
-
-  void RequireOwn(const Event& event) const {
-    Require(event.gpu == this, "an event works only with the streams of its own device");
-  }
+  void MakeCurrentForCleanUp() const { LogIfFailed(cudaSetDevice(ordinal)); }
 
   void Call(const TdmGraphNode& node, cudaStream_t stream) {
     TdmLaunch launch{};
@@ -283,7 +176,7 @@ class Gpu : public DeviceContext {
       staging_.Deliver();
       if (!faults_.IsSet()) return std::nullopt;
       const std::lock_guard lock(streams_mutex_);
-      for (const Stream& stream : streams_) TANDEM_CUDA(cudaStreamSynchronize, stream.handle.get());
+      for (cudaStream_t stream : streams_) TANDEM_CUDA(cudaStreamSynchronize, stream);
       return faults_.Take();
     } catch (const Error& error) {
       staging_.Abandon();
@@ -292,108 +185,148 @@ class Gpu : public DeviceContext {
   }
 
   size_t memory_bytes_ = TotalMemory();
-  // Kernels do their work on the GPU.
-  devices::ThreadPool threads_{1};
   MemoryPool memory_{memory_bytes_};
   Staging staging_;
   FaultSlot faults_;
   OwnedBlas blas_ = NewBlas();
   OwnedStream idle_stream_ = NewStream();
   std::mutex streams_mutex_;
-  std::list<Stream> streams_;
+  std::vector<cudaStream_t> streams_;
 };
 
-Gpu& AsGpu(void* self) { return *static_cast<Gpu*>(static_cast<DeviceContext*>(self)); }
-Stream& AsStream(void* stream) { return *static_cast<Stream*>(stream); }
-Event& AsEvent(void* event) { return *static_cast<Event*>(event); }
+static_assert(!std::is_polymorphic_v<Gpu>, "kernels read a pointer to the Gpu as one to its DeviceContext");
 
-// The current GPU belongs to the thread, which may serve several.
-template <class Body>
-TdmError* On(Gpu& gpu, const Body& body) {
-  return CatchErrors([&] {
-    TANDEM_CUDA(cudaSetDevice, gpu.ordinal);
-    body(gpu);
-  });
-}
+class Gpu::Event {
+ public:
+  explicit Event(Gpu& gpu) : gpu_(gpu.MakeCurrent()) {}
+  ~Event() { gpu_.MakeCurrentForCleanUp(); }
 
-template <class Body>
-TdmError* OnStream(void* stream, const Body& body) {
-  return On(*AsStream(stream).gpu, [&](Gpu& gpu) { body(gpu, AsStream(stream)); });
-}
+  void Synchronize() {
+    gpu_.MakeCurrent();
+    if (auto found = gpu_.Await([&] { TANDEM_CUDA(cudaEventSynchronize, handle_.get()); })) poison_ = found;
+    if (poison_) throw Error(*poison_);
+  }
 
-template <class Object>
-void Delete(void* raw) {
-  auto* object = static_cast<Object*>(raw);
-  LogIfFailed(cudaSetDevice(object->gpu->ordinal));
-  delete object;
-}
+ private:
+  friend Stream;
 
-void AddDeviceFunctions(TdmDevice& entry) {
-  entry.count = [](int32_t* count) { return CatchErrors([&] { *count = CountGpus(); }); };
-  entry.open = [](TdmAttr options, void** self) {
-    return CatchErrors([&] { *self = static_cast<DeviceContext*>(new Gpu(Attr::FromC(options).AsDict())); });
-  };
-  entry.close = [](void* self) {
-    LogIfFailed(cudaSetDevice(AsGpu(self).ordinal));
-    delete &AsGpu(self);
-  };
-  entry.memory_bytes = [](void* self) { return AsGpu(self).memory_bytes(); };
-  entry.thread_pool = [](void* self) { return AsGpu(self).thread_pool(); };
-  entry.allocate = [](void* self, size_t bytes, void** memory) {
-    return On(AsGpu(self), [&](Gpu& gpu) { *memory = gpu.memory().Allocate(bytes); });
-  };
-  entry.free = [](void* self, void* memory, size_t bytes) { AsGpu(self).memory().Free(memory, bytes); };
-}
+  Gpu& gpu_;
+  OwnedEvent handle_ = NewEvent();
+  std::optional<Error> poison_;
+};
 
-void AddStreamFunctions(TdmDevice& entry) {
-  entry.stream_create = [](void* self, void** stream) {
-    return On(AsGpu(self), [&](Gpu& gpu) { *stream = gpu.CreateStream(); });
-  };
-  entry.stream_destroy = [](void* stream) {
-    LogIfFailed(cudaSetDevice(AsStream(stream).gpu->ordinal));
-    AsStream(stream).gpu->DestroyStream(AsStream(stream));
-  };
-  entry.stream_synchronize = [](void* raw) {
-    return OnStream(raw, [](Gpu& gpu, Stream& stream) { gpu.Synchronize(stream); });
-  };
-  entry.launch = [](void* raw, TdmLaunchFunction function, void* state, const TdmLaunch* launch) {
-    return OnStream(raw, [&](Gpu& gpu, Stream& stream) { gpu.Launch(stream, TdmGraphNode{function, state, launch}); });
-  };
-  entry.copy = [](void* raw, int32_t direction, void* destination, const void* source, size_t bytes) {
-    return OnStream(raw, [&](Gpu& gpu, Stream& stream) {
-      gpu.Copy(stream, direction, static_cast<char*>(destination), static_cast<const char*>(source), bytes);
+class Gpu::Graph {
+ public:
+  // Records on a stream that nothing else uses, so a failure disturbs no work, and other threads may go on.
+  Graph(Gpu& gpu, const TdmGraphNode* nodes, int node_count) : gpu_(gpu.MakeCurrent()) {
+    const OwnedStream recorder = NewStream();
+    TANDEM_CUDA(cudaStreamBeginCapture, recorder.get(), cudaStreamCaptureModeThreadLocal);
+    TdmError* error = CatchErrors([&] {
+      for (const TdmGraphNode& node : std::span(nodes, node_count)) gpu.Call(node, recorder.get());
     });
-  };
-  entry.stamp = [](void* raw, int64_t* time) {
-    return OnStream(raw, [&](Gpu& gpu, Stream& stream) { gpu.Stamp(stream, time); });
-  };
-}
+    cudaGraph_t raw = nullptr;
+    const cudaError_t status = cudaStreamEndCapture(recorder.get(), &raw);
+    const Owned<cudaGraph_t, cudaGraphDestroy> recorded(raw);
+    if (error != nullptr) {
+      LogIfFailed(status);
+      ThrowIfError(error);
+    }
+    Check(status, "cudaStreamEndCapture");
+    cudaGraphExec_t executable = nullptr;
+    TANDEM_CUDA(cudaGraphInstantiate, &executable, recorded.get(), 0);
+    handle_.reset(executable);
+  }
+  ~Graph() { gpu_.MakeCurrentForCleanUp(); }
 
-void AddEventFunctions(TdmDevice& entry) {
-  entry.event_create = [](void* self, void** event) {
-    return On(AsGpu(self), [&](Gpu& gpu) { *event = new Event{&gpu}; });
-  };
-  entry.event_destroy = Delete<Event>;
-  entry.event_record = [](void* event, void* raw) {
-    return OnStream(raw, [&](Gpu& gpu, Stream& stream) { gpu.Record(AsEvent(event), stream); });
-  };
-  entry.event_wait = [](void* event, void* raw) {
-    return OnStream(raw, [&](Gpu& gpu, Stream& stream) { gpu.Wait(AsEvent(event), stream); });
-  };
-  entry.event_synchronize = [](void* event) {
-    return On(*AsEvent(event).gpu, [&](Gpu& gpu) { gpu.Synchronize(AsEvent(event)); });
-  };
-}
+  cudaGraphExec_t handle() const { return handle_.get(); }
 
-void AddGraphFunctions(TdmDevice& entry) {
-  entry.graph_create = [](void* self, const TdmGraphNode* nodes, int32_t node_count, void** graph) {
-    return On(AsGpu(self), [&](Gpu& gpu) { *graph = gpu.CreateGraph({nodes, nodes + node_count}); });
-  };
-  entry.graph_destroy = Delete<Graph>;
-  entry.graph_launch = [](void* graph, void* raw) {
-    return OnStream(raw, [&](Gpu&, Stream& stream) { Gpu::Launch(stream, *static_cast<Graph*>(graph)); });
-  };
-}
+ private:
+  Gpu& gpu_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> handle_;
+};
+
+// Work that fails while it is being queued poisons the stream. Work that fails on the GPU goes through the FaultSlot.
+class Gpu::Stream {
+ public:
+  explicit Stream(Gpu& gpu) : gpu_(gpu.MakeCurrent()) {
+    const std::lock_guard lock(gpu_.streams_mutex_);
+    gpu_.streams_.push_back(handle_.get());
+  }
+  ~Stream() {
+    if (TdmError* ignored = CatchErrors([&] { Synchronize(); })) Api().error_destroy(ignored);
+    const std::lock_guard lock(gpu_.streams_mutex_);
+    std::erase(gpu_.streams_, handle_.get());
+  }
+
+  void Launch(TdmLaunchFunction function, void* state, const TdmLaunch& launch) {
+    UnlessPoisoned([&] { gpu_.Call({function, state, &launch}, handle_.get()); });
+  }
+
+  void LaunchGraph(const Graph& graph) {
+    UnlessPoisoned([&] {
+      const TraceRange range("graph");
+      TANDEM_CUDA(cudaGraphLaunch, graph.handle(), handle_.get());
+    });
+  }
+
+  void Copy(int32_t direction, void* destination, const void* source, size_t bytes) {
+    auto* to = static_cast<char*>(destination);
+    const auto* from = static_cast<const char*>(source);
+    UnlessPoisoned([&] {
+      const TraceRange range("copy");
+      if (direction == TDM_HOST_TO_DEVICE) return gpu_.staging_.Upload(handle_.get(), to, from, bytes);
+      if (direction == TDM_DEVICE_TO_HOST) return gpu_.staging_.Download(handle_.get(), to, from, bytes);
+      TANDEM_CUDA(cudaMemcpyAsync, to, from, bytes, cudaMemcpyDeviceToDevice, handle_.get());
+    });
+  }
+
+  void Stamp(int64_t* time) {
+    gpu_.MakeCurrent();
+    stamps_.Add(handle_.get(), gpu_.idle_stream_.get(), time);
+  }
+
+  void Record(Event& event) {
+    gpu_.MakeCurrent();
+    TANDEM_CUDA(cudaEventRecord, event.handle_.get(), handle_.get());
+    event.poison_ = poison_;
+  }
+
+  void Wait(const Event& event) {
+    gpu_.MakeCurrent();
+    TANDEM_CUDA(cudaStreamWaitEvent, handle_.get(), event.handle_.get(), cudaEventWaitDefault);
+    if (!poison_) poison_ = event.poison_;
+  }
+
+  // The GPU's error comes first, as its work was queued before any that failed on the host.
+  void Synchronize() {
+    gpu_.MakeCurrent();
+    std::optional<Error> poison = std::exchange(poison_, std::nullopt);
+    try {
+      if (auto found = gpu_.Await([&] { TANDEM_CUDA(cudaStreamSynchronize, handle_.get()); })) poison = found;
+      stamps_.Resolve();
+    } catch (const Error&) {
+      stamps_.Forget();
+      throw;
+    }
+    if (poison) throw Error(*poison);
+  }
+
+ private:
+  template <class Work>
+  void UnlessPoisoned(const Work& work) {
+    gpu_.MakeCurrent();
+    try {
+      if (!poison_) work();
+    } catch (const Error& error) {
+      poison_ = error;
+    }
+  }
+
+  Gpu& gpu_;
+  OwnedStream handle_ = NewStream();
+  std::optional<Error> poison_;
+  Stamps stamps_;
+};
 
 }  // namespace
 }  // namespace tandem::cuda
@@ -401,15 +334,9 @@ void AddGraphFunctions(TdmDevice& entry) {
 TANDEM_PLUGIN(registrar) {
   // With the default of 8 hardware queues, the stream that raises a fault could share one with work that is stuck.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*overwrite=*/0);
-  TdmDevice entry{};
-  entry.size = TDM_END_OF(TdmDevice, graph_launch);
-  entry.summary = "An NVIDIA GPU, from Ampere on.";
-  entry.flags = TDM_DEVICE_HAS_16_BIT_ATTENTION;
-  entry.kernel_target = "cuda";
-  entry.default_communicator = "nccl";
-  tandem::cuda::AddDeviceFunctions(entry);
-  tandem::cuda::AddStreamFunctions(entry);
-  tandem::cuda::AddEventFunctions(entry);
-  tandem::cuda::AddGraphFunctions(entry);
-  registrar.Add(TDM_INTERFACE_DEVICE, "cuda", entry);
+  tandem::AddDevice<tandem::cuda::Gpu>(registrar, {.name = "cuda",
+                                                   .summary = "An NVIDIA GPU, from Ampere on.",
+                                                   .kernel_target = "cuda",
+                                                   .default_communicator = "nccl",
+                                                   .flags = TDM_DEVICE_HAS_16_BIT_ATTENTION});
 }

@@ -6,7 +6,7 @@
 
 #include "plugins/devices/common/threaded_device.h"
 #include "plugins/devices/sim/fenced_memory.h"
-#include "tandem/plugin.h"
+#include "tandem/device.h"
 
 namespace tandem::devices {
 namespace {
@@ -18,9 +18,8 @@ constexpr int kOddsOfNoDelay = 4;
 
 class SimDevice final : public ThreadedDevice {
  public:
-  explicit SimDevice(const Attrs& options)
-      : ThreadedDevice(options),
-        random_(options.get<uint64_t>("seed", 0) ^ (options.get<uint64_t>("index", 0) << 32)) {}
+  explicit SimDevice(const DeviceOptions& options)
+      : ThreadedDevice(options), random_(options.seed ^ (static_cast<uint64_t>(options.index) << 32)) {}
 
   void* Allocate(size_t bytes) override { return memory_.Allocate(bytes); }
   void Free(void* memory, size_t /*bytes*/) override { memory_.Free(memory); }
@@ -83,8 +82,9 @@ class SimDevice final : public ThreadedDevice {
 }  // namespace tandem::devices
 
 TANDEM_PLUGIN(registrar) {
-  using tandem::devices::SimDevice;
-  registrar.Add(TDM_INTERFACE_DEVICE, "sim",
-                SimDevice::Entry<SimDevice>("An accelerator simulated on the CPU, for finding stream races.",
-                                            TDM_DEVICE_VARIES_SCHEDULES));
+  tandem::AddDevice<tandem::devices::SimDevice>(
+      registrar, {.name = "sim",
+                  .summary = "An accelerator simulated on the CPU, for finding stream races.",
+                  .kernel_target = "cpu",
+                  .flags = TDM_DEVICE_VARIES_SCHEDULES});
 }

@@ -10,6 +10,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "tandem/device.h"
 #include "tandem/executor.h"
 #include "tandem/pass.h"
 #include "tandem/rewrite.h"
@@ -104,7 +105,7 @@ void FoldConstants(const PassRun& run) {
   for (const Program program : run.module().programs()) {
     folded = Folder(program, run.option<int64_t>("max_elements")).Fold() || folded;
   }
-  if (folded && GetEntry<TdmDevice>(TDM_INTERFACE_DEVICE, run.device()).kernel_target != std::string("cpu")) {
+  if (folded && !RunsHostKernels(GetEntry<TdmDevice>(TDM_INTERFACE_DEVICE, run.device()))) {
     run.ReportNumerics(Numerics::kReassociates);
   }
 }

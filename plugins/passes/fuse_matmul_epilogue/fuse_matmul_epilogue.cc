@@ -6,6 +6,7 @@
 //
 // The CPU sums and rounds as it did before. Another device's library may choose another algorithm for the fused op.
 #include "plugins/passes/fusion/regions.h"
+#include "tandem/device.h"
 #include "tandem/pass.h"
 
 namespace tandem {
@@ -16,7 +17,7 @@ void FuseEpilogues(const PassRun& run) {
     if (region.head) FuseRegion(region, "fused_matmul");
   }
   const auto* device = FindEntry<TdmDevice>(TDM_INTERFACE_DEVICE, run.device());
-  if (device != nullptr && std::string_view(device->kernel_target) == "cpu") run.ReportNumerics(Numerics::kExact);
+  if (device != nullptr && RunsHostKernels(*device)) run.ReportNumerics(Numerics::kExact);
 }
 
 }  // namespace
