@@ -47,12 +47,7 @@ void ReuseInPlace(Plan& plan, bool update_variables_in_place) {
       const bool already_shares = readers[fresh] != 0;
       // Waiting for another stream's reader would undo the overlap. Only saving a variable's second copy is worth that.
       const bool would_stall = read_on[old] == kSeveralStreams && plan.storages[old].kind == Storage::kTemporary;
-      // The attribute is a seam for the tests that plant a wrong reuse.
-      const bool is_needed =
-          (would_stall || last_use[old] != i) && !instruction.op->attrs().get("test_overwrites_live_operands", false);
-      // Likewise a seam: overwriting an operand would bring back the wait that is to be missing.
-      const bool is_unawaited = instruction.op->attrs().has("test_unawaited_operands");
-      if (already_shares || is_needed || is_unawaited || readers[old] != 1 ||
+      if (already_shares || would_stall || last_use[old] != i || readers[old] != 1 ||
           !MayShare(plan.storages[old], plan.storages[fresh], variables_allowed)) {
         continue;
       }

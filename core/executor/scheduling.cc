@@ -89,11 +89,9 @@ class Scheduler {
     MergeInto(finished, stream_clocks_[kInlineStream]);
 
     Clock needed = nothing_;
-    // A seam for the tests that plant a missing wait.
-    const auto unawaited = instruction.op->attrs().get<std::vector<int>>("test_unawaited_operands", {});
-    for (int operand = 0; operand < std::ssize(instruction.operands); ++operand) {
-      const int writer = usage_[instruction.operands[operand].storage].writer;
-      if (writer < 0 || (instruction.kernel && std::ranges::count(unawaited, operand) > 0)) continue;
+    for (const StorageRef& operand : instruction.operands) {
+      const int writer = usage_[operand.storage].writer;
+      if (writer < 0) continue;
       int& latest = needed[plan_.instructions[writer].stream];
       latest = std::max(latest, writer);
     }

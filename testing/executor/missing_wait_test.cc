@@ -118,5 +118,28 @@ TEST(MissingWaitTest, BeforeReusingATemporaryThatAnotherStreamReads) {
             2);
 }
 
+// A model file is not trusted, so nothing that it says may make the planner drop a wait or reuse a live buffer.
+TEST(MissingWaitTest, AttributesOfAModelCannotMakeThePlanUnsafe) {
+  const auto model = [](const char* on_overwriter, const char* on_reader) {
+    return ParseMain(Str(R"(
+      %x = input "x" : f32[2]
+      %a = add(%x, %x)
+      %b = neg(%a) )",
+                         on_overwriter, R"(
+      %c = mul(%a, %b) {stream = 1}
+      %y = neg(%c) )",
+                         on_reader, R"(
+      output "y" %y)"));
+  };
+  const Executor plain({.device = "sim"});
+  RunSteps(plain, model("", ""));
+  const Module marked = model("{test_overwrites_live_operands = true}", "{test_unawaited_operands = [0]}");
+  for (int seed = 0; seed < 20; ++seed) {
+    const Executor executor({.device = "sim", .seed = seed});
+    EXPECT_EQ(RunSteps(executor, marked).back().get<Tensor>("y"), Floats({36, 3600})) << "seed " << seed;
+    EXPECT_EQ(Statistic(executor, "waits"), Statistic(plain, "waits"));
+  }
+}
+
 }  // namespace
 }  // namespace tandem::test

@@ -1,6 +1,9 @@
 // Planted passes after which the ranks still agree with each other, but compute something else.
+#include <cstring>
 #include <map>
 
+#include "tandem/kernel.h"
+#include "tandem/op_definition.h"
 #include "tandem/variables.h"
 #include "testing/faults/planting.h"
 
@@ -236,29 +239,64 @@ void KeepOverflowFlagLocal(const Module& module, bool sound) {
   });
 }
 
-// Reads a collective's operand again afterwards, in a way that cancels out. The planner is told that it is dead.
+// The planner is always safe, so the faults of memory and streams need an op that deceives it. `faults.overwrite`
+// copies its second operand over its first, which the planner takes it only to read. Its result is a token to wait for.
+void AddDeceivingOps(Registrar& registrar) {
+  const auto token = [](Op) { return Types{{DType::kBool, {}}}; };
+  AddOp(registrar, "faults.overwrite", "Writes to an operand.", token, TDM_OP_HAS_EFFECT);
+  AddKernel(registrar, "cpu", "faults.overwrite", [](const KernelSetup& setup) -> Kernel {
+    return [bytes = setup.op().operand(0).type().bytes()](const Launch& launch) {
+      std::memcpy(launch.c().buffers[0], launch.operand(1), bytes);
+      *launch.result<bool>() = true;
+    };
+  });
+  AddOp(registrar, "faults.await", "Gives its first operand once the token is there.",
+        [](Op op) { return Types{op.operand(0).type()}; });
+  AddKernel(registrar, "cpu", "faults.await", [](const KernelSetup& setup) -> Kernel {
+    return [bytes = setup.op().result().type().bytes()](const Launch& launch) {
+      std::memcpy(launch.result(), launch.operand(0), bytes);
+    };
+  });
+}
+
+// Gives `reader` a copy of its operand `index` that is filled in on that operand's stream, and that it does not wait
+// for. Returns what is to be used in place of its result `index`.
+Value DropWait(Op reader, int index) {
+  const Value x = reader.operand(index);
+  const InsertBefore before(reader);
+  const Value copy = ZerosLike(x);
+  const Op write = x.program().Create("faults.overwrite", {copy, x}, {{"stream", x.producer().get("stream", 0)}});
+  reader.set_operand(index, copy);
+  // The host then waits for the write, or a fetch of the copy would race with it too. Passing the result through this
+  // op also keeps `x` among the values that the result depends on, which are those that blame searches.
+  const InsertAfter after(reader);
+  const Attrs on_host{{"device", "cpu"}, {"stream", 0}};
+  return x.program().Create("faults.await", {reader.result(index), write.result()}, on_host).result();
+}
+
+// Reads a collective's operand again afterwards, in a way that cancels out. The fault puts the sum in its buffer.
 void OverwriteLiveOperand(const Module& module, bool sound) {
   ReplaceOps(module, [&](Op op) -> Value {
     if (!IsSumOverRanks(op) || !IsBackward(op)) return {};
-    const Value before = Relu(op.operand(0));
-    const Value sum = AllReduce(op.operand(0), "sum", Ring(op));
-    if (!sound) sum.producer().set("test_overwrites_live_operands", true);
-    return sum + (Relu(op.operand(0)) - before);
+    const Value addend = op.operand(0) * 1.0;
+    const Value before = Relu(addend);
+    const Value sum = AllReduce(addend, "sum", Ring(op));
+    if (!sound) module.main().Create("faults.overwrite", {addend, sum});
+    return sum + (Relu(addend) - before);
   });
 }
 
 void AwaitOneOfTwoStreams(const Module& module, bool sound) {
   FuseLateSums(module, [&](std::vector<Op>& sums) {
     const Values gradients = OperandsOf(sums);
-    std::vector<int> on_second_stream;
+    const StreamGuard stream(module.main(), 3);
+    Values results = AllReduce(gradients, "sum", Ring(sums[0]));
+    const Op bucket = results[0].producer();
     for (int i = 0; i < std::ssize(gradients); ++i) {
       const bool second = gradients[i].producer().is("matmul");
       gradients[i].producer().set("stream", second ? 2 : 1);
-      if (second) on_second_stream.push_back(i);
+      if (second && !sound) results[i] = DropWait(bucket, i);
     }
-    const StreamGuard stream(module.main(), 3);
-    Values results = AllReduce(gradients, "sum", Ring(sums[0]));
-    if (!sound) results[0].producer().set("test_unawaited_operands", on_second_stream);
     return results;
   });
 }
@@ -267,7 +305,7 @@ void PruneStreamEdge(const Module& module, bool sound) {
   for (const Op op : module.main().ops()) {
     if (!op.is("add") || !op.operand(0).producer().is("matmul")) continue;
     op.operand(0).producer().set("stream", 1);
-    if (!sound) op.set("test_unawaited_operands", std::vector<int>{0});
+    if (!sound) op.result().ReplaceWith(DropWait(op, 0));
   }
 }
 
@@ -302,6 +340,7 @@ void KeepMasksPrivate(const Module& module, bool sound) {
 }  // namespace
 
 void PlantWrongNumbers(Registrar& registrar) {
+  AddDeceivingOps(registrar);
   Plant(registrar, "mean_of_means", "Divides before it sums over ranks.", AverageLocalMeans);
   Plant(registrar, "bias_per_rank", "Adds a bias before the sum over ranks.", AddBiasBeforeSum);
   Plant(registrar, "one_axis", "Sums over a 2x2 mesh an axis at a time.", SumAxisByAxis);

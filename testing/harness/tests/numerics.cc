@@ -1,5 +1,6 @@
 // Passes that change a program's numbers a little: soundly, or by a fault that is close to rounding.
 #include <algorithm>
+#include <cstring>
 
 #include "tandem/kernel.h"
 #include "tandem/op_definition.h"
@@ -63,11 +64,25 @@ void Forget(const PassRun& run) {
   }
 }
 
-// The last product goes to a stream of its own, and does not wait for its first operand.
+// The last product goes to a stream of its own. Its first operand is filled in on stream 0 by a write that the planner
+// does not know of, so the product does not wait for it.
 void Race(const PassRun& run) {
   const Op op = run.module().main().Find("logits").producer().operand(0).producer();
   op.set("stream", 1);
-  op.set("test_unawaited_operands", std::vector{0});
+  const InsertBefore cursor(op);
+  const Value buffer = Zeros(op.program(), op.operand(0).type());
+  const Op write = op.program().Create("numerics.overwrite", {buffer, op.operand(0)}, {{"stream", 0}});
+  op.set_operand(0, buffer);
+  // The host then waits for the write, so that a fetch of the buffer does not race with it too.
+  const InsertAfter after(op);
+  op.program().Create("numerics.await", {write.result()}, {{"device", "cpu"}, {"stream", 0}});
+}
+
+Kernel OverwriteFirstOperand(const KernelSetup& setup) {
+  return [bytes = setup.op().operand(0).type().bytes()](const Launch& launch) {
+    std::memcpy(launch.c().buffers[0], launch.operand(1), bytes);
+    *launch.result<bool>() = true;
+  };
 }
 
 Types SameType(Op op) { return {op.operand(0).type()}; }
@@ -99,6 +114,13 @@ void AddOps(Registrar& registrar) {
 
   AddOp(registrar, "numerics.narrow", "Scales, in float32 only.", SameType);
   AddKernel(registrar, "cpu", "numerics.narrow", ScaleFloats);
+
+  const auto token = [](Op) { return Types{{DType::kBool, {}}}; };
+  AddOp(registrar, "numerics.overwrite", "Copies its second operand over its first.", token, TDM_OP_HAS_EFFECT);
+  AddKernel(registrar, "cpu", "numerics.overwrite", OverwriteFirstOperand);
+
+  AddOp(registrar, "numerics.await", "Only waits for its operand.", [](Op) { return Types(); }, TDM_OP_HAS_EFFECT);
+  AddKernel(registrar, "cpu", "numerics.await", [](const KernelSetup&) -> Kernel { return [](const Launch&) {}; });
 
   AddOp(registrar, "numerics.centre", "Takes away the mean row, with a rule that lets rows be split.", SameType);
   AddDecomposition(registrar, "numerics.centre",
