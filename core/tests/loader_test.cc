@@ -39,6 +39,19 @@ TEST(OnDemandPlugins, LoadWhenTheirNameIsLookedUp) {
   EXPECT_EQ(module.get<std::string>("source"), "some.folder/model.lazy 3");
 }
 
+TEST(OnDemandPlugins, AnImporterOfFilesIsChosenByNameAndRefusesBytes) {
+  const Module module;
+  Import("lazy", "model.other", {{"size", 3}}, module);
+  EXPECT_EQ(module.get<std::string>("source"), "model.other 3");
+  Import("test.first_release", "model.old", {}, module);
+  EXPECT_EQ(module.get<std::string>("source"), "model.old");
+  for (const char* name : {"lazy", "test.first_release"}) {
+    EXPECT_THAT([&] { ImportBytes(name, "data", "my model", {}, module); },
+                FailsWith(Code::kUnimplemented, "my model", name, "reads only files"));
+  }
+  EXPECT_THAT([&] { Import("lasy", "model.lazy", {}, module); }, FailsWith(Code::kNotFound, "'lasy'", "lazy"));
+}
+
 TEST(OnDemandPlugins, OneThatDoesNotLoadIsUnavailable) {
   EXPECT_EQ(FindEntry<TdmImporter>(TDM_INTERFACE_IMPORTER, "broken"), nullptr);
   EXPECT_THAT([] { Import("model.broken", {}, Module()); },

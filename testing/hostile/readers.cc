@@ -95,7 +95,8 @@ Reader OnnxReader() {
   Texts samples;
   for (const std::string& nodes : lines) {
     const std::string functions = nodes.find("local.") == std::string::npos ? "" : paragraphs[3];
-    samples.push_back(onnx_import::TextModel(OnnxGraph(nodes, declarations) + functions, 23).SerializeAsString());
+    samples.push_back(
+        importers::onnx_import::TextModel(OnnxGraph(nodes, declarations) + functions, 23).SerializeAsString());
   }
   const auto read = [](const std::string& path) -> Check {
     const Module module;

@@ -3,7 +3,7 @@
 
 #include "plugins/importers/onnx/node.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 Value Call(const char* op, const Node& n) {
@@ -227,4 +227,4 @@ Lowerings ArithmeticLowerings() {
   };
 }
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import

@@ -3,7 +3,7 @@
 #include "plugins/importers/onnx/text_model.h"
 #include "testing/cli/shell.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 using cli::Exits;
@@ -101,4 +101,4 @@ TEST_F(OnnxCommandTest, PluginsListsTheOps) {
 }
 
 }  // namespace
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import

@@ -4,12 +4,12 @@
 
 #include "tandem/type.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 
 // Throws for a type that Tandem lacks.
 DType ElementType(int64_t number);
 int ElementTypeNumber(DType dtype);
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import
 
 #endif  // PLUGINS_IMPORTERS_ONNX_ELEMENT_TYPE_H_

@@ -3,12 +3,12 @@
 #include <cmath>
 
 #include "ops/convolution/analysis.h"
-#include "plugins/importers/onnx/assembly.h"
+#include "plugins/importers/common/assembly.h"
 #include "plugins/importers/onnx/node.h"
 #include "tandem/ops/convolution.h"
 #include "tandem/ops/indexing.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 Shape SpatialDims(Value x) {
@@ -364,4 +364,4 @@ Lowerings ImageLowerings() {
   };
 }
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import

@@ -7,32 +7,18 @@
 #include <filesystem>
 #include <unordered_map>
 
-#include "plugins/importers/onnx/assembly.h"
+#include "plugins/importers/common/assembly.h"
+#include "plugins/importers/common/errors.h"
 #include "plugins/importers/onnx/model_file.h"
 #include "plugins/importers/onnx/node.h"
 #include "plugins/importers/onnx/survey.h"
 #include "tandem/guards.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 using onnx::AttributeProto;
 using onnx::NodeProto;
-
-// Puts `place` before the message of whatever `work` throws, libonnx's exceptions included.
-void At(std::string place, const std::function<void()>& work) {
-  // A NUL in a name would end the message.
-  std::ranges::replace(place, '\0', '?');
-  try {
-    work();
-  } catch (const Error& error) {
-    Fail(error.code(), place, ": ", error.what());
-  } catch (const std::bad_alloc&) {
-    Fail(Code::kResourceExhausted, place, ": out of memory");
-  } catch (const std::exception& error) {
-    Fail(Code::kInvalidArgument, place, ": ", error.what());
-  }
-}
 
 // The graph, a function's body, or a branch.
 struct Frame {
@@ -112,10 +98,11 @@ onnx::FunctionProto StandardBody(const onnx::OpSchema& schema, const NodeProto& 
 
 class Importer {
  public:
-  Importer(const std::filesystem::path& path, const Attrs& options, const Module& module)
-      : file_(path.filename()),
-        folder_(path.parent_path()),
-        model_(ReadModelFile(path)),
+  // `file` names the model in source locations.
+  Importer(onnx::ModelProto model, std::string file, WeightFolder folder, const Attrs& options, const Module& module)
+      : file_(std::move(file)),
+        folder_(std::move(folder)),
+        model_(std::move(model)),
         functions_(model_),
         assembly_(module, options),
         program_(module.main()) {}
@@ -178,7 +165,7 @@ class Importer {
       At(Str("the initializer '", proto.name(), "'"), [&] {
         Require(!proto.name().empty(), "it has no name");
         const std::string name = frame.prefix.value_or("") + proto.name();
-        Define(proto.name(), assembly_.AddInitializer(name, ReadTensor(proto, folder_)), frame);
+        Define(proto.name(), assembly_.AddWeight(name, ReadTensor(proto, folder_)), frame);
       });
     }
   }
@@ -241,7 +228,7 @@ class Importer {
       Require(IsKnown(outputs[i].shape()), "its output '", node.output(i), "' has a negative dimension");
       outputs[i].type().Validate();
       if (frame.depth == 0 && IsPaddleWeight(node)) {
-        outputs[i] = assembly_.AddInitializer(node.output(i), assembly_.Evaluate(outputs[i]));
+        outputs[i] = assembly_.AddWeight(node.output(i), assembly_.Evaluate(outputs[i]));
       }
       Define(node.output(i), assembly_.Fold(outputs[i]), frame);
     }
@@ -268,7 +255,7 @@ class Importer {
     }
     for (const std::string& output : proto.output()) node.outputs_read.push_back(IsRead(output, frame));
     for (const auto& [name, attribute] : schema->attributes()) {
-      if (attribute.default_value.has_type()) node.attributes.set(name, ReadAttribute(attribute.default_value, ""));
+      if (attribute.default_value.has_type()) node.attributes.set(name, ReadAttribute(attribute.default_value, {}));
     }
     for (const AttributeProto& attribute : proto.attribute()) {
       node.attributes.set(attribute.name(), ReadAttribute(attribute, folder_));
@@ -329,7 +316,7 @@ class Importer {
   }
 
   std::string file_;
-  std::string folder_;
+  WeightFolder folder_;
   onnx::ModelProto model_;
   LocalFunctions functions_;
   Assembly assembly_;
@@ -339,7 +326,14 @@ class Importer {
 };
 
 void Read(const std::string& path, const Attrs& options, const Module& module) {
-  At("cannot import " + path, [&] { Importer(path, options, module).Run(); });
+  const std::filesystem::path file = path;
+  At("cannot import " + path,
+     [&] { Importer(ReadModelFile(path), file.filename(), file.parent_path().string(), options, module).Run(); });
+}
+
+void ReadBytes(std::string_view bytes, const std::string& source_name, const Attrs& options, const Module& module) {
+  At("cannot import " + source_name,
+     [&] { Importer(ReadModelBytes(bytes), source_name, std::nullopt, options, module).Run(); });
 }
 
 // These entries are only there for `tandem plugins` to list.
@@ -351,9 +345,13 @@ void AddSupportedOps(Registrar& registrar) {
 }
 
 }  // namespace
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import
 
 TANDEM_PLUGIN(registrar) {
-  tandem::AddImporter(registrar, {"onnx", "Reads ONNX models, for inference and training.", tandem::onnx_import::Read});
-  tandem::onnx_import::AddSupportedOps(registrar);
+  namespace onnx_import = tandem::importers::onnx_import;
+  tandem::AddImporter(registrar, {.extension = "onnx",
+                                  .summary = "Reads ONNX models, for inference and training.",
+                                  .read = onnx_import::Read,
+                                  .read_bytes = onnx_import::ReadBytes});
+  onnx_import::AddSupportedOps(registrar);
 }

@@ -11,7 +11,7 @@
 #include "tandem/variables.h"
 #include "testing/support/matchers.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 using ::testing::DoubleNear;
@@ -337,6 +337,32 @@ TEST(Importer, ReadsWeightFilesOnlyInTheModelsFolder) {
   EXPECT_THAT(Loading(WithExternalWeight("pointer")), FailsWith(kBad, "Git LFS pointer"));
 }
 
+TEST(Importer, ReadsBytesAndFilesOfAnyNameAlike) {
+  const std::string bytes =
+      TextModel("g (float[N] x) => (float[N] y) <float[2] w = {3, 4}> { y = Mul(x, w) }").SerializeAsString();
+  const Attrs options{{"dims", Attrs{{"N", 2}}}};
+  const Module from_file;
+  Import("onnx", Write("model.bin", bytes), options, from_file);
+  const Module from_bytes;
+  ImportBytes("onnx", std::string(bytes), "in/memory", options, from_bytes);
+  for (const Module& module : {from_file, from_bytes}) {
+    EXPECT_THAT(Fetched(module, {{"x", Floats({2}, {1, 2})}}).values(), ElementsAre(3, 8));
+  }
+  EXPECT_EQ(from_bytes.main().Find("y").producer().get<std::string>("loc"), "the Mul node of 'y' of in/memory");
+}
+
+TEST(Importer, RefusesBytesThatAreDamagedOrNameAWeightFile) {
+  const auto loading = [](const std::string& bytes) {
+    return [=] { ImportBytes("onnx", bytes, ::testing::TempDir() + "models/m.onnx", {}, Module()); };
+  };
+  // The weight file is where a model of that path would find it, and must still not be read.
+  Write("beside.bin", std::string(12, '\0'));
+  const std::string external = WithExternalWeight("beside.bin").SerializeAsString();
+  EXPECT_THAT(loading(external), FailsWith(kBad, "m.onnx", "'w'", "'beside.bin'", "given as bytes", "model's path"));
+  EXPECT_THAT(loading(""), FailsWith(kBad, "m.onnx", "is empty"));
+  EXPECT_THAT(loading(external.substr(0, external.size() / 2)), FailsWith(kBad, "cut off"));
+}
+
 TEST(Importer, RefusesATensorThatLiesAboutItsSize) {
   onnx::ModelProto model = TextModel("g () => (float[2] y) <float[2] w = {0, 0}> { y = Neg(w) }");
   onnx::TensorProto& weight = *model.mutable_graph()->mutable_initializer(0);
@@ -383,4 +409,4 @@ TEST(Importer, RefusesEveryCutFileAndSurvivesEveryDamagedOne) {
 }
 
 }  // namespace
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import

@@ -3,7 +3,7 @@
 
 #include "plugins/importers/onnx/node.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 // Turns indices that count from the end round. One that is out of range stays as it is, for the error message.
@@ -154,4 +154,4 @@ Lowerings IndexingLowerings() {
   };
 }
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import

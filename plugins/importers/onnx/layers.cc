@@ -1,13 +1,13 @@
 // Softmax, the normalisations, dropout and the losses.
 #include <algorithm>
 
-#include "plugins/importers/onnx/assembly.h"
+#include "plugins/importers/common/assembly.h"
 #include "plugins/importers/onnx/node.h"
 #include "tandem/ops/convolution.h"
 #include "tandem/ops/nn.h"
 #include "tandem/ops/random.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 // Merges the axes from `axis` on.
@@ -214,4 +214,4 @@ Lowerings LayerLowerings() {
   };
 }
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import

@@ -3,37 +3,20 @@
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <charconv>
 #include <filesystem>
 #include <fstream>
 
 #include "core/base/wire_lists.h"
+#include "plugins/importers/common/files.h"
 #include "plugins/importers/onnx/element_type.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 namespace fs = std::filesystem;
 using onnx::AttributeProto;
 using onnx::TensorProto;
-
-// `what` names the file in errors.
-std::ifstream Open(const fs::path& path, const std::string& what) {
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (error) Fail(Code::kNotFound, "cannot open ", what, ": ", error.message());
-  Require(fs::is_regular_file(status), what, " is not a regular file");
-  std::ifstream file(path, std::ios::binary);
-  if (!file) Fail(Code::kNotFound, "cannot open ", what, ": ", std::strerror(errno));
-  std::string start(40, '\0');
-  file.read(start.data(), std::ssize(start));
-  Require(!start.starts_with("version ") || start.find("git-lfs") == std::string::npos, what,
-          " is a Git LFS pointer, not the data; fetch that with `git lfs pull`");
-  file.clear();
-  file.seekg(0);
-  return file;
-}
 
 int64_t ByteCount(const onnx::StringStringEntryProto& entry) {
   const std::string& text = entry.value();
@@ -44,7 +27,7 @@ int64_t ByteCount(const onnx::StringStringEntryProto& entry) {
   return number;
 }
 
-Tensor ReadExternal(const TensorProto& proto, const Type& type, const std::string& folder) {
+Tensor ReadExternal(const TensorProto& proto, const Type& type, const WeightFolder& folder) {
   std::string location;
   int64_t offset = 0;
   int64_t length = type.bytes();
@@ -54,6 +37,8 @@ Tensor ReadExternal(const TensorProto& proto, const Type& type, const std::strin
     if (entry.key() == "length") length = ByteCount(entry);
   }
   Require(!location.empty() && location.find('\0') == std::string::npos, "it is external, but names no weight file");
+  Require(folder.has_value(), "its data is in the external file '", location,
+          "', which a model given as bytes cannot refer to; give the model's path, or save it without external data");
   const fs::path relative = fs::path(location).lexically_normal();
   Require(relative.is_relative() && *relative.begin() != "..", "the weight path '", location, "' ",
           relative.is_relative() ? "climbs out of" : "is absolute, and may lie outside",
@@ -61,17 +46,7 @@ Tensor ReadExternal(const TensorProto& proto, const Type& type, const std::strin
   Require(length == type.bytes(), type, " takes ", type.bytes(), " bytes, but its length in the weight file is ",
           length);
 
-  const fs::path path = folder / relative;
-  const std::string what = "the weight file " + path.string();
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) Fail(Code::kNotFound, what, " is missing; copy it along with the model");
-  std::ifstream file = Open(path, what);
-  const auto size = static_cast<int64_t>(fs::file_size(path));
-  Require(length <= size && offset <= size - length, what, " is cut off: it has ", size, " bytes, but ", length,
-          " are needed from byte ", offset, " on");
-  const Tensor tensor(type);
-  Require(static_cast<bool>(file.seekg(offset).read(static_cast<char*>(tensor.raw()), length)), "cannot read ", what);
-  return tensor;
+  return ReadWeightFile(*folder / relative, type, offset);
 }
 
 // Each of `count` items of `size` bytes holds an element in its low bytes.
@@ -86,7 +61,7 @@ Tensor FromItems(const Type& type, const void* items, int64_t count, int64_t siz
   return tensor;
 }
 
-Tensor ReadElements(const TensorProto& proto, const Type& type, const std::string& folder) {
+Tensor ReadElements(const TensorProto& proto, const Type& type, const WeightFolder& folder) {
   if (proto.data_location() == TensorProto::EXTERNAL) return ReadExternal(proto, type, folder);
   if (proto.has_raw_data()) {
     const int64_t bytes = std::ssize(proto.raw_data());
@@ -100,28 +75,46 @@ Tensor ReadElements(const TensorProto& proto, const Type& type, const std::strin
   return type.dtype == DType::kU32 || type.dtype == DType::kU64 ? from(proto.uint64_data()) : from(proto.int32_data());
 }
 
-void RequireFewNodes(std::ifstream file) {
-  google::protobuf::io::IstreamInputStream stream(&file);
-  google::protobuf::io::CodedInputStream input(&stream);
-  Require(core::LongestList(input, onnx::ModelProto::descriptor(), onnx::NodeProto::descriptor()) <= kMaxNodes,
-          "the model has over ", kMaxNodes, " nodes");
+// `open` gives a new stream of the model's `size` bytes each time that it is called. `what` names them in errors.
+template <class Open>
+onnx::ModelProto ParseModel(const char* what, uint64_t size, const Open& open) {
+  Require(size > 0, what, " is empty");
+  Require(size <= INT32_MAX, what, " is over protobuf's limit of 2 GiB; save its weights externally");
+  if (size > kMaxNodes) {
+    auto stream = open();
+    google::protobuf::io::CodedInputStream input(&stream);
+    Require(core::LongestList(input, onnx::ModelProto::descriptor(), onnx::NodeProto::descriptor()) <= kMaxNodes,
+            "the model has over ", kMaxNodes, " nodes");
+  }
+  auto stream = open();
+  onnx::ModelProto model;
+  // The opsets are written after the graph.
+  Require(model.ParseFromZeroCopyStream(&stream) && model.has_graph() && model.opset_import_size() > 0, what,
+          " is cut off, damaged or not an ONNX model; export or download it again");
+  return model;
 }
 
 }  // namespace
 
 onnx::ModelProto ReadModelFile(const std::string& path) {
-  std::ifstream file = Open(path, "the file");
-  Require(fs::file_size(path) > 0, "the file is empty");
-  Require(fs::file_size(path) <= INT32_MAX, "the file is over protobuf's limit of 2 GiB; save its weights externally");
-  if (fs::file_size(path) > kMaxNodes) RequireFewNodes(Open(path, "the file"));
-  onnx::ModelProto model;
-  // The opsets are written after the graph.
-  Require(model.ParseFromIstream(&file) && model.has_graph() && model.opset_import_size() > 0,
-          "the file is cut off, damaged or not an ONNX model; export or download it again");
+  std::ifstream file = OpenModelFile(path, "the file");
+  onnx::ModelProto model = ParseModel("the file", fs::file_size(path), [&] {
+    file.clear();
+    file.seekg(0);
+    return google::protobuf::io::IstreamInputStream(&file);
+  });
+  // Protobuf takes a failed read for the end of the file.
+  Require(file.eof(), "cannot read the file to its end");
   return model;
 }
 
-Tensor ReadTensor(const TensorProto& proto, const std::string& folder) {
+onnx::ModelProto ReadModelBytes(std::string_view bytes) {
+  return ParseModel("the data", bytes.size(), [&] {
+    return google::protobuf::io::ArrayInputStream(bytes.data(), static_cast<int>(bytes.size()));
+  });
+}
+
+Tensor ReadTensor(const TensorProto& proto, const WeightFolder& folder) {
   const Type type{ElementType(proto.data_type()), Shape(proto.dims().begin(), proto.dims().end())};
   Require(IsKnown(type.shape), "the shape ", type.shape, " has a negative dimension");
   try {
@@ -136,7 +129,7 @@ Tensor ReadTensor(const TensorProto& proto, const std::string& folder) {
   return tensor;
 }
 
-Attr ReadAttribute(const AttributeProto& proto, const std::string& folder) {
+Attr ReadAttribute(const AttributeProto& proto, const WeightFolder& folder) {
   // clang-format off
   switch (proto.type()) {
     case AttributeProto::FLOAT: return proto.f();
@@ -174,4 +167,4 @@ int ElementTypeNumber(DType dtype) {
   return kNumbers[static_cast<int>(dtype)];
 }
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import

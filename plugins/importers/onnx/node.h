@@ -1,4 +1,4 @@
-// An ONNX node as its lowering sees it, the table of lowerings, and what they share.
+// An ONNX node as its lowering sees it, and the table of lowerings.
 #ifndef PLUGINS_IMPORTERS_ONNX_NODE_H_
 #define PLUGINS_IMPORTERS_ONNX_NODE_H_
 
@@ -6,14 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "plugins/importers/common/assembly.h"
+#include "plugins/importers/common/lowering.h"
 #include "plugins/importers/onnx/element_type.h"
-#include "tandem/ops/elementwise.h"
-#include "tandem/ops/reduce.h"
-#include "tandem/ops/shape.h"
 
-namespace tandem::onnx_import {
-
-class Assembly;
+namespace tandem::importers::onnx_import {
 
 // It has passed its schema's checks, and every dimension is known. An attribute that the lowering never reads is
 // refused afterwards, so none is ignored.
@@ -83,38 +80,6 @@ const Lowerings& AllLowerings();
 // Null if the op is not supported.
 const Lowering* FindLowering(const std::string& op);
 
-// The element of a tensor that has just one, as an integer or a float.
-Attr OnlyElement(const Tensor& tensor);
-// Each counted from the start. Throws if one is named twice.
-Shape NormalizeAxes(const Shape& axes, int rank);
-// The dimensions `first` to `last` - 1.
-Shape Dims(Value x, int first, int last);
-Shape Joined(Shape first, const Shape& second);
-Shape Broadcast(const Shape& a, const Shape& b);
-
-// These build nothing where nothing would change.
-Value As(Value x, DType dtype);
-// Casts 16-bit floats to f32.
-Value Widened(Value x);
-Value Shaped(Value x, const Shape& shape);
-Value Stretched(Value x, const Shape& shape);
-Value Permuted(Value x, const Shape& permutation);
-// Moves `count` neighbouring axes, so that the first is at `to`.
-Value Moved(Value x, int from, int to, int count = 1);
-Value Part(Value x, int axis, int64_t start, int64_t stop);
-// A negative amount removes elements.
-Value Padded(Value x, int axis, int64_t before, int64_t after, const Attr& value = 0);
-
-// 0 to `length` - 1, as i64 that broadcasts along `axis` of a tensor of `rank` dimensions.
-Value Positions(Program program, int64_t length, int axis = 0, int rank = 1);
-// Replaces `axis` by the dimensions of `indices`, which are not negative.
-Value Take(Value x, int axis, Value indices);
-// The i64 position of the first, or last, greatest or least element along `axis`, which stays with size 1.
-Value ArgExtremum(Value x, int axis, bool greatest, bool last = false);
-Value IsNan(Value x);
-// The square root, with a slope of 0 at 0, as a norm has.
-Value NormRoot(Value squares);
-
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import
 
 #endif  // PLUGINS_IMPORTERS_ONNX_NODE_H_

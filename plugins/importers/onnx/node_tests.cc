@@ -14,7 +14,7 @@
 #include "tandem/executor.h"
 #include "tandem/importer.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 namespace fs = std::filesystem;
@@ -123,10 +123,10 @@ int RunAll(const fs::path& suite) {
 }
 
 }  // namespace
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import
 
 int main(int argc, char** argv) {
-  if (argc == 2 && std::filesystem::is_directory(argv[1])) return tandem::onnx_import::RunAll(argv[1]);
+  if (argc == 2 && std::filesystem::is_directory(argv[1])) return tandem::importers::onnx_import::RunAll(argv[1]);
   std::cerr << "Usage: node_tests FOLDER, which is onnx/backend/test/data/node in the Python package\n";
   return 2;
 }

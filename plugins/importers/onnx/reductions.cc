@@ -6,7 +6,7 @@
 #include "plugins/importers/onnx/node.h"
 #include "tandem/ops/matmul.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 struct Over {
@@ -234,4 +234,4 @@ Lowerings ReductionLowerings() {
   };
 }
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import

@@ -5,7 +5,7 @@
 #include "plugins/importers/onnx/node.h"
 #include "tandem/ops/convolution.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 Value IntegerConstant(const Node& n, const Shape& shape, const Shape& values) {
@@ -305,4 +305,4 @@ Lowerings ShapeLowerings() {
   };
 }
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import

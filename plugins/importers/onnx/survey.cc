@@ -4,10 +4,11 @@
 #include <queue>
 #include <unordered_map>
 
+#include "plugins/importers/common/errors.h"
 #include "plugins/importers/onnx/model_file.h"
 #include "plugins/importers/onnx/node.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 namespace {
 
 constexpr int kOldestOpset = 11;
@@ -63,12 +64,8 @@ class Survey {
 
   void Report() const {
     if (!is_certain_) return;
-    std::string list;
-    for (const auto& [op, uses] : unsupported_) {
-      list += Str("\n  ", op, ": ", uses.size(), uses.size() == 1 ? " node, " : " nodes, such as ", Describe(*uses[0]));
-    }
-    Fail(Code::kUnimplemented, "the model has unsupported ops:", list,
-         "\n`tandem plugins` lists the supported ones, of ", "opsets ", kOldestOpset, " to ", NewestOpset());
+    unsupported_.Throw(
+        Str("`tandem plugins` lists the supported ones, of opsets ", kOldestOpset, " to ", NewestOpset()));
   }
 
  private:
@@ -82,14 +79,14 @@ class Survey {
   void Note(const onnx::NodeProto& node, int opset, bool in_branch) {
     std::string op = IsStandard(node.domain()) ? node.op_type() : Str(node.domain(), ".", node.op_type());
     if (FindLowering(op) != nullptr) op += Str(" in opset ", opset);
-    if (noted_.insert(&node).second) unsupported_[op].push_back(&node);
+    if (noted_.insert(&node).second) unsupported_.Add(op, Describe(node));
     is_certain_ = is_certain_ || !in_branch;
   }
 
   const LocalFunctions& functions_;
   // -1 while the function is being visited.
   std::map<std::pair<const onnx::FunctionProto*, bool>, int64_t> sizes_;
-  std::map<std::string, std::vector<const onnx::NodeProto*>> unsupported_;
+  UnsupportedOps unsupported_;
   std::unordered_set<const onnx::NodeProto*> noted_;
   bool is_certain_ = false;
 };
@@ -175,4 +172,4 @@ void RequireSupported(const Nodes& nodes, int opset, const LocalFunctions& funct
   survey.Report();
 }
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import

@@ -9,7 +9,7 @@
 
 #include "onnx/defs/schema.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
@@ -43,6 +43,6 @@ class LocalFunctions {
 // never be taken, so its ops alone are no error. Also refuses functions that are recursive or expand too far.
 void RequireSupported(const Nodes& nodes, int opset, const LocalFunctions& functions);
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import
 
 #endif  // PLUGINS_IMPORTERS_ONNX_SURVEY_H_

@@ -7,7 +7,7 @@
 #include "onnx/defs/parser.h"
 #include "tandem/error.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers::onnx_import {
 
 // `text` is a graph, and then any functions of the domain "local".
 inline onnx::ModelProto TextModel(const std::string& text, int opset = 21) {
@@ -18,6 +18,6 @@ inline onnx::ModelProto TextModel(const std::string& text, int opset = 21) {
   return model;
 }
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers::onnx_import
 
 #endif  // PLUGINS_IMPORTERS_ONNX_TEXT_MODEL_H_

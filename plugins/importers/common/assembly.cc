@@ -1,4 +1,4 @@
-#include "plugins/importers/onnx/assembly.h"
+#include "plugins/importers/common/assembly.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,7 +6,7 @@
 #include "tandem/guards.h"
 #include "tandem/ops/elementwise.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers {
 namespace {
 
 // In elements: the largest value that is folded unasked, and the largest feed and weight that may be fixed.
@@ -120,7 +120,7 @@ Values Assembly::AddInputs(const std::vector<DeclaredInput>& inputs) {
   return values;
 }
 
-Value Assembly::AddInitializer(const std::string& name, const Tensor& tensor) {
+Value Assembly::AddWeight(const std::string& name, const Tensor& tensor) {
   if (!IsFloat(tensor.dtype()) || tensor.shape().empty() || named_.contains(program().Find(name))) {
     return program().Constant(tensor);
   }
@@ -273,4 +273,4 @@ void Assembly::Finish() {
   }
 }
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers

@@ -1,6 +1,6 @@
 // The module that an import builds: its inputs, weights and names, and the values that are known before it runs.
-#ifndef PLUGINS_IMPORTERS_ONNX_ASSEMBLY_H_
-#define PLUGINS_IMPORTERS_ONNX_ASSEMBLY_H_
+#ifndef PLUGINS_IMPORTERS_COMMON_ASSEMBLY_H_
+#define PLUGINS_IMPORTERS_COMMON_ASSEMBLY_H_
 
 #include <functional>
 #include <map>
@@ -13,7 +13,7 @@
 
 #include "tandem/executor.h"
 
-namespace tandem::onnx_import {
+namespace tandem::importers {
 
 // An input as the file declares it. A dimension is a size, or kUnknownDim with or without a name.
 struct DeclaredInput {
@@ -24,7 +24,7 @@ struct DeclaredInput {
 
 class Assembly {
  public:
-  // The options are those of docs/onnx.md.
+  // The options are those that docs/onnx.md lists for every importer.
   Assembly(Module module, Attrs options);
 
   Program program() const { return module_.main(); }
@@ -36,7 +36,7 @@ class Assembly {
   // Settles their dimensions, and adds them in order.
   Values AddInputs(const std::vector<DeclaredInput>& inputs);
   // A variable if it is floating-point and has dimensions, and otherwise a constant.
-  Value AddInitializer(const std::string& name, const Tensor& tensor);
+  Value AddWeight(const std::string& name, const Tensor& tensor);
   // A value has one name. So if this one has another already, and the new one is kept, a copy is returned.
   Value Name(Value value, const std::string& name);
 
@@ -85,6 +85,6 @@ class Assembly {
   Executor executor_;
 };
 
-}  // namespace tandem::onnx_import
+}  // namespace tandem::importers
 
-#endif  // PLUGINS_IMPORTERS_ONNX_ASSEMBLY_H_
+#endif  // PLUGINS_IMPORTERS_COMMON_ASSEMBLY_H_
