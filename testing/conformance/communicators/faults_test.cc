@@ -9,6 +9,10 @@ namespace {
 
 class FaultTest : public ThreadedTest {
  protected:
+  void SetUp() override {
+    if (std::getenv("TANDEM_TEST_SKIP_FAULTS") != nullptr) GTEST_SKIP() << "the communicator diagnoses no faults";
+  }
+
   // Both ranks must fail with these words, in which `first` is about rank 0 and `second` about rank 1.
   static void ExpectDisagreement(const std::function<void(Rank&)>& build, const std::string& first,
                                  const std::string& second) {

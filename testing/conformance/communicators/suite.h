@@ -4,7 +4,9 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <atomic>
+#include <cctype>
 #include <filesystem>
 #include <functional>
 #include <span>
@@ -23,11 +25,15 @@ struct Transport {
   std::string communicator;
   std::string device;
 
-  friend void PrintTo(const Transport& self, std::ostream* out) { *out << self.communicator << "_" << self.device; }
+  // This names the cases, and GoogleTest's names cannot hold the dot of "acme.ring".
+  friend void PrintTo(const Transport& self, std::ostream* out) {
+    std::string name = self.communicator + "_" + self.device;
+    std::ranges::replace_if(name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+    *out << name;
+  }
 };
 
-// A communicator or device joins the suite through the `data` of the BUILD file, and through this variable, which lists
-// COMMUNICATOR:DEVICE with commas between.
+// The variable lists COMMUNICATOR:DEVICE with commas between. tandem_communicator_test sets it.
 inline auto AllTransports() {
   const char* chosen = std::getenv("TANDEM_TEST_TRANSPORTS");
   std::istringstream list(chosen == nullptr ? "shm:cpu,shm:sim" : chosen);

@@ -1,10 +1,17 @@
-// What TdmDevice and TdmThreadPool promise, checked on every registered device.
+// What TdmDevice and TdmThreadPool promise, checked on the device that TANDEM_TEST_DEVICE names, or else on every
+// registered one.
+#include "tandem/device.h"
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <cctype>
 #include <chrono>
+#include <cstdlib>
+#include <deque>
 #include <latch>
 #include <numeric>
 #include <thread>
@@ -21,6 +28,7 @@ using ::testing::ElementsAre;
 constexpr int kThreads = 3;
 
 std::vector<std::string> DeviceNames() {
+  if (const char* chosen = std::getenv("TANDEM_TEST_DEVICE")) return {chosen};
   std::vector<std::string> names;
   for (const EntryInfo& entry : ListEntries()) {
     if (entry.interface == TDM_INTERFACE_DEVICE) names.push_back(entry.name);
@@ -28,11 +36,23 @@ std::vector<std::string> DeviceNames() {
   return names;
 }
 
+// GoogleTest's names cannot hold the dot of "acme.npu".
+std::string CaseName(const ::testing::TestParamInfo<std::string>& info) {
+  std::string name = info.param;
+  std::ranges::replace_if(name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+  return name;
+}
+
 // Gives a stream that wrongly ignores an event the time to run ahead.
 void Linger() { std::this_thread::sleep_for(std::chrono::milliseconds(10)); }
 
 class DeviceTest : public ::testing::TestWithParam<std::string> {
  protected:
+  // Only the host's kernels can be written here, so on a device with kernels of its own a copy does the writing.
+  void Store(void* stream, int* cell, int value) {
+    if (RunsHostKernels(device_.table)) return device_.Store(stream, cell, value);
+    device_.Copy(stream, TDM_HOST_TO_DEVICE, cell, &stored_.emplace_back(value));
+  }
   void LaunchFailure(void* stream, const char* message) {
     device_.Launch(stream, {}, [message](const TdmLaunch&) { Fail(Code::kAborted, message); });
   }
@@ -43,16 +63,27 @@ class DeviceTest : public ::testing::TestWithParam<std::string> {
     device_.pool().run(device_.pool().self, task_count, call, &body);
   }
 
+  std::deque<int> stored_;
   OpenDevice device_{GetParam(), kThreads};
   void* first_ = device_.NewStream();
   void* second_ = device_.NewStream();
   int* cell_ = device_.Allocate();
 };
 
-INSTANTIATE_TEST_SUITE_P(All, DeviceTest, ::testing::ValuesIn(DeviceNames()),
-                         [](const auto& info) { return info.param; });
+// These cases need a launch function to be the work itself. On other devices it only queues the work.
+class HostKernelTest : public DeviceTest {
+ protected:
+  void SetUp() override {
+    if (!RunsHostKernels(device_.table)) GTEST_SKIP() << GetParam() << " does not run the host's kernels";
+  }
+};
 
-TEST(Devices, AreThereToBeTested) { EXPECT_THAT(DeviceNames(), ::testing::IsSupersetOf({"cpu", "sim"})); }
+INSTANTIATE_TEST_SUITE_P(All, DeviceTest, ::testing::ValuesIn(DeviceNames()), CaseName);
+INSTANTIATE_TEST_SUITE_P(All, HostKernelTest, ::testing::ValuesIn(DeviceNames()), CaseName);
+
+TEST(Devices, TheStandardOnesAreThereWithAllTheirThreads) {
+  for (const char* name : {"cpu", "sim"}) EXPECT_EQ(OpenDevice(name, kThreads).pool().thread_count, kThreads);
+}
 
 TEST_P(DeviceTest, DescribesItself) {
   EXPECT_GE(device_.table.size, TDM_END_OF(TdmDevice, event_synchronize));
@@ -60,7 +91,7 @@ TEST_P(DeviceTest, DescribesItself) {
   EXPECT_STRNE(device_.table.kernel_target, "");
   EXPECT_STRNE(device_.table.default_communicator, "");
   EXPECT_GE(device_.table.memory_bytes(device_.self), 1 << 20);
-  EXPECT_EQ(device_.pool().thread_count, kThreads);
+  EXPECT_THAT(device_.pool().thread_count, ::testing::AnyOf(1, kThreads));
 }
 
 TEST_P(DeviceTest, RefusesBadThreadCounts) {
@@ -101,9 +132,9 @@ TEST_P(DeviceTest, CopiesPartOfABlock) {
   EXPECT_THAT(device_.Download(first_, block, 3), ElementsAre(4, 2, 3));
 }
 
-TEST_P(DeviceTest, KernelSeesItsLaunch) {
+TEST_P(HostKernelTest, KernelSeesItsLaunch) {
   int* block = device_.Allocate(4);
-  device_.Store(first_, block + 1, 20);
+  Store(first_, block + 1, 20);
   const auto kernel = [&](const TdmLaunch& launch) {
     EXPECT_EQ(launch.operand_count, 2);
     EXPECT_EQ(launch.result_count, 1);
@@ -122,7 +153,7 @@ TEST_P(DeviceTest, StreamKeepsItsOrder) {
   std::vector<int> order;
   std::vector<int> copied(300);
   for (int i = 0; i < 300; ++i) {
-    device_.Store(first_, cell_, i);
+    Store(first_, cell_, i);
     device_.Copy(first_, TDM_DEVICE_TO_HOST, &copied[i], cell_);
     device_.Launch(first_, {}, [&order, i](const TdmLaunch&) { order.push_back(i); });
   }
@@ -134,7 +165,7 @@ TEST_P(DeviceTest, StreamKeepsItsOrder) {
 }
 
 // Nobody passes the latch until both streams and the caller are at it, and the caller has not synchronised.
-TEST_P(DeviceTest, StreamsRunApartFromTheCallerAndEachOther) {
+TEST_P(HostKernelTest, StreamsRunApartFromTheCallerAndEachOther) {
   std::latch meeting(3);
   std::atomic<int> passed = 0;
   for (void* stream : {first_, second_}) {
@@ -153,7 +184,7 @@ TEST_P(DeviceTest, DestroyingAStreamFinishesItsWork) {
   void* stream = nullptr;
   ThrowIfError(device_.table.stream_create(device_.self, &stream));
   device_.Launch(stream, {}, [](const TdmLaunch&) { Linger(); });
-  device_.Store(stream, cell_, 7);
+  Store(stream, cell_, 7);
   device_.table.stream_destroy(stream);
   EXPECT_THAT(device_.Download(first_, cell_), ElementsAre(7));
 }
@@ -162,7 +193,7 @@ TEST_P(DeviceTest, EventOrdersStreamsEachTimeItIsRecorded) {
   void* event = device_.NewEvent();
   for (int round = 0; round < 3; ++round) {
     device_.Launch(first_, {}, [](const TdmLaunch&) { Linger(); });
-    device_.Store(first_, cell_, round);
+    Store(first_, cell_, round);
     device_.Record(event, first_);
     device_.Wait(event, second_);
     EXPECT_THAT(device_.Download(second_, cell_), ElementsAre(round));
@@ -173,13 +204,13 @@ TEST_P(DeviceTest, EventOrdersStreamsEachTimeItIsRecorded) {
 TEST_P(DeviceTest, EventsChainThroughAStreamWithNoWork) {
   void* third = device_.NewStream();
   device_.Launch(third, {}, [](const TdmLaunch&) { Linger(); });
-  device_.Store(third, cell_, 7);
+  Store(third, cell_, 7);
   device_.Join(third, second_);
   device_.Join(second_, first_);
   EXPECT_THAT(device_.Download(first_, cell_), ElementsAre(7));
 }
 
-TEST_P(DeviceTest, EventCoversTheWorkBeforeItAndNoMore) {
+TEST_P(HostKernelTest, EventCoversTheWorkBeforeItAndNoMore) {
   std::latch gate(1);
   bool before = false;
   void* event = device_.NewEvent();
@@ -201,15 +232,15 @@ TEST_P(DeviceTest, UnrecordedEventHoldsNothingUp) {
   void* event = device_.NewEvent();
   device_.SynchronizeEvent(event);
   device_.Wait(event, first_);
-  device_.Store(first_, cell_, 7);
+  Store(first_, cell_, 7);
   EXPECT_THAT(device_.Download(first_, cell_), ElementsAre(7));
 }
 
 TEST_P(DeviceTest, FailureSkipsLaterWorkUntilSynchronised) {
   int copied = 0;
-  device_.Store(first_, cell_, 1);
+  Store(first_, cell_, 1);
   LaunchFailure(first_, "first failure");
-  device_.Store(first_, cell_, 2);
+  Store(first_, cell_, 2);
   device_.Copy(first_, TDM_DEVICE_TO_HOST, &copied, cell_);
   LaunchFailure(first_, "second failure");
   EXPECT_THAT([&] { device_.Synchronize(first_); }, FailsWith(Code::kAborted, "first failure"));
@@ -220,12 +251,12 @@ TEST_P(DeviceTest, FailureSkipsLaterWorkUntilSynchronised) {
 TEST_P(DeviceTest, PoisonReachesWaitersAndNoOthers) {
   void* third = device_.NewStream();
   void* bystander = device_.NewStream();
-  device_.Store(first_, cell_, 1);
+  Store(first_, cell_, 1);
   device_.Join(first_, bystander);
   LaunchFailure(first_, "the cause");
   device_.Join(first_, second_);
   device_.Join(second_, third);
-  device_.Store(third, cell_, 2);
+  Store(third, cell_, 2);
   for (void* stream : {first_, third, second_}) {
     EXPECT_THAT([&] { device_.Synchronize(stream); }, FailsWith(Code::kAborted, "the cause"));
   }
@@ -265,10 +296,11 @@ TEST_P(DeviceTest, PoolRunsEachTaskOnceOnAThreadOfItsOwn) {
 }
 
 TEST_P(DeviceTest, PoolUsesAllItsThreadsAlsoAfterTheySlept) {
+  const int threads = device_.pool().thread_count;
   for (int round = 0; round < 3; ++round) {
-    std::latch meeting(kThreads);
-    std::array<int, kThreads> calls{};
-    ParallelFor(kThreads, [&](int64_t, int32_t thread) {
+    std::latch meeting(threads);
+    std::vector<int> calls(threads);
+    ParallelFor(threads, [&](int64_t, int32_t thread) {
       meeting.arrive_and_wait();
       ++calls.at(thread);
     });
