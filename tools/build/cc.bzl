@@ -1,6 +1,6 @@
 """C++ rules with Tandem's warnings and run-time libraries."""
 
-load(":unity.bzl", "compilation")
+load(":compilation.bzl", "compilation")
 
 WARNINGS = ["-Wall", "-Wextra"]
 
@@ -27,7 +27,16 @@ def _with_runfiles(name, data, testonly):
     return data + [name + ".data"]
 
 def tandem_cc_library(name, srcs = [], copts = [], data = [], deps = [], implementation_deps = [], testonly = False, unity = False, **kwargs):
-    kwargs |= compilation(name, srcs, WARNINGS + ([] if testonly else ["-Werror"]) + copts, deps, unity, implementation_deps)
+    kwargs |= compilation(
+        name = name,
+        srcs = srcs,
+        copts = WARNINGS + ([] if testonly else ["-Werror"]) + copts,
+        deps = deps,
+        implementation_deps = implementation_deps,
+        unity = unity,
+        testonly = testonly,
+        others = kwargs,
+    )
     native.cc_library(
         name = name,
         data = _with_runfiles(name, data, testonly),
@@ -35,12 +44,19 @@ def tandem_cc_library(name, srcs = [], copts = [], data = [], deps = [], impleme
         **kwargs
     )
 
-def tandem_cc_binary(name, copts = [], data = [], deps = [], testonly = False, **kwargs):
+def tandem_cc_binary(name, srcs = [], copts = [], data = [], deps = [], testonly = False, unity = False, **kwargs):
+    kwargs |= compilation(
+        name = name,
+        srcs = srcs,
+        copts = WARNINGS + (["-Werror"] if is_in_tandem() else []) + copts,
+        deps = deps + [RUNTIME],
+        unity = unity,
+        testonly = testonly,
+        others = kwargs,
+    )
     native.cc_binary(
         name = name,
-        copts = WARNINGS + (["-Werror"] if is_in_tandem() else []) + copts,
         data = _with_runfiles(name, data, testonly),
-        deps = deps + [RUNTIME],
         testonly = testonly,
         **kwargs
     )
@@ -65,6 +81,8 @@ def tandem_cc_test(name, srcs = None, copts = [], data = [], deps = [], size = "
         copts = WARNINGS + ["-O0"] + copts,
         unity = unity,
         deps = deps + [Label("//third_party:gtest_main"), RUNTIME],
+        testonly = True,
+        others = kwargs,
     )
     native.cc_test(
         name = name,

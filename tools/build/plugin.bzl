@@ -1,7 +1,7 @@
 """Builds a Tandem plugin: a shared object that exports one symbol and links nothing of the core."""
 
 load(":cc.bzl", "RUNTIME", "WARNINGS", "is_in_tandem")
-load(":unity.bzl", "compilation")
+load(":compilation.bzl", "compilation")
 
 def _plugin(ctx):
     library = ctx.file.library
@@ -50,6 +50,8 @@ def tandem_plugin(name, srcs = None, deps = [], copts = [], linkopts = [], autol
         copts = WARNINGS + (["-Werror"] if strict else []) + ["-fvisibility=hidden"] + copts,
         unity = unity,
         deps = deps + [sdk, RUNTIME],
+        testonly = testonly,
+        others = for_library | kwargs,
     )
     native.cc_binary(
         name = name + ".so",
