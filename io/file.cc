@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -17,10 +18,9 @@ namespace fs = std::filesystem;
 
 [[noreturn]] void FailWithErrno(const char* action, const std::string& path) {
   const int number = errno;
-  const Code code = number == ENOENT                                          ? Code::kNotFound
-                    : number == ENOSPC || number == EFBIG || number == EDQUOT ? Code::kResourceExhausted
-                                                                              : Code::kInvalidArgument;
-  Fail(code, "cannot ", action, " ", path, ": ", std::strerror(number));
+  const std::string message = Str("cannot ", action, " ", path, ": ", std::strerror(number));
+  if (number == ENOSPC || number == EFBIG || number == EDQUOT) throw DiskFull(message);
+  Fail(number == ENOENT ? Code::kNotFound : Code::kInvalidArgument, message);
 }
 
 struct Content final : internal::Counted {
@@ -94,7 +94,7 @@ void ReplaceFile(const std::string& path, const std::function<void(const std::st
   RequireWritable(path);
   if (IsSpecial(path)) return write(path);
   const fs::path target = Target(path);
-  const std::string temporary = target.parent_path() / Str(".tandem-", getpid(), ".partial");
+  const std::string temporary = target.parent_path() / Str(".tandem-", syscall(SYS_gettid), ".partial");
   const absl::Cleanup remover = [&] { unlink(temporary.c_str()); };
   unlink(temporary.c_str());
   write(temporary);
@@ -104,6 +104,13 @@ void ReplaceFile(const std::string& path, const std::function<void(const std::st
   if (descriptor < 0 || fsync(descriptor) != 0 || rename(temporary.c_str(), target.c_str()) != 0) {
     FailWithErrno("write", path);
   }
+}
+
+void AppendToFile(const std::string& path, const std::vector<std::string_view>& parts) {
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+  if (descriptor < 0) FailWithErrno("write", path);
+  const absl::Cleanup closer = [descriptor] { close(descriptor); };
+  for (const std::string_view part : parts) WriteFully(descriptor, part, path);
 }
 
 void WriteFully(int descriptor, std::string_view bytes, const std::string& path) {

@@ -11,6 +11,12 @@
 
 namespace tandem::io {
 
+// There is no room for a file, on the disk or under a limit.
+class DiskFull : public Error {
+ public:
+  explicit DiskFull(const std::string& message) : Error(Code::kResourceExhausted, message) {}
+};
+
 // A file's bytes: mapped if it is a regular file, and read if it is a pipe. Copies share them.
 class FileBytes {
  public:
@@ -33,6 +39,9 @@ void RequireWritable(const std::string& path);
 void ReplaceFile(const std::string& path, const std::function<void(const std::string& temporary)>& write);
 
 void WriteFile(const std::string& path, const std::vector<std::string_view>& parts);
+
+// For scratch files, which need not outlast a crash.
+void AppendToFile(const std::string& path, const std::vector<std::string_view>& parts);
 
 // Writes all of `bytes`, or throws an error that names `path`.
 void WriteFully(int descriptor, std::string_view bytes, const std::string& path);

@@ -220,7 +220,7 @@ void WriteNpz(const std::string& path, const Attrs& tensors) {
       zip_file_set_dostime(archive.get(), index, 0, 0x21, 0);
     }
     if (zip_close(archive.get()) != 0) {
-      Fail(Code::kResourceExhausted, "cannot write ", path, ": ", zip_strerror(archive.get()));
+      throw DiskFull(Str("cannot write ", path, ": ", zip_strerror(archive.get())));
     }
     std::ignore = archive.release();
   });

@@ -58,7 +58,7 @@ class ShellTest : public ::testing::Test {
       bool is_worker = false;
       bool is_ours = false;
       for (std::string variable; std::getline(environment, variable, '\0');) {
-        is_worker |= variable.starts_with("TANDEM_WORKER_RANK=");
+        is_worker |= variable.starts_with("TANDEM_WORKER=");
         is_ours |= variable == "TMPDIR=" + Path("tmp");
       }
       count += is_worker && is_ours ? 1 : 0;

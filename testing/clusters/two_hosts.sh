@@ -64,7 +64,7 @@ bytes_received() { awk '$1 == "cable:" { print $2 }' /proc/net/dev; }
 process_of() {
   local host process
   host="$(readlink "/proc/$1/ns/net")"
-  for process in $(pgrep -f "^[^ ]*/$(basename "$tandem") $2"); do
+  for process in $(pgrep -f "^[^ ]*/$(basename "$tandem")[ -]$2"); do
     [[ "$(readlink "/proc/$process/ns/net")" != "$host" ]] || echo "$process"
   done
 }
@@ -72,7 +72,7 @@ process_of() {
 require_nothing_left() {
   local tries
   for ((tries = 0; tries < 100; ++tries)); do
-    pgrep --list-full --full "^([^ ]*/)?($(basename "$tandem")|prte[a-z]*|mpirun) " >left || break
+    pgrep --list-full --full "^([^ ]*/)?($(basename "$tandem")(-worker)?|prte[a-z]*|mpirun)( |$)" >left || break
     sleep 0.1
   done
   [[ ! -s left ]] || fail "processes are left: $(cat left)"

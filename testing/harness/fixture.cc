@@ -1,16 +1,12 @@
 #include "testing/harness/fixture.h"
 
-#include <signal.h>
-
 #include <algorithm>
 
+#include "check/api/check.h"
+#include "check/worker/worker.h"
 #include "tandem/compile.h"
 #include "tandem/embed.h"
-#include "testing/harness/harness.h"
-#include "testing/harness/packing.h"
-#include "testing/harness/verdict_text.h"
-#include "testing/harness/worker.h"
-#include "testing/reproduce/investigate.h"
+#include "tools/cli/surroundings.h"
 
 namespace tandem::harness {
 namespace {
@@ -21,46 +17,72 @@ std::vector<Attrs>& History() {
   return *history;
 }
 
-template <class Result>
-Result Replay(const Attrs& call) {
-  if (call.has("error")) Fail(static_cast<Code>(call.get<int>("code")), call.get<std::string>("error"));
-  return Unpack<Result>(call.attr("result"));
-}
-
-WorkerCommand ThisTest() {
+// The workers are this test binary, which runs only the current test.
+WorkerProgram ThisTest(const Model& model, bool has_alignment) {
   const ::testing::TestInfo& test = *::testing::UnitTest::GetInstance()->current_test_info();
-  // Long enough for the other ranks to notice a lost peer and run their tear-downs.
-  constexpr double kGraceSeconds = 1.5;
-  return {{OwnExecutable(), Str("--gtest_filter=", test.test_suite_name(), ".", test.name())},
-          {{"history", History()}},
-          kGraceSeconds};
+  WorkerProgram program = ThisProgram();
+  program.arguments.push_back(Str("--gtest_filter=", test.test_suite_name(), ".", test.name()));
+  // A worker must not take itself for the test that Bazel started.
+  for (const char* prefix : {"GTEST_", "XML_OUTPUT_FILE=", "TESTBRIDGE_", "TEST_PREMATURE_EXIT_FILE=", "TEST_SHARD_",
+                             "TEST_TOTAL_SHARDS="}) {
+    std::erase_if(program.environment, [&](const std::string& variable) { return variable.starts_with(prefix); });
+  }
+  program.has_model = model.build != nullptr;
+  program.has_alignment = has_alignment;
+  program.extra = {{"history", History()}};
+  // This is long enough for the other ranks to notice a lost peer and run their tear-downs.
+  program.grace_seconds = 1.5;
+  return program;
 }
 
-// GoogleTest takes this exception as the end of a test's body, and goes on to the tear-downs.
-[[noreturn]] void LeaveTestBody() {
-  throw ::testing::AssertionException({::testing::TestPartResult::kSuccess, __FILE__, __LINE__, "the worker is done"});
+ModelBuilder BuilderOf(const Model& model) {
+  if (!model.build) return nullptr;
+  return [&model](const Module& module, const Attrs& arguments) -> decltype(LoadedModel::batch) {
+    model.build(module, arguments);
+    if (!model.read_batch) return nullptr;
+    return [&model, module, arguments](int64_t step) {
+      const std::vector<Tensor> batch = model.read_batch(module, arguments, step);
+      const std::vector<Op> inputs = InputsOf(module.main());
+      Require(batch.size() == inputs.size(), "batch ", step, " has ", batch.size(), " tensors, but the model has ",
+              inputs.size(), " inputs");
+      Attrs feeds;
+      for (size_t i = 0; i < batch.size(); ++i) feeds.set(inputs[i].get<std::string>("name"), batch[i]);
+      return feeds;
+    };
+  };
 }
 
+// In the test's own process this calls `launch`. In a worker it replays an earlier call or, for the call that started
+// the worker, does `work` and leaves the test's body.
 template <class Result>
-Result Dispatch(const std::function<Result()>& launch, const std::function<bool(Worker&)>& work) {
+Result Dispatch(Request request, const Model& model, bool has_alignment,
+                const std::function<Result(const Request&, const Context&)>& launch,
+                const std::function<bool(Worker&)>& work) {
   if (Worker* worker = Worker::Current()) {
     const auto earlier = worker->job().extra.get<std::vector<Attrs>>("history");
-    const size_t call = History().size();
+    const size_t index = History().size();
     History().emplace_back();
-    if (call < earlier.size()) return Replay<Result>(earlier[call]);
-    if (call == earlier.size() && !work(*worker)) ADD_FAILURE() << "This rank failed.";
-    LeaveTestBody();
+    if (index < earlier.size()) {
+      const Attrs& call = earlier[index];
+      if (call.has("error")) Fail(static_cast<Code>(call.get<int>("code")), call.get<std::string>("error"));
+      return internal::MessageFromAttr<Result>(call.attr("result"));
+    }
+    if (index == earlier.size() && !work(*worker)) ADD_FAILURE() << "This rank failed.";
+    // GoogleTest takes this exception as the end of a test's body, and goes on to the tear-downs.
+    throw ::testing::AssertionException(
+        {::testing::TestPartResult::kSuccess, __FILE__, __LINE__, "the worker is done"});
   }
   try {
-    Result result = launch();
-    History().push_back({{"result", Pack(result)}});
+    cli::ApplyEnvironment(request);
+    cli::Terminal terminal(request);
+    Result result = launch(request, terminal.ContextFor(ThisTest(model, has_alignment)));
+    History().push_back({{"result", internal::MessageToAttr(result)}});
     return result;
   } catch (const Error& error) {
     History().push_back({{"error", error.what()}, {"code", static_cast<int>(error.code())}});
     throw;
-  } catch (const Interrupted& interruption) {
-    raise(interruption.signal);
-    Fail(Code::kCancelled, "interrupted");
+  } catch (const Cancelled& cancelled) {
+    Fail(Code::kCancelled, "the test ", cancelled.how);
   }
 }
 
@@ -71,17 +93,18 @@ PassTest::PassTest() { History().clear(); }
 bool PassTest::InWorker() { return Worker::Current() != nullptr; }
 
 CheckResult PassTest::Check(const Model& model, const CheckOptions& options) {
-  return Dispatch<CheckResult>(
-      [&] {
-        CheckResult result = reproduce::Investigate(options, {ThisTest(), model.build != nullptr}, model);
-        if (result.verdict != options.expect) {
-          ADD_FAILURE() << "Expected the verdict '" << ToString(options.expect) << "', but with SEED=" << result.seed
-                        << " it is " << VerdictText(result);
-        }
-        for (const std::string& violation : result.unmet) ADD_FAILURE() << violation;
-        return result;
-      },
-      [&](Worker& worker) { return worker.RunModel(model, options.align); });
+  const auto launch = [](const Request& request, const Context& context) {
+    CheckResult result = RunCheck(request, context);
+    if (result.verdict != request.expect) {
+      ADD_FAILURE() << "Expected the verdict '" << ToString(request.expect) << "', but with SEED=" << result.seed
+                    << " it is " << result.text;
+    }
+    for (const std::string& violation : result.unmet) ADD_FAILURE() << violation;
+    WriteReport(request, result);
+    return result;
+  };
+  return Dispatch<CheckResult>(options, model, options.align != nullptr, launch,
+                               [&](Worker& worker) { return worker.Serve(BuilderOf(model), options.align); });
 }
 
 CheckResult PassTest::CheckPassConflicts(const Model& model, const CheckOptions& options) {
@@ -105,17 +128,23 @@ CheckResult PassTest::CheckPassConflicts(const Model& model, const CheckOptions&
 }
 
 RunResult PassTest::RunModel(const Model& model, const RunOptions& options) {
-  return Dispatch<RunResult>([&] { return harness::Run(options, {ThisTest(), model.build != nullptr, true}); },
-                             [&](Worker& worker) { return worker.RunModel(model); });
+  return Dispatch<RunResult>(
+      {options}, model, false,
+      [](const Request& request, const Context& context) { return harness::RunModel(request, context, true); },
+      [&](Worker& worker) { return worker.Serve(BuilderOf(model)); });
 }
 
 LaunchResult PassTest::RunOnRanks(const LaunchOptions& options,
                                   const std::function<void(const ExecutorOptions&)>& body) {
-  RunOptions run;
-  static_cast<LaunchOptions&>(run) = options;
-  return Dispatch<LaunchResult>(
-      [&] { return Launcher(ThisTest()).LaunchOnce(Job::Resolve(run, true), "run"); },
-      [&](Worker& worker) { return worker.RunBody([&] { body(worker.executor_options()); }); });
+  const auto launch = [](const Request& request, const Context& context) -> LaunchResult {
+    Launcher launcher(context, request);
+    JobResult result = launcher.Launch(ResolveJob({request}, true, nullptr), "run", /*is_last=*/true);
+    result.message = WithLogs(result, launcher.files("run"));
+    return result;
+  };
+  return Dispatch<LaunchResult>({{options}}, {}, false, launch, [&](Worker& worker) {
+    return worker.ServeWith([&] { body(worker.executor_options()); });
+  });
 }
 
 }  // namespace tandem::harness

@@ -13,7 +13,6 @@
 
 #include "tandem/executor.h"
 #include "testing/harness/options.h"
-#include "testing/harness/results.h"
 
 namespace tandem::harness {
 

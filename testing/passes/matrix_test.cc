@@ -6,12 +6,12 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "check/api/check.h"
+#include "check/model/model_source.h"
+#include "check/report/verdict_text.h"
+#include "check/worker/worker.h"
 #include "tandem/compile.h"
 #include "tandem/embed.h"
-#include "testing/harness/model_source.h"
-#include "testing/harness/session.h"
-#include "testing/harness/verdict_text.h"
-#include "testing/harness/worker.h"
 #include "testing/passes/catalog.h"
 
 namespace tandem::harness {
@@ -76,7 +76,7 @@ class Matrix : public ::testing::TestWithParam<Setting> {
   CheckResult Judge(const Specs& specs) {
     const Setting& setting = GetParam();
     const bool plain = setting.model != "mlp" && std::ranges::any_of(specs, RecognisesLayers);
-    CheckOptions options;
+    Request options;
     options.model = setting.model + ":" + setting.options + (plain ? ",plain_ops=true" : "");
     options.mesh = setting.mesh;
     options.passes = specs;
@@ -87,11 +87,12 @@ class Matrix : public ::testing::TestWithParam<Setting> {
     options.measured = true;
     // It has the same answer for every pass, and //testing/parallel asks it.
     options.unsharded = false;
-    return session_.Judge({options});
+    return CheckCase({options}, launcher_, Depth::kBlame);
   }
 
  private:
-  Session session_{Caller{{{OwnExecutable()}}}};
+  const Context context_{ThisProgram()};
+  Launcher launcher_{context_, {.temporary_folder = ::testing::TempDir()}};
 };
 
 TEST_P(Matrix, EachPassHoldsAlone) {
@@ -130,7 +131,7 @@ INSTANTIATE_TEST_SUITE_P(, Matrix, ::testing::ValuesIn(Settings()), [](const aut
 
 int main(int argc, char** argv) {
   tandem::Initialize();
-  if (tandem::harness::Worker* worker = tandem::harness::Worker::Current()) return worker->RunModel({}) ? 0 : 1;
+  if (tandem::harness::Worker* worker = tandem::harness::Worker::Current()) return worker->Serve() ? 0 : 1;
   ::testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }

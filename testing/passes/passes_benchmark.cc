@@ -4,9 +4,9 @@
 
 #include <map>
 
+#include "check/model/model_source.h"
 #include "tandem/compile.h"
 #include "tandem/sharding.h"
-#include "testing/harness/model_source.h"
 #include "testing/passes/catalog.h"
 
 namespace tandem {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "check/report/canonical_text.h"
 #include "tandem/compile.h"
 #include "tandem/executor.h"
-#include "testing/support/canonical_text.h"
 
 namespace tandem {
 namespace {

@@ -1,15 +1,15 @@
-"""Packs the command line, the core, the plugins and the SDK into a relocatable archive."""
+"""Packs the command line, the core, the checker, the plugins and the SDK into a relocatable archive."""
 
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
 load(":cuda.bzl", "is_nvidia_library")
 
-def _headers(sdk):
-    headers = sdk[CcInfo].compilation_context.headers.to_list()
-    return {"include/" + ("/" + header.path).rpartition("/include/")[2]: header for header in headers if header.is_source}
+def _headers(libraries):
+    headers = [header for library in libraries for header in library[CcInfo].compilation_context.headers.to_list()]
+    return {"include/" + ("/" + header.path).rpartition("/include/")[2]: header for header in headers if "/_virtual_includes/" not in header.path}
 
 def _installed_headers(ctx):
     copies = []
-    for place, header in _headers(ctx.attr.sdk).items():
+    for place, header in _headers(ctx.attr.headers).items():
         copies.append(ctx.actions.declare_file(ctx.label.name + "/" + place))
         ctx.actions.expand_template(template = header, output = copies[-1])
     return [DefaultInfo(files = depset(copies))]
@@ -17,7 +17,7 @@ def _installed_headers(ctx):
 tandem_installed_headers = rule(
     doc = "NAME/include, laid out as the archive's is, so that a plain compiler command works in a checkout too.",
     implementation = _installed_headers,
-    attrs = {"sdk": attr.label(providers = [CcInfo])},
+    attrs = {"headers": attr.label_list(providers = [CcInfo])},
 )
 
 def _libraries(target):
@@ -25,7 +25,11 @@ def _libraries(target):
     return [file for file in files if file.short_path.startswith("_solib") and not is_nvidia_library(file)]
 
 def _dist(ctx):
-    places = {"bin/tandem": ctx.executable.binary} | _headers(ctx.attr.sdk)
+    places = {
+        "bin/tandem": ctx.executable.binary,
+        "lib/libtandem_check.so": ctx.file.library,
+        "lib/tandem/tandem-worker": ctx.executable.worker,
+    } | _headers(ctx.attr.headers)
     for target in [ctx.attr.binary] + ctx.attr.plugins:
         places.update({"lib/" + file.basename: file for file in _libraries(target)})
 
@@ -60,9 +64,11 @@ tandem_dist = rule(
         "binary": attr.label(executable = True, cfg = "target"),
         "compiled_in": attr.string_list(doc = "The packages whose code is in the archive, but in no library of theirs."),
         "licences": attr.label_list(doc = "The `licences` of the conda repositories that anything comes from."),
+        "library": attr.label(allow_single_file = True),
+        "worker": attr.label(executable = True, cfg = "target"),
         "out": attr.output(),
         "plugins": attr.label_list(),
-        "sdk": attr.label(providers = [CcInfo]),
+        "headers": attr.label_list(providers = [CcInfo]),
         "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
         "_pack": attr.label(default = "//tools/build/dist:pack.sh", allow_single_file = True),
         "_package_files": attr.label(default = "//tools/build/dist:package_files"),

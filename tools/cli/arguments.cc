@@ -32,6 +32,8 @@ void AddModelFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
   harness::RunOptions& options = arguments.options;
   app.add_option("MODEL", options.model, "A .tdm, .tdmb or .onnx file, or a zoo model such as gpt:size=tiny")
       ->required();
+  app.add_option("--importer", options.importer, "The importer that reads MODEL, whatever its extension")
+      ->type_name("NAME");
   AddRepeated(app, "--pass", options.passes, "NAME[:KEY=VALUE,...]", "A pass to apply; repeatable, in order");
   app.add_flag("-O", options.optimize, "Apply the passes that are recommended for the device");
   app.add_flag("--auto-solve-conflict", options.auto_solve_conflict, "Move or drop passes that conflict, and say so");
@@ -95,7 +97,7 @@ void AddLaunchFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
 }
 
 void AddCheckFlags(CLI::App& app, Arguments& arguments) {
-  harness::CheckOptions& options = arguments.options;
+  harness::Request& options = arguments.options;
   AddRepeated(app, "--base-pass", options.base_passes, "NAME[:...]", "A pass to apply on both sides; repeatable");
   app.add_option("--against", options.against, "Compare MODEL with another tool's rewrite of it")->type_name("OTHER");
   app.add_option("--rtol", options.tolerance.rtol, "Compare only the fetches, within this; with only --atol, 1e-5")
@@ -134,16 +136,16 @@ void BorrowCheckFlags(CLI::App& app, Arguments& arguments, Loose& loose, std::se
 }
 
 void AddFuzzFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
-  BorrowCheckFlags(app, arguments, loose, {"--pass", "--base-pass",     "-O",         "--auto-solve-conflict",
-                                           "--mesh", "--ranks",         "--seed",     "--shrink",
-                                           "--feed", "--batch",         "--train",    "--optimizer",
-                                           "--loss", "--freeze",        "--dim",      "--shard",
-                                           "--cut",  "--micro-batches", "--schedule", "--load",
-                                           "--rtol", "--atol",          "--schedules"});
+  BorrowCheckFlags(app, arguments, loose, {"--pass",     "--base-pass",     "-O",         "--auto-solve-conflict",
+                                           "--mesh",     "--ranks",         "--seed",     "--shrink",
+                                           "--feed",     "--batch",         "--train",    "--optimizer",
+                                           "--loss",     "--freeze",        "--dim",      "--shard",
+                                           "--cut",      "--micro-batches", "--schedule", "--load",
+                                           "--importer", "--rtol",          "--atol",     "--schedules"});
   app.add_option("MODEL", arguments.options.model, "A model to mutate, in place of generating programs");
   AddCount(app, "--steps", arguments.options.steps, "The steps of each case; 2 by default");
-  AddCount(app, "--cases", arguments.cases, "Stop after this many cases");
-  app.add_option("--seconds", arguments.seconds, "Stop after this long; 10 unless --cases is given")
+  AddCount(app, "--cases", arguments.options.fuzz_cases, "Stop after this many cases");
+  app.add_option("--seconds", arguments.options.fuzz_seconds, "Stop after this long; 10 unless --cases is given")
       ->type_name("SECONDS")
       ->check(CLI::Range(1e-3, kMostSeconds).description(""));
 }
@@ -213,7 +215,7 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
   arguments.command = app.get_subcommands()[0]->get_name();
   const CLI::App& judging = fuzz.parsed() ? fuzz : check;
   arguments.options.measured = judging.count("--rtol") + judging.count("--atol") == 0;
-  arguments.names_device = replay.count("--device") > 0;
+  if (replay.parsed() && replay.count("--device") == 0) arguments.options.device.clear();
   if (arguments.expect == "different") arguments.options.expect = harness::Verdict::kDifferent;
   if (arguments.expect == "failed") arguments.options.expect = harness::Verdict::kFailed;
   arguments.seed_is_forced = loose.seed.has_value();

@@ -6,7 +6,7 @@
 #include <string>
 #include <variant>
 
-#include "testing/harness/options.h"
+#include "tandem/check.h"
 
 namespace tandem::cli {
 
@@ -16,10 +16,10 @@ inline constexpr int kExitBadInput = 2;
 inline constexpr int kExitUntested = 3;
 
 struct Arguments {
-  // As it was called.
+  // The name by which this program was called.
   std::string program;
   std::string command;
-  harness::CheckOptions options;
+  harness::Request options;
   // Whether the seed comes from --seed, which beats the environment.
   bool seed_is_forced = false;
   std::string json;
@@ -27,13 +27,8 @@ struct Arguments {
   // For `check`: the verdict that counts as success. For `opt`: the file of the program that does.
   std::string expect;
 
-  // For `fuzz`; 0 is no limit.
-  int64_t cases = 0;
-  double seconds = 0;
-
   // For `replay` and `new-pass`.
   std::string folder;
-  bool names_device = false;
   std::string git_url;
 
   // For `opt`.

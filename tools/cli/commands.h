@@ -2,22 +2,19 @@
 #ifndef TOOLS_CLI_COMMANDS_H_
 #define TOOLS_CLI_COMMANDS_H_
 
-#include "testing/harness/harness.h"
+#include "check/api/check.h"
 #include "tools/cli/arguments.h"
 
 namespace tandem::cli {
 
-int RunCommand(const Arguments& arguments);
-int CheckCommand(const Arguments& arguments);
-int FuzzCommand(const Arguments& arguments);
-int ReplayCommand(const Arguments& arguments);
+// These start workers.
+int RunCommand(const Arguments& arguments, const harness::Context& context);
+// It serves `check`, `fuzz` and `replay`.
+int VerdictCommand(const Arguments& arguments, const harness::Context& context);
+
 int OptCommand(const Arguments& arguments);
 int PluginsCommand(const Arguments& arguments);
 int NewPassCommand(const Arguments& arguments);
-
-// Starts workers that are this program.
-harness::Caller ThisProgram();
-int ExitStatus(harness::Verdict verdict);
 
 void Print(std::string_view text);
 // Does nothing without --json.

@@ -3,10 +3,9 @@
 
 #include "io/json.h"
 #include "tandem/embed.h"
-#include "testing/harness/cluster.h"
-#include "testing/harness/launcher.h"
-#include "testing/harness/worker.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/engine.h"
+#include "tools/cli/surroundings.h"
 
 namespace tandem::cli {
 
@@ -30,45 +29,60 @@ int Complain(const std::exception& error, int status) {
   return status;
 }
 
-int Dispatch(const Arguments& arguments) {
-  if (arguments.seed_is_forced) unsetenv("SEED");
+// Runs the command, and keeps the file of --json true to this run.
+int WithJson(const Arguments& arguments, const std::function<int()>& command) {
+  const harness::RunOptions& options = arguments.options;
   if (!arguments.json.empty()) {
-    const harness::RunOptions& options = arguments.options;
     Require(arguments.json != options.out && arguments.json != options.save && arguments.json != options.load &&
                 arguments.json != options.model,
             "--json would overwrite ", arguments.json, "; give it a file of its own");
     io::RequireWritable(arguments.json);
   }
   try {
-    if (arguments.command == "run") return RunCommand(arguments);
-    if (arguments.command == "check") return CheckCommand(arguments);
-    if (arguments.command == "fuzz") return FuzzCommand(arguments);
-    if (arguments.command == "replay") return ReplayCommand(arguments);
-    if (arguments.command == "opt") return OptCommand(arguments);
-    if (arguments.command == "new-pass") return NewPassCommand(arguments);
-    return PluginsCommand(arguments);
+    return command();
+  } catch (const io::DiskFull&) {
+    // A full disk is to lose no earlier file.
+    throw;
   } catch (const Error& error) {
-    const bool is_disk_full =
-        error.code() == Code::kResourceExhausted && std::string_view(error.what()).starts_with("cannot write ");
-    // So that an earlier run's results are not taken for this one's. But a full disk is to lose no file.
-    if (!is_disk_full) WriteJson(arguments, {{"error", error.what()}});
+    WriteJson(arguments, {{"error", error.what()}});
     throw;
   }
 }
 
-// Under mpirun and the like, rank 0 carries the command out, and the others work for it.
-int DispatchOnRank0(const harness::Engine& engine, const Arguments& arguments) {
+int Launch(const Arguments& arguments, const harness::Context& context) {
   try {
-    return harness::RunUnderEngine(engine, arguments.options, {harness::OwnExecutable(), "worker"}, [&] {
-      try {
-        return Dispatch(arguments);
-      } catch (const std::exception& error) {
-        return Complain(error, kExitBadInput);
-      }
-    });
+    const auto command = arguments.command == "run" ? RunCommand : VerdictCommand;
+    return WithJson(arguments, [&] { return command(arguments, context); });
+  } catch (const std::exception& error) {
+    return Complain(error, kExitBadInput);
+  }
+}
+
+// Under mpirun and the like, rank 0 carries the command out, and the others work for it.
+int LaunchOnRank0(const harness::Engine& engine, const Arguments& arguments, const harness::Context& context) {
+  try {
+    return RunUnderEngine(engine, arguments.options, context,
+                          [&](const harness::Context& led) { return Launch(arguments, led); });
+  } catch (const harness::Cancelled& cancelled) {
+    if (engine.rank > 0) throw;
+    std::fprintf(stderr, "error: rank 0 %s, as happens when %s loses a rank\n", cancelled.how.c_str(),
+                 engine.name.c_str());
+    throw;
   } catch (const Error& error) {
     return Complain(error, error.code() == Code::kInvalidArgument ? kExitBadInput : kExitFault);
   }
+}
+
+int Dispatch(Arguments arguments) {
+  if (arguments.command == "plugins") return WithJson(arguments, [&] { return PluginsCommand(arguments); });
+  if (arguments.command == "new-pass") return NewPassCommand(arguments);
+  // A reproduction's seed is part of its case.
+  ApplyEnvironment(arguments.options, !arguments.seed_is_forced && arguments.command != "replay");
+  if (arguments.command == "opt") return OptCommand(arguments);
+  const std::optional<harness::Engine> engine = DetectEngine();
+  Terminal terminal(arguments.options);
+  const harness::Context context = terminal.ContextFor(harness::InstalledWorker());
+  return engine ? LaunchOnRank0(*engine, arguments, context) : Launch(arguments, context);
 }
 
 int Main(int argc, char** argv) {
@@ -85,13 +99,9 @@ int Main(int argc, char** argv) {
     if (const int* status = std::get_if<int>(&parsed)) return *status;
     throw;
   }
-  if (harness::Worker* worker = harness::Worker::Current()) return worker->RunModel({}) ? kExitSuccess : kExitFault;
   const std::variant<Arguments, int> parsed = ParseArguments(argc, argv);
   if (const int* status = std::get_if<int>(&parsed)) return *status;
-  const auto& arguments = std::get<Arguments>(parsed);
-  const bool launches = arguments.command != "opt" && arguments.command != "plugins" && arguments.command != "new-pass";
-  const std::optional<harness::Engine> engine = launches ? harness::DetectEngine() : std::nullopt;
-  return engine ? DispatchOnRank0(*engine, arguments) : Dispatch(arguments);
+  return Dispatch(std::get<Arguments>(parsed));
 }
 
 }  // namespace
@@ -100,8 +110,7 @@ int Main(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     return tandem::cli::Main(argc, argv);
-  } catch (const tandem::harness::Interrupted& interruption) {
-    raise(interruption.signal);
+  } catch (const tandem::harness::Cancelled&) {
     return tandem::cli::kExitFault;
   } catch (const std::exception& error) {
     return tandem::cli::Complain(error, tandem::cli::kExitBadInput);

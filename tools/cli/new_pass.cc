@@ -9,10 +9,10 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "check/launch/context.h"
+#include "check/report/verdict_text.h"
 #include "io/file.h"
 #include "tandem/plugin.h"
-#include "testing/harness/launcher.h"
-#include "testing/harness/verdict_text.h"
 #include "tools/cli/commands.h"
 
 namespace tandem::cli {
@@ -83,7 +83,7 @@ std::string AbsoluteIfLocal(const std::string& git_url) {
 
 // In an installation, or else in Bazel's outputs.
 std::string IncludeFolder() {
-  const fs::path folder = fs::path(harness::OwnExecutable()).parent_path();
+  const fs::path folder = fs::path(harness::ThisProgram().arguments[0]).parent_path();
   const fs::path built = folder / "installed/include";
   return fs::is_directory(built) ? built : folder.parent_path() / "include";
 }

@@ -1,9 +1,9 @@
 // `tandem opt`.
+#include "check/model/compilation.h"
+#include "check/model/feeds.h"
+#include "check/report/canonical_text.h"
+#include "check/report/ir_text.h"
 #include "io/file.h"
-#include "testing/harness/compilation.h"
-#include "testing/harness/feeds.h"
-#include "testing/harness/ir_text.h"
-#include "testing/support/canonical_text.h"
 #include "tools/cli/commands.h"
 
 namespace tandem::cli {
@@ -11,13 +11,13 @@ namespace {
 
 // With nothing asked for, the model stays as it is, unknown dimensions and all.
 Module Optimise(const harness::Job& job, int rank, const std::string& stage) {
-  const harness::LoadedModel model = harness::LoadModel(job, rank, {});
-  const bool has_passes = !job.options.passes.empty() || !job.base_passes.empty();
-  if (stage.empty() && !has_passes && job.options.fetches.empty()) return model.module;
+  const harness::LoadedModel model = harness::LoadModel(job, rank);
+  const bool has_passes = !job.request.passes.empty() || !job.request.base_passes.empty();
+  if (stage.empty() && !has_passes && job.request.fetches.empty()) return model.module;
   CompileOptions options =
       harness::CompileOptionsFor(job, rank, model.module, harness::Feeds(job, rank, model).ForStep(0));
   options.stop_after = stage.empty() ? "last-pass" : stage;
-  harness::PrintPasses(job.options.print, [](const std::string& text) { std::fputs(text.c_str(), stderr); }, options);
+  harness::PrintPasses(job.request.print, [](const std::string& text) { std::fputs(text.c_str(), stderr); }, options);
   const Compiled compiled = Compile(model.module, options);
   for (const PassReport& pass : compiled.passes) {
     if (pass.index < 0 || pass.changed) continue;
@@ -40,14 +40,14 @@ bool IsAsExpected(const Module& module, const std::string& path) {
 }  // namespace
 
 int OptCommand(const Arguments& arguments) {
-  harness::RunOptions options = arguments.options;
+  harness::Request options = arguments.options;
   options.seed = options.seed.value_or(0);
-  harness::Job job = harness::Job::Resolve(options, false);
+  harness::Job job = harness::ResolveJob({options}, false, nullptr);
   for (const std::string& notice : harness::SettlePasses(job, /*tests_optimize=*/false).notices) {
     std::fprintf(stderr, "warning: %s\n", notice.c_str());
   }
   // An import needs a size for every dimension.
-  job.draws_feeds = harness::IsImported(options.model);
+  job.draws_feeds = !harness::ImporterOf(options).empty();
   const std::string& output = arguments.output;
   Require(output.empty() || output.ends_with(".tdm") || output.ends_with(".tdmb"), "cannot write ", output,
           ": the name must end in .tdm or .tdmb");

@@ -1,12 +1,10 @@
-// `tandem run` and `tandem check`.
+// `tandem run`, `check`, `fuzz` and `replay`.
 #include <algorithm>
 
+#include "check/api/check.h"
+#include "check/report/verdict_text.h"
 #include "io/file.h"
 #include "io/tensor_file.h"
-#include "testing/harness/harness.h"
-#include "testing/harness/report/report.h"
-#include "testing/harness/verdict_text.h"
-#include "testing/reproduce/investigate.h"
 #include "tools/cli/commands.h"
 
 namespace tandem::cli {
@@ -44,26 +42,10 @@ void PrintRun(const harness::RunResult& result) {
   Print(text);
 }
 
-// The ending keeps a slip of the hand from overwriting a model or a tensor file.
-void RequireReportWritable(const Arguments& arguments) {
-  const std::string& path = arguments.options.report;
-  if (path.empty()) return;
-  Require(path.ends_with(".html") || path.ends_with(".htm"), "a report's name must end in .html, unlike ", path);
-  Require(path != arguments.json, "--report and --json need different files");
-  io::RequireWritable(path);
-}
-
 }  // namespace
 
-harness::Caller ThisProgram() { return {{{harness::OwnExecutable(), "worker"}}}; }
-
-int ExitStatus(harness::Verdict verdict) {
-  if (verdict == harness::Verdict::kUntested) return kExitUntested;
-  return verdict == harness::Verdict::kSame ? kExitSuccess : kExitFault;
-}
-
-int RunCommand(const Arguments& arguments) {
-  const harness::RunResult result = harness::Run(arguments.options, ThisProgram());
+int RunCommand(const Arguments& arguments, const harness::Context& context) {
+  const harness::RunResult result = RunModel(arguments.options, context, /*all_tensors=*/false);
   if (!result.ok) {
     std::fprintf(stderr, "error: %s\n", result.message.c_str());
     WriteJson(arguments, {{"error", result.message}, {"seed", result.seed}});
@@ -79,22 +61,22 @@ int RunCommand(const Arguments& arguments) {
   return kExitSuccess;
 }
 
-int CheckCommand(const Arguments& arguments) {
-  RequireReportWritable(arguments);
-  const harness::CheckResult result = reproduce::Investigate(arguments.options, ThisProgram());
-  const std::string verdict = harness::ToString(result.verdict);
-  WriteJson(arguments, harness::VerdictFields(result));
-  Print(harness::VerdictText(result));
-  if (const std::string& path = arguments.options.report; !path.empty()) {
-    io::WriteFile(path, {harness::report::HtmlReport(arguments.options, result)});
-  }
+int VerdictCommand(const Arguments& arguments, const harness::Context& context) {
+  const harness::Request& request = arguments.options;
+  Require(request.report.empty() || request.report != arguments.json, "--report and --json need different files");
+  const harness::CheckResult result = arguments.command == "check"  ? RunCheck(request, context)
+                                      : arguments.command == "fuzz" ? RunFuzz(request, context)
+                                                                    : RunReplay(arguments.folder, request, context);
+  WriteJson(arguments, VerdictFields(result));
+  Print(result.text);
+  WriteReport(request, result);
   if (!result.unmet.empty()) return kExitFault;
-  if (!arguments.expect.empty()) {
-    if (verdict == arguments.expect) return kExitSuccess;
-    Print(Str("The expected verdict was '", arguments.expect, "'.\n"));
-    return kExitFault;
+  if (arguments.expect.empty()) {
+    return IsFault(result) ? kExitFault : result.verdict == harness::Verdict::kSame ? kExitSuccess : kExitUntested;
   }
-  return ExitStatus(result.verdict);
+  if (ToString(result.verdict) == arguments.expect) return kExitSuccess;
+  Print(Str("The expected verdict was '", arguments.expect, "'.\n"));
+  return kExitFault;
 }
 
 }  // namespace tandem::cli

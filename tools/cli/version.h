@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "testing/harness/checkpoint.h"
-#include "testing/reproduce/folder.h"
+#include "check/model/checkpoint.h"
+#include "check/reproduce/folder.h"
 
 namespace tandem::cli {
 
@@ -18,7 +18,7 @@ inline std::string VersionText() {
   const int module_format = std::stoi(text.substr(text.find(' ')));
   return Str("tandem ", kRelease, "\nABI version ", TDM_ABI_VERSION, "\nformat versions: .tdm and .tdmb ",
              module_format, ", checkpoint ", harness::kCheckpointFormat, ", reproduction folder ",
-             reproduce::kFolderFormat);
+             harness::reproduce::kFolderFormat);
 }
 
 }  // namespace tandem::cli

@@ -144,6 +144,28 @@ TEST_F(SumModel, AnUnexpectedFaultIsWrittenToTheUndeclaredOutputsAndShrunk) {
   }
 }
 
+TEST_F(SumModel, EachRankBuildsItsModelOnceForAWholeCheck) {
+  const std::string journal = ::testing::TempDir() + "builds";
+  Model model = GetModel();
+  model.build = [&, build = model.build](const Module& module, const Attrs& arguments) {
+    std::ofstream(journal, std::ios::app) << module.rank();
+    build(module, arguments);
+  };
+  options.measured = true;
+  options.passes = {"planted.reroute", "planted.average"};
+  options.expect = Verdict::kDifferent;
+  EXPECT_EQ(Check(model, options).blame.value().pass, "planted.average");
+  std::string ranks;
+  std::ifstream(journal) >> ranks;
+  EXPECT_THAT(ranks, ::testing::UnorderedElementsAre('0', '1'));
+}
+
+TEST_F(SumModel, ItsCommunicationCanBeMatchedWithoutARun) {
+  options.static_only = true;
+  EXPECT_EQ(Expecting(Verdict::kSame, "fuse_all_reduce").rule, "static");
+  EXPECT_EQ(Expecting(Verdict::kFailed, "planted.go_quiet").blame.value().rank, 1);
+}
+
 TEST_F(SumModel, TooFewDevicesAreUntested) {
   options.device = "sim";
   options.gpus = "0";

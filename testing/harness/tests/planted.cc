@@ -2,6 +2,11 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include <cmath>
+#include <cstring>
+
+#include "tandem/kernel.h"
+#include "tandem/op_definition.h"
 #include "tandem/ops/elementwise.h"
 #include "tandem/ops/shape.h"
 #include "tandem/pass.h"
@@ -43,9 +48,27 @@ void Misbehave(const PassRun& run) {
   if (how == "crash") raise(SIGSEGV);
   if (how == "exit") _exit(0);
   if (how == "throw") Fail(Code::kInternal, "this pass gives up");
+  if (how == "mislead") Fail(Code::kInternal, "it is not the option 'x' that fails without the passes in float64");
   if (how == "invalid") run.module().main().first().MoveBefore(Op());
   TANDEM_LOG(1, "The planted pass is at work");
   if (how == "hang") pause();
+}
+
+// It copies its operand, unless that is float64 or is no multiple of 1/4, as the attribute `when` says.
+Kernel FragileCopy(const KernelSetup& setup) {
+  const Type type = setup.op().result().type();
+  const bool is_wide = type.dtype == DType::kF64;
+  const bool fails_if_wide = setup.op().get<std::string>("when") == "float64";
+  const bool crashes = setup.op().get<std::string>("how") == "crash";
+  return [=](const Launch& launch) {
+    const bool is_jittered =
+        !is_wide && std::fmod(launch.operand<float>(0)[0] + launch.operand<float>(0)[3], 0.25F) != 0;
+    if (fails_if_wide ? is_wide : is_jittered) {
+      if (crashes) raise(SIGKILL);
+      Fail(Code::kInternal, "this kernel gives up");
+    }
+    std::memmove(launch.result<char>(0), launch.operand<char>(0), type.bytes());
+  };
 }
 
 }  // namespace
@@ -56,6 +79,19 @@ TANDEM_PLUGIN(registrar) {
   const auto add = [&](const char* name, std::vector<Option> options, std::function<void(const PassRun&)> run) {
     AddPass(registrar, {name, "Wrong on purpose.", "per-rank", Numerics::kExact, std::move(options)}, std::move(run));
   };
+  AddOp(registrar, "planted.fragile", "Fails on purpose.", [](Op op) { return std::vector{op.operand(0).type()}; });
+  AddKernel(registrar, "cpu", "planted.fragile", FragileCopy);
+  AddPass(registrar,
+          {"planted.mend",
+           "Scales in place of planted.fragile.",
+           "per-rank",
+           Numerics::kReassociates,
+           {{"by", 1.0, "the factor"}}},
+          [](const PassRun& run) {
+            const Op op = FindOp(run.module().main(), "planted.fragile");
+            const InsertBefore cursor(op);
+            op.ReplaceWith({op.operand(0) * run.option<double>("by")});
+          });
   add("planted.average", {}, AverageInPlaceOfSum);
   add("planted.startup", {}, ScaleStartup);
   add("planted.misbehave", {{"how", "", "crash, exit, throw, invalid or hang"}, {"rank", 1, "where"}}, Misbehave);

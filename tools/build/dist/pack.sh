@@ -8,7 +8,7 @@ root="$staging/tandem"
 
 while read -r place file; do
   case "$place" in
-    bin/* | *.so | *.so.*) mode=755 ;;
+    bin/* | */tandem-worker | *.so | *.so.*) mode=755 ;;
     *) mode=644 ;;
   esac
   install -D -m "$mode" "$file" "$root/$place"
@@ -52,7 +52,7 @@ add_licence() {
 
 for library in "$root"/lib/*.so*; do
   name="${library##*/}"
-  [[ "$name" != libtandem.so ]] || continue
+  [[ "$name" != libtandem*.so ]] || continue
   package="$(awk -v name="$name" '$1 == name { print $2; exit }' "${folders[@]/%//libraries.txt}")"
   [[ -n "$package" ]] || refuse "No locked package has $name"
   add_licence "$package" "lib/$name"

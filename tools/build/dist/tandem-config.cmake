@@ -1,5 +1,6 @@
 # Tandem::sdk     The headers. A plugin needs nothing else.
 # Tandem::core    libtandem.so, for a program that embeds Tandem.
+# Tandem::check   libtandem_check.so, for a program that calls the checker.
 # Tandem::tandem  The command, for tests.
 if(TARGET Tandem::sdk)
   return()
@@ -21,6 +22,12 @@ set_target_properties(Tandem::core PROPERTIES
   IMPORTED_SONAME libtandem.so
   INTERFACE_LINK_LIBRARIES Tandem::sdk
   INTERFACE_LINK_OPTIONS "LINKER:--allow-shlib-undefined")
+
+add_library(Tandem::check SHARED IMPORTED)
+set_target_properties(Tandem::check PROPERTIES
+  IMPORTED_LOCATION "${_tandem_prefix}/lib/libtandem_check.so"
+  IMPORTED_SONAME libtandem_check.so
+  INTERFACE_LINK_LIBRARIES Tandem::core)
 
 add_executable(Tandem::tandem IMPORTED)
 set_target_properties(Tandem::tandem PROPERTIES IMPORTED_LOCATION "${_tandem_prefix}/bin/tandem")

@@ -1,0 +1,5 @@
+{
+  global: TandemGetCheckApi;
+    __gcov_master;  /* exists only in a coverage build */
+  local: *;
+};

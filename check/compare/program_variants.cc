@@ -1,0 +1,112 @@
+#include "check/compare/program_variants.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tandem/guards.h"
+
+namespace tandem::harness::compare {
+namespace {
+
+// Makes the users of each decision take it from an input. The run's own decision becomes an output of the same key.
+void ReplayDecisions(const Module& function, const KeyedValues& decisions) {
+  const Program main = function.main();
+  for (const auto& [key, original] : decisions) {
+    const Value own = main.Find(original.name());
+    const InsertAfter cursor(own.producer());
+    const Value given = main.CreateTyped("input", {}, {{"name", key}}, {own.type()}).result().Named(" " + key);
+    own.ReplaceWith(given);
+    main.Output(key, own);
+  }
+}
+
+}  // namespace
+
+ProgramVariants::ProgramVariants(Peers& peers, Role role, Program program, Slice slice, bool is_shared,
+                                 bool keeps_streams)
+    : peers_(peers), role_(role), is_shared_(is_shared) {
+  slice.on_host = peers.device_varies_schedules() && !keeps_streams;
+  plain_ = Extract(program, slice);
+}
+
+bool ProgramVariants::HasDecisions() {
+  if (has_decisions_) return *has_decisions_;
+  exposed_ = plain_.Clone();
+  decisions_ = ExposeDecisions(exposed_);
+  has_decisions_ = Any(!decisions_.empty());
+  if (*has_decisions_) deciding_ = Extract(exposed_.main(), {.taps = decisions_});
+  return *has_decisions_;
+}
+
+std::string ProgramVariants::ObstacleToWidening() {
+  if (obstacle_) return *obstacle_;
+  const bool replays_ties = HasDecisions();
+  Keys reasons = peers_.link().OnSide(role_, /*in_float64=*/true, [&] {
+    try {
+      Form(Variation::kWide, replays_ties);
+      return Keys();
+    } catch (const Error& error) {
+      return Keys{error.what()};
+    }
+  });
+  if (is_shared_) reasons = peers_.Union(reasons);
+  return *(obstacle_ = reasons.empty() ? "" : *reasons.begin());
+}
+
+const Module& ProgramVariants::Form(Variation::Form form, bool replays_ties) {
+  if (form == Variation::kPlain && !replays_ties) return plain_;
+  if (const auto found = forms_.find({form, replays_ties}); found != forms_.end()) return found->second;
+  const Module function = (replays_ties ? exposed_ : plain_).Clone();
+  if (replays_ties) ReplayDecisions(function, decisions_);
+  if (form == Variation::kWide) Widen(function, peers_.device());
+  if (form == Variation::kRounded) RoundEveryResult(function);
+  if (form == Variation::kNudged) NudgeDecays(function);
+  return forms_.emplace(std::pair(form, replays_ties), function).first->second;
+}
+
+Tensors ProgramVariants::Call(const Module& function, const Tensors& inputs, Variation variation) const {
+  const int jitter = variation.jitter;
+  // The draws after the second reach further.
+  const double amount = jitter == 0 ? 0 : 2 * std::max(1, jitter - 1) * UnitRoundoff(NarrowestFloat(program()));
+  std::vector<Attrs::Entry> feeds;
+  std::map<std::string, Op> outputs;
+  for (Op op = function.main().first(); op; op = op.next()) {
+    if (op.is("output")) outputs[op.get<std::string>("name")] = op;
+    const auto found = op.is("input") ? inputs.find(op.get<std::string>("name")) : inputs.end();
+    if (found == inputs.end()) continue;
+    Tensor tensor = found->second.tensor;
+    if (IsFloat(tensor.dtype()) && IsFloat(op.result().dtype())) tensor = Converted(tensor, op.result().dtype());
+    feeds.emplace_back(found->first, jitter == 0 ? tensor : Jittered(tensor, amount, jitter));
+  }
+  const Attrs fetched = peers_.link().OnSide(role_, variation.form == Variation::kWide, [&] {
+    return peers_.executor().Run(function.main(), Attrs(std::move(feeds)));
+  });
+  Tensors results;
+  for (const auto& [key, attr] : fetched) {
+    const Tensor tensor = attr.AsTensor();
+    const Op output = outputs.at(key);
+    results[key] = {key, tensor, output.get<Shape>("global_shape", tensor.shape()),
+                    output.get<Shape>("offsets", Shape(tensor.shape().size(), 0))};
+  }
+  return results;
+}
+
+Tensors ProgramVariants::Run(const Tensors& inputs, Variation variation) {
+  if (variation.replays_ties && HasDecisions()) {
+    const Tensors decided = Call(deciding_, inputs, {});
+    Tensors results = Call(Form(variation.form, true), Overlay(inputs, decided), variation);
+    // Rounding flips only the few elements that lie within some units of a tie. More than that is a difference.
+    constexpr double kUnitsOfATie = 64;
+    const double share = kUnitsOfATie * UnitRoundoff(NarrowestFloat(exposed_.main()));
+    bool too_many = false;
+    for (const auto& [key, given] : decided) {
+      const auto flips = static_cast<double>(FindDifferences(given.tensor, results.at(key).tensor).count);
+      too_many |= flips > 1 + std::ceil(share * static_cast<double>(given.tensor.elements()));
+      results.erase(key);
+    }
+    if (!Any(too_many)) return results;
+  }
+  return Call(Form(variation.form, false), inputs, variation);
+}
+
+}  // namespace tandem::harness::compare

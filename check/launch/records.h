@@ -1,0 +1,36 @@
+// The files in which workers hand over their outcomes and tensors.
+#ifndef CHECK_LAUNCH_RECORDS_H_
+#define CHECK_LAUNCH_RECORDS_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "check/messages/job.h"
+#include "check/model/shard.h"
+#include "io/file.h"
+
+namespace tandem::harness {
+
+struct Record {
+  Outcome outcome;
+  std::vector<Shard> shards = {};
+};
+
+void AppendRecord(const std::string& path, const Record& record);
+
+class RecordReader {
+ public:
+  explicit RecordReader(const std::string& path) : path_(path), file_(path) {}
+  // Throws at the end of the file. The tensors are mapped, not copied.
+  Record Next();
+
+ private:
+  std::string path_;
+  io::FileBytes file_;
+  size_t position_ = 0;
+};
+
+}  // namespace tandem::harness
+
+#endif  // CHECK_LAUNCH_RECORDS_H_

@@ -1,0 +1,171 @@
+#include "check/model/model_source.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/cleanup/cleanup.h"
+#include "check/model/annotations.h"
+#include "check/model/drawn_feeds.h"
+#include "check/model/feeds.h"
+#include "io/file.h"
+#include "tandem/importer.h"
+#include "tandem/plugin.h"
+
+namespace tandem::harness {
+namespace {
+
+constexpr const char* kInMemory = "the module";
+
+Module ReadModule(const RunOptions& options, int rank) {
+  if (!options.modules.empty()) return Module::Parse(options.modules[rank % options.modules.size()], kInMemory);
+  const std::string path = ForRank(options.model, rank);
+  return Module::Parse(io::FileBytes(path).bytes(), path);
+}
+
+Module EmptyModule(const Job& job, int rank) {
+  Module module;
+  module.set("seed", job.seed);
+  module.set("rank", rank);
+  module.set("world_size", job.world_size);
+  if (const std::optional<Mesh> mesh = MeshOf(job.request)) AddMesh(module, *mesh);
+  return module;
+}
+
+bool DrawsFeeds(const Job& job) { return job.draws_feeds && job.request.feeds.empty() && job.request.batches.empty(); }
+
+Module ImportModule(const Job& job, int rank, const std::string& importer) {
+  const Request& request = job.request;
+  std::vector<std::string> mentioned = request.cuts;
+  mentioned.push_back(request.train);
+  for (const std::string& name : request.fetches) mentioned.push_back(name.substr(name.starts_with('%') ? 1 : 0));
+  for (const std::string& flag : request.shards) mentioned.push_back(flag.substr(0, flag.rfind('=')));
+  std::erase(mentioned, "");
+  Attrs settings = DescribeFeeds(job, rank);
+  settings.set("dims", GivenDims(request));
+  settings.set("training", !TrainedValue(request).empty());
+  settings.set("keep", mentioned);
+  if (DrawsFeeds(job)) settings.set("default_dims", DefaultDims(job));
+  const Module module = EmptyModule(job, rank);
+  if (request.modules.empty()) {
+    Import(importer, ForRank(request.model, rank), settings, module);
+  } else {
+    ImportBytes(importer, request.modules[rank % request.modules.size()], kInMemory, settings, module);
+  }
+  return module;
+}
+
+Module LoadStored(const Job& job, int rank) {
+  const Request& request = job.request;
+  const std::string importer = ImporterOf(request);
+  const Module module = importer.empty() ? ReadModule(request, rank) : ImportModule(job, rank, importer);
+  if (request.modules.empty() ? IsPerRank(request.model) : request.modules.size() > 1) module.set("per_rank", true);
+  if (job.is_prepared || !importer.empty()) return module;
+  const std::optional<Mesh> mesh = MeshOf(request);
+  if (mesh && (!module.has("meshes") || (!request.mesh.empty() && !request.shards.empty()))) {
+    AddMesh(module, *mesh);
+  } else if (!request.mesh.empty()) {
+    TANDEM_LOG(TDM_LOG_WARNING, request.modules.empty() ? request.model : kInMemory,
+               " has its own mesh, so --mesh gives only the number of ranks");
+  }
+  return module;
+}
+
+LoadedModel LoadFromZoo(const Job& job, int rank) {
+  const auto [name, text] = SplitSpec(job.request.model);
+  const TdmModel* model = &GetEntry<TdmModel>(TDM_INTERFACE_MODEL, name);
+  TdmAttr parsed{};
+  ThrowIfError(Api().options_parse(Str("the model '", name, "'").c_str(), model->options, model->option_count,
+                                   text.c_str(), &parsed));
+  Attrs options = Attr::Adopt(parsed).AsDict();
+  if (!job.request.optimizer.empty() && job.request.train.empty() && options.has("optimizer")) {
+    options.set("optimizer", job.request.optimizer);
+  }
+  const Module module = EmptyModule(job, rank);
+  ThrowIfError(model->build(model->data, Attr(options).c(), module.c()));
+  return {module, [model, options = Attr(options), seed = job.seed](int64_t step) {
+            TdmAttr feeds{};
+            ThrowIfError(model->batch(model->data, options.c(), seed, step, &feeds));
+            return Attr::Adopt(feeds).AsDict();
+          }};
+}
+
+}  // namespace
+
+LoadedModel LoadModel(const Job& job, int rank, const ModelBuilder& own) {
+  const Request& request = job.request;
+  if (job.is_prepared) return {LoadStored(job, rank), nullptr};
+  const bool is_own = own && request.modules.empty();
+  const bool is_stored = !is_own && IsStoredModel(request);
+  Require(request.optimizer.empty() || !TrainedValue(request).empty() || !(is_own || is_stored),
+          "--optimizer needs --train LOSS");
+  Require(request.dims.empty() || (is_stored && (DrawsFeeds(job) || !ImporterOf(request).empty())),
+          "--dim is for imported models, and for the inputs that a check draws");
+  LoadedModel model = is_own      ? LoadedModel{EmptyModule(job, rank), nullptr}
+                      : is_stored ? LoadedModel{LoadStored(job, rank), nullptr}
+                                  : LoadFromZoo(job, rank);
+  if (is_own) model.batch = own(model.module, request.arguments);
+  AttachLoss(model.module, request);
+  if (is_stored && DrawsFeeds(job)) model.batch = DrawnFeeds(job, rank, model.module);
+  ApplyShardingAndTraining(model.module, job);
+  return model;
+}
+
+LoadedModel LoadTestedModel(Job job, int rank, const ModelBuilder& own, const LoadedModel& reference) {
+  Request& request = job.request;
+  if (IsOneModel(request)) return reference;
+  for (const auto& [name, value] : request.on_arguments) request.arguments.set(name, value);
+  if (request.against.empty()) return LoadModel(job, rank, own);
+  request.model = request.against;
+  request.modules.clear();
+  // The other model may well be in another format, which its extension then tells.
+  if (request.model.ends_with(".tdm") || request.model.ends_with(".tdmb")) request.importer.clear();
+  return {LoadModel(job, rank).module, reference.batch};
+}
+
+bool IsStoredModel(const RunOptions& options) {
+  if (!options.modules.empty() || !options.importer.empty()) return true;
+  const std::string name = SplitSpec(options.model).first;
+  if (FindEntry<TdmModel>(TDM_INTERFACE_MODEL, name) != nullptr) return false;
+  std::error_code ignored;
+  return name.find_first_of("./{") != std::string::npos || std::filesystem::exists(options.model, ignored);
+}
+
+std::string ImporterOf(const RunOptions& options) {
+  const size_t dot = options.model.rfind('.');
+  if (!options.importer.empty() || !options.modules.empty() || dot == std::string::npos) return options.importer;
+  const std::string extension = options.model.substr(dot + 1);
+  return FindEntry<TdmImporter>(TDM_INTERFACE_IMPORTER, extension) == nullptr ? "" : extension;
+}
+
+ModelFacts InspectModel(const RunOptions& options) {
+  // The model's warnings are given when it is loaded, so they are dropped here.
+  const TdmLogSink silence{nullptr, [](void*, int32_t, const char*) {}};
+  const absl::Cleanup restore = [earlier = Api().log_redirect(&silence)] { Api().log_redirect(earlier); };
+  const Module module = ImporterOf(options).empty() ? ReadModule(options, 0) : Module();
+  const auto seed = module.get<int64_t>("seed", -1);
+  if (module.has("world_size")) return {module.world_size(), seed};
+  int count = std::max<int>(1, static_cast<int>(options.modules.size()));
+  std::error_code ignored;
+  while (IsPerRank(options.model) && std::filesystem::exists(ForRank(options.model, count), ignored)) ++count;
+  auto groups = module.get<std::vector<std::vector<int>>>("groups", {});
+  for (const Mesh& mesh : Meshes(module)) groups.push_back(mesh.ranks);
+  for (const std::vector<int>& ranks : groups) count = std::max(count, std::ranges::max(ranks) + 1);
+  return {count, seed};
+}
+
+bool IsWrittenPerRank(const Module& module) {
+  for (const Program program : module.programs()) {
+    for (Op op = program.first(); op; op = op.next()) {
+      if (op.communicates()) return true;
+    }
+  }
+  return module.get("per_rank", false);
+}
+
+std::vector<Op> InputsOf(Program program) {
+  std::vector<Op> inputs = program.ops();
+  std::erase_if(inputs, [](Op op) { return !op.is("input"); });
+  return inputs;
+}
+
+}  // namespace tandem::harness
