@@ -218,7 +218,8 @@ void RuleChecker::CheckOp(Op op, const std::vector<Tensor>& operands, std::vecto
     subject.results.push_back(outputs.attr(Str("y0_", i)).AsTensor());
   }
 
-  constexpr size_t kTrialsInModule = 64;
+  // Few enough for the module to stay in the processor's cache while each rank compiles it.
+  constexpr size_t kTrialsInModule = 8;
   for (const Mesh& mesh : meshes) {
     const int count = static_cast<int>(mesh.ranks.size());
     ThreadRanks& ranks = ranks_.try_emplace(count, count).first->second;
@@ -250,11 +251,12 @@ std::vector<std::string> RuleChecker::Check(const OpCase& op_case) {
         !std::ranges::all_of(op.results(), travels) || !checked_kinds_.insert(KindOf(op)).second) {
       continue;
     }
+    checked_ops_.emplace(op.name());
+    if (std::ssize(checked_kinds_) % part_count_ != part_index_) continue;
     std::vector<Tensor> operands;
     for (const Value value : values)
       operands.push_back(Coarsened(executor.Run(module.main(), built.feeds, {value})[0]));
     CheckOp(op, operands, problems);
-    checked_ops_.emplace(op.name());
   }
   return problems;
 }

@@ -24,6 +24,13 @@ class RuleChecker {
   // there are more than `max_combinations` of those, that many are drawn.
   explicit RuleChecker(int max_combinations = 256) : max_combinations_(max_combinations) {}
 
+  // Leaves all but every `count`-th op to other checkers, so that `count` of them can share the work. They must get
+  // the same cases in the same order, and each `index` from 0 to count - 1. UncheckedOps speaks for them all.
+  void CheckOnlyPart(int index, int count) {
+    part_index_ = index;
+    part_count_ = count;
+  }
+
   // Checks each op of the case and of its gradient on the operands that it has there, unless an op of the same name,
   // rule and attributes has been checked. Gives a line for each op and mesh that goes wrong. `expect` is not used.
   std::vector<std::string> Check(const OpCase& op_case);
@@ -36,6 +43,8 @@ class RuleChecker {
   void CheckOp(Op op, const std::vector<Tensor>& operands, std::vector<std::string>& problems);
 
   int max_combinations_;
+  int part_index_ = 0;
+  int part_count_ = 1;
   std::map<int, ThreadRanks> ranks_;
   std::set<std::string> checked_kinds_;
   std::set<std::string> checked_ops_;

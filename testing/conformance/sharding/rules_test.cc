@@ -13,8 +13,14 @@ namespace {
 
 using ::testing::IsEmpty;
 
-TEST(ShardingRules, GiveWhatTheUnshardedOpsGive) {
+// The ops are checked in parts, which Bazel runs side by side.
+constexpr int kParts = 4;
+class ShardingRulesPart : public ::testing::TestWithParam<int> {};
+INSTANTIATE_TEST_SUITE_P(, ShardingRulesPart, ::testing::Range(0, kParts));
+
+TEST_P(ShardingRulesPart, GivesWhatTheUnshardedOpsGive) {
   RuleChecker checker;
+  checker.CheckOnlyPart(GetParam(), kParts);
   for (const OpCase& op_case : AllOpCases()) {
     if (op_case.large) continue;
     EXPECT_THAT(checker.Check(op_case), IsEmpty()) << "in the case " << op_case.name;
