@@ -12,7 +12,7 @@ code() { tr '\n' ' ' <"$1" | sed -E 's@/\*([^*]|\*+[^*/])*\*+/@@g; s/ +/ /g'; }
 
 while read -r header; do
   [[ -e "$current/$header" ]] || fail "$header is gone"
-done < <(cd "$frozen" && find -L tandem -name '*.h')
+done <"$frozen/../headers.txt"
 
 count=0
 for header in "$frozen"/tandem/c/*.h; do

@@ -12,7 +12,8 @@ awk '{ sub("/?[^/]*$", "", $1); print "./" $1 }' "$1" | sort -u | (cd "$root" &&
 while read -r place file; do
   if [[ "$place" == programs/* ]]; then
     IFS= read -r note <"$file" || true
-    printf %s "$note" >"$root/$place"
+    # A note starts with Bazel's name for the repository, which the bundle always calls "tandem".
+    printf %s "tandem/${note#*/}" >"$root/$place"
   else
     install -m 755 "$file" "$root/$place"
   fi

@@ -31,6 +31,7 @@ expect 0 'c++ -std=c++17 -shared -fPIC -I * acme.fuse/acme.fuse.cc -o acme.fuse/
   "$tandem" new-pass acme.fuse --git-url folder
 expect 0 'pass.name = "acme.fuse";' cat acme.fuse/acme.fuse.cc
 expect 0 "remote = \"$(pwd -P)/folder\"" cat acme.fuse/WORKSPACE
+expect 0 "remote = \"$(pwd -P)/folder\"" cat acme.fuse/MODULE.bazel
 expect 0 '' ls acme.fuse/{.bazelrc,.bazelversion,.gitignore,BUILD.bazel,CMakeLists.txt,README.md}
 expect 1 '' grep -r my_pass acme.fuse
 (($(wc -l <acme.fuse/acme.fuse.cc) < 30)) || fail 'the pass has 30 lines or more'

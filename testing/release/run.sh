@@ -1,12 +1,14 @@
 #!/usr/bin/env bash
 # Usage: run.sh [--full] [PART...]
 # Builds the archive, and uses it as an outside team would, in a scratch folder. The parts are all of:
-#   archive    It runs where there is nothing else but glibc, and has the licence of every library in it.
-#   compiler   The commands that `tandem new-pass` prints give a verdict, and another once the pass is broken.
-#   cmake      The same project, and a program that embeds Tandem, build and pass under CMake.
-#   hosts      Plugins and programs built by GCC 12 and Clang 14 work with the core.
-#   bazel      The same project takes Tandem from a git URL, builds its plugin and analyses its tests.
-# --full runs those tests too, which compiles all of Tandem once more.
+#   archive      It runs where there is nothing else but glibc, and has the licence of every library in it.
+#   compiler     The commands that `tandem new-pass` prints give a verdict, and another once the pass is broken.
+#   cmake        The same project, and a program that embeds Tandem, build and pass under CMake.
+#   hosts        Plugins and programs built by GCC 12 and Clang 14 work with the core.
+#   old_headers  So do those built against the first release's headers, which come from git's history.
+#   workspace    The same project takes Tandem from a git URL in WORKSPACE, builds its plugin and analyses its tests.
+#   bzlmod       The same, from MODULE.bazel.
+# With --full, the last two run those tests too, and so each compiles all of Tandem.
 set -euo pipefail
 checkout="$(cd "$(dirname "$0")/../.." && pwd)"
 # shellcheck source=testing/release/expect.sh
@@ -86,28 +88,46 @@ test_cmake() {
   expect 1 'requested version "2"' cmake embedding/build
 }
 
-test_hosts() {
-  require gcc-12 g++-12 clang-14 clang++-14 pkg-config
-  export PKG_CONFIG_PATH="$prefix/lib/pkgconfig"
-  expect 0 "tandem $(pkg-config --modversion tandem)"$'\n' "$tandem" --version
+# Usage: build_and_run_v1_sources FOLDER C_COMPILER CXX_COMPILER COMPILER_FLAG...
+build_and_run_v1_sources() {
+  local folder="$PWD/$1" cc="$2" cxx="$3" flags=("${@:4}" -Wall -Wextra -Werror)
+  local sources="$checkout/testing/compatibility/v1" libs
   # pkg-config escapes the space in the prefix.
   # shellcheck disable=SC2162
-  read -a cflags <<<"$(pkg-config --cflags tandem) -Wall -Wextra -Werror"
-  # shellcheck disable=SC2162
   read -a libs <<<"$(pkg-config --libs tandem)"
-  sources="$checkout/testing/compatibility/v1"
-  for compilers in gcc-12,g++-12 clang-14,clang++-14; do
-    cc="${compilers%,*}"
-    cxx="${compilers#*,}"
-    mkdir "$cc"
-    expect 0 '' "$cc" -std=c99 -shared -fPIC "${cflags[@]}" "$sources/c_plugin.c" -o "$cc/c_plugin.so"
-    expect 0 '' "$cxx" -std=c++17 -shared -fPIC "${cflags[@]}" "$sources/plugin.cc" -o "$cc/plugin.so"
-    expect 0 '' "$cxx" -std=c++17 "${cflags[@]}" "$sources/embedding.cc" "${libs[@]}" -o "$cc/embedding"
-    TEST_TMPDIR="$PWD/$cc" expect 0 '' "$sources/../plugins_test.sh" "$tandem" "$PWD/$cc"/{plugin.so,c_plugin.so,embedding}
+  mkdir -p "$folder"
+  expect 0 '' "$cc" -std=c99 -shared -fPIC "${flags[@]}" "$sources/c_plugin.c" -o "$folder/c_plugin.so"
+  expect 0 '' "$cxx" -std=c++17 -shared -fPIC "${flags[@]}" "$sources/plugin.cc" -o "$folder/plugin.so"
+  expect 0 '' "$cxx" -std=c++17 "${flags[@]}" "$sources/embedding.cc" "${libs[@]}" -o "$folder/embedding"
+  TEST_TMPDIR="$folder" expect 0 '' "$sources/../plugins_test.sh" "$tandem" "$folder"/{plugin.so,c_plugin.so,embedding}
+}
+
+test_hosts() {
+  require gcc-12 g++-12 clang-14 clang++-14 pkg-config
+  expect 0 "tandem $(pkg-config --modversion tandem)"$'\n' "$tandem" --version
+  # shellcheck disable=SC2162
+  read -a cflags <<<"$(pkg-config --cflags tandem)"
+  build_and_run_v1_sources gcc gcc-12 g++-12 "${cflags[@]}"
+  build_and_run_v1_sources clang clang-14 clang++-14 "${cflags[@]}"
+}
+
+test_old_headers() {
+  require git cc c++ pkg-config
+  local release=845bb0b
+  git -C "$checkout" cat-file -e "$release^{commit}" || fail "this test needs the commit $release; run git fetch --unshallow"
+  git -C "$checkout" archive "$release" '*include/tandem/*' | tar -x
+  # That commit has its own headers, and a copy of still older ones.
+  mkdir -p oldest released
+  mv testing/compatibility/v1/include oldest
+  find . -path ./oldest -prune -o -path ./released -prune -o -name include -print0 | xargs -0 cp -R --target-directory=released
+  for headers in oldest released; do
+    cp -R "$prefix/include/dlpack" "$headers/include"
+    build_and_run_v1_sources "$headers" cc c++ -I "$headers/include"
   done
 }
 
-test_bazel() {
+# Makes a project that takes Tandem from a local git URL, and goes into it.
+enter_bazel_project() {
   require git
   # The checkout as it is now, committed or not.
   git init --quiet --bare --initial-branch=main tandem.git
@@ -130,6 +150,9 @@ tandem_ir_test(name = "usual_ir", model = "after.tdm", expect = "after.tdm", pas
 tandem_pass_test(name = "usual_on_off", model = "mlp", optimize = True, env = {"SEED": "2"})
 test_suite(name = "pass_tests")
 END
+}
+
+build_and_test_bazel_project() {
   expect 0 '' "$bazel" build --config=ci --nobuild //...
   expect 0 '' "$bazel" build --config=ci //:acme.third
   expect 0 'same: ' "$tandem" check gpt:size=tiny --plugin bazel-bin/acme.third.so --pass acme.third
@@ -138,6 +161,11 @@ END
     break_pass acme.third.cc
     expect 3 '2 fail locally' "$bazel" test --config=ci //...
   fi
+}
+
+test_workspace() {
+  enter_bazel_project
+  build_and_test_bazel_project
 
   # A rule set that the workspace has declared stays its own.
   mkdir ../own
@@ -147,12 +175,22 @@ END
   expect 0 '@rules_python//:own' "$bazel" query @rules_python//:own
 }
 
+test_bzlmod() {
+  enter_bazel_project
+  rm WORKSPACE
+  # One of the examples has a shell test.
+  echo 'bazel_dep(name = "rules_shell", version = "0.2.0")' >>MODULE.bazel
+  "$checkout/testing/release/local_registry.sh" ../registry "$(cd "$checkout" && tools/bazel info install_base)"
+  echo "common --config=bzlmod --registry=file://$(realpath ../registry)" >>.bazelrc
+  build_and_test_bazel_project
+}
+
 full=false
 if [[ "${1:-}" == --full ]]; then
   full=true
   shift
 fi
-(($# > 0)) || set -- archive compiler cmake hosts bazel
+(($# > 0)) || set -- archive compiler cmake hosts old_headers workspace bzlmod
 for part; do declare -F "test_$part" >/dev/null || fail "no part is called '$part'; see the top of $0"; done
 
 work="$(mktemp -d)"
@@ -162,7 +200,7 @@ mkdir "$work/any place"
 tar -C "$work/any place" -xzf "$checkout/bazel-bin/tandem.tar.gz"
 prefix="$work/any place/tandem"
 tandem="$prefix/bin/tandem"
-export TMPDIR="$work"
+export TMPDIR="$work" PKG_CONFIG_PATH="$prefix/lib/pkgconfig"
 
 for part; do
   echo "=== $part"

@@ -1,5 +1,6 @@
 """C++ rules with Tandem's warnings and run-time libraries."""
 
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 load(":compilation.bzl", "compilation")
 
 WARNINGS = ["-Wall", "-Wextra"]
@@ -37,7 +38,7 @@ def tandem_cc_library(name, srcs = [], copts = [], data = [], deps = [], impleme
         testonly = testonly,
         others = kwargs,
     )
-    native.cc_library(
+    cc_library(
         name = name,
         data = _with_runfiles(name, data, testonly),
         testonly = testonly,
@@ -54,7 +55,7 @@ def tandem_cc_binary(name, srcs = [], copts = [], data = [], deps = [], testonly
         testonly = testonly,
         others = kwargs,
     )
-    native.cc_binary(
+    cc_binary(
         name = name,
         data = _with_runfiles(name, data, testonly),
         testonly = testonly,
@@ -84,7 +85,7 @@ def tandem_cc_test(name, srcs = None, copts = [], data = [], deps = [], size = "
         testonly = True,
         others = kwargs,
     )
-    native.cc_test(
+    cc_test(
         name = name,
         data = _with_runfiles(name, data, True),
         size = size,

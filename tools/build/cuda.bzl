@@ -1,6 +1,7 @@
 """Rules for CUDA sources. Their targets are skipped without --config=cuda."""
 
-load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load(":cc.bzl", "WARNINGS", "tandem_cc_library")
 
 _NVCC_FLAGS = [
@@ -29,7 +30,7 @@ def is_nvidia_library(file):
     return file.basename.startswith(("libcublas", "libcudart", "libnccl.", "libnvrtc"))
 
 def _cuda_objects(ctx):
-    toolchain = find_cpp_toolchain(ctx)
+    toolchain = find_cc_toolchain(ctx)
     context = cc_common.merge_compilation_contexts(
         compilation_contexts = [dep[CcInfo].compilation_context for dep in ctx.attr.deps],
     )
@@ -66,10 +67,9 @@ _cuda_objects_rule = rule(
         "deps": attr.label_list(providers = [CcInfo]),
         "hdrs": attr.label_list(allow_files = True),
         "srcs": attr.label_list(allow_files = [".cu"]),
-        "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
         "_toolkit": attr.label(default = "//third_party/cuda:compiler_files"),
     },
-    toolchains = use_cpp_toolchain(),
+    toolchains = use_cc_toolchain(),
 )
 
 def tandem_cuda_library(name, srcs, hdrs = [], deps = [], nvcc_flags = [], testonly = False, **kwargs):

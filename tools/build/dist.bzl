@@ -1,6 +1,7 @@
 """Packs the command line, the core, the checker, the plugins and the SDK into a relocatable archive."""
 
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
+load("@rules_cc//cc:defs.bzl", "CcInfo")
 load(":cuda.bzl", "is_nvidia_library")
 
 def _headers(libraries):

@@ -1,5 +1,6 @@
 """Builds a Tandem plugin: a shared object that exports one symbol and links nothing of the core."""
 
+load("@rules_cc//cc:defs.bzl", "cc_binary")
 load(":cc.bzl", "RUNTIME", "WARNINGS", "is_in_tandem")
 load(":compilation.bzl", "compilation")
 
@@ -53,7 +54,7 @@ def tandem_plugin(name, srcs = None, deps = [], copts = [], linkopts = [], autol
         testonly = testonly,
         others = for_library | kwargs,
     )
-    native.cc_binary(
+    cc_binary(
         name = name + ".so",
         additional_linker_inputs = [version_script],
         linkopts = [

@@ -4,6 +4,8 @@ Each unit that includes the SDK takes GCC some 3 s to instantiate and emit the s
 price of paying that once is that the sources' private names must differ.
 """
 
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
 def _unity_source(ctx):
     # From the root of the repository, which is on the include path.
     paths = [(source.label.package + "/" + source.label.name).lstrip("/") for source in ctx.attr.srcs]
@@ -29,4 +31,4 @@ def unity_source(name, parts):
     """
     private = ["//visibility:private"]
     _unity_source_rule(name = name + ".unity", srcs = parts, out = name + ".unity.cc", visibility = private)
-    native.cc_library(name = name + ".parts", textual_hdrs = parts, visibility = private)
+    cc_library(name = name + ".parts", textual_hdrs = parts, visibility = private)

@@ -22,7 +22,7 @@ execution_root="$(tools/bazel info execution_root)"
 (cd "$execution_root" && find bazel-out/*-coverage/bin -name '*.gcno' -size +0 -not -path '*.runfiles/*' -print0 |
   xargs -0 cp --force --parents --no-preserve=mode --target-directory="$report/counts")
 
-gcov="$(tools/bazel info output_base)/external/tandem_cc/prefix/bin/x86_64-conda-linux-gnu-gcov"
+gcov="$(tools/bazel info output_base)/$(tools/bazel cquery --output=files @tandem_cc//:prefix/bin/x86_64-conda-linux-gnu-gcov)"
 tools="$(third_party/conda/cached_prefix.sh coverage)/bin"
 "$tools/python" tools/coverage/merge_counts.py "$gcov" "$report/counts" "$report/lines.json" | tee "$report/folders.txt"
 "$tools/gcovr" --json-add-tracefile "$report/lines.json" --txt "$report/missed.txt" --html-details "$report/index.html"

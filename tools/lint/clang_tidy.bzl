@@ -1,6 +1,8 @@
 """An aspect that runs clang-tidy on each C and C++ source of a target, as cacheable actions."""
 
-_PREFIX = "external/tandem_cc/prefix"
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
+
+_PREFIX = Label("@tandem_cc//:all_files").workspace_root + "/prefix"
 
 def _clang_tidy(target, ctx):
     if CcInfo not in target and ctx.rule.kind not in ["cc_binary", "cc_test"]:
@@ -20,7 +22,7 @@ def _clang_tidy(target, ctx):
         args.add("--target=x86_64-conda-linux-gnu")
         args.add("--sysroot=%s/x86_64-conda-linux-gnu/sysroot" % _PREFIX)
         args.add("--gcc-toolchain=" + _PREFIX)
-        args.add("-resource-dir=external/tandem_lint/prefix/lib/clang/22")
+        args.add("-resource-dir=%s/prefix/lib/clang/22" % ctx.file._binary.owner.workspace_root)
         args.add_all(["-w", "-DNDEBUG"])
         args.add_all(context.defines, format_each = "-D%s")
         args.add_all(target[CcInfo].compilation_context.local_defines, format_each = "-D%s")

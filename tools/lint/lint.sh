@@ -17,7 +17,9 @@ cpp='*.c *.cc *.cu *.h *.proto'
 starlark='*.bazel *.bzl *.BUILD WORKSPACE'
 if [[ "${1:-}" == --fix ]]; then
   on_files "$cpp" clang-format -i
-  on_files "$starlark" buildifier -lint=fix
+  # Load the C++ rules from @rules_cc//cc:defs.bzl by hand: buildifier would name files that Bazel 7's rules_cc lacks.
+  on_files "$starlark" buildifier -lint=fix \
+    -warnings=-native-cc-binary,-native-cc-common,-native-cc-info,-native-cc-library,-native-cc-test,-native-cc-toolchain
   on_files '*.py' ruff format --quiet
 fi
 on_files "$cpp" clang-format --dry-run -Werror

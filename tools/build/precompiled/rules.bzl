@@ -5,7 +5,8 @@ templates and emitting their inline functions. Clang's precompiled headers save 
 these rules run Clang, on the GCC toolchain's headers. Everything that ships is compiled by GCC, which also links the tests.
 """
 
-load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common", "cc_library")
+load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 
 # The first group matches the toolchain's flags in //third_party:cc.BUILD.
 _FLAGS = [
@@ -30,7 +31,7 @@ _FLAGS = [
 ]
 
 # The tests link GCC's sanitizer libraries, which lack this check. .bazelrc says why Abseil must not see ASan.
-_ASAN_FLAGS = ["-fno-sanitize=function", "-U__SANITIZE_ADDRESS__", "-U__has_feature", "-Wno-builtin-macro-redefined"]
+_ASAN_FLAGS = ["-fno-sanitize=function", "-U__SANITIZE_ADDRESS__", "-D__has_feature(x)=0", "-Wno-builtin-macro-redefined"]
 
 _HeaderInfo = provider(
     doc = "A precompiled header.",
@@ -62,7 +63,7 @@ def _needs_gcc(ctx):
     return ctx.configuration.coverage_enabled or ctx.var.get("sanitizer") == "thread"
 
 def _run_clang(ctx, source, output, flags, context, inputs = []):
-    toolchain = find_cpp_toolchain(ctx)
+    toolchain = find_cc_toolchain(ctx)
     args = ctx.actions.args()
     args.add_all(ctx.fragments.cpp.copts + ctx.fragments.cpp.cxxopts + _FLAGS)
     args.add_all(_ASAN_FLAGS if ctx.var.get("sanitizer") == "address" else [])
@@ -92,7 +93,6 @@ def _context(deps, headers):
     return _merged([dep[CcInfo].compilation_context for dep in deps] + [own])
 
 _TOOLS = {
-    "_cc_toolchain": attr.label(default = "@bazel_tools//tools/cpp:current_cc_toolchain"),
     "_clang": attr.label(default = "@tandem_clang//:prefix/bin/clang-22", allow_single_file = True),
     "_clang_files": attr.label(default = "@tandem_clang//:compiler_files"),
     "_gcc_headers": attr.label(default = "@tandem_cc//:files_for_clang"),
@@ -118,7 +118,7 @@ _precompiled_header_rule = rule(
         "src": attr.label(allow_single_file = [".h"]),
     },
     fragments = ["cpp"],
-    toolchains = use_cpp_toolchain(),
+    toolchains = use_cc_toolchain(),
 )
 
 def precompiled_header(name, src, deps, hdrs = []):
@@ -131,7 +131,7 @@ def precompiled_header(name, src, deps, hdrs = []):
       hdrs: the other headers that it includes.
     """
     _precompiled_header_rule(name = name, src = src, hdrs = hdrs, deps = deps)
-    native.cc_library(name = name + ".code", srcs = [name], linkstatic = True, deps = deps)
+    cc_library(name = name + ".code", srcs = [name], linkstatic = True, deps = deps)
 
 def _precompiled_objects(ctx):
     if _needs_gcc(ctx):
@@ -161,5 +161,5 @@ precompiled_objects = rule(
         "srcs": attr.label_list(allow_files = [".cc"]),
     },
     fragments = ["cpp"],
-    toolchains = use_cpp_toolchain(),
+    toolchains = use_cc_toolchain(),
 )
