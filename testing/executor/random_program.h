@@ -1,4 +1,5 @@
-// Random programs that are hard to plan.
+// Random programs that are hard to plan. The fuzzer's generator cannot serve here: these place ops on streams, use
+// test-only ops, and keep to arithmetic that rounds in one way, so that results can be compared bit for bit.
 #ifndef TESTING_EXECUTOR_RANDOM_PROGRAM_H_
 #define TESTING_EXECUTOR_RANDOM_PROGRAM_H_
 

@@ -1,4 +1,6 @@
 // Generated training programs, with annotations, meshes and cuts drawn at random, against the same on one rank.
+// The fuzzer's generator cannot serve here: these need float64 throughout, partial sums and overlapping meshes.
+// cuts.
 #include <random>
 
 #include "tandem/ops/elementwise.h"
