@@ -66,10 +66,12 @@ struct AttentionSizes {
   bool masked;
   // Whether weights that come out as NaN count as 0.
   bool nan_to_zero;
+  bool has_16_bits;
 
   double scale() const { return score_scale; }
-  // A mask may be so large that the log-sum-exp loses the sum, and the weights can then not be had from it.
-  bool weights_follow_from_lse() const { return !masked && !nan_to_zero; }
+  // The log-sum-exp loses the sum if a mask is very large, or if it has only 16 bits for a score in the hundreds. The
+  // weights can then not be had from it.
+  bool weights_follow_from_lse() const { return !masked && !nan_to_zero && !has_16_bits; }
 };
 
 inline bool IsCausal(Op op) { return op.get<bool>("causal", false); }
@@ -89,7 +91,8 @@ inline AttentionSizes Sizes(Op op) {
           IsCausal(op),
           op.get<double>("scale", 1 / std::sqrt(std::max<int64_t>(q[3], 1))),
           IsMasked(op),
-          op.get<bool>("nan_to_zero", false)};
+          op.get<bool>("nan_to_zero", false),
+          SizeOf(op.operand(0).dtype()) == 2};
 }
 
 }  // namespace tandem
