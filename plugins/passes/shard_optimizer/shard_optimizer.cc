@@ -47,16 +47,21 @@ std::optional<Sharding> SplitFurther(Value variable, const std::vector<Mesh>& me
   return sharding;
 }
 
-// Whether the gradient is also summed over an axis that `split` lacks. Its one sum then becomes two.
+// Whether the gradient is also summed over an axis that `split` lacks. Its one sum then becomes two. A partial sum may
+// pass through any number of linear ops, so this looks back as far as the ops that sum over the ranks of `split`.
 bool IsSummedBeyond(Value gradient, const Sharding& split) {
-  for (const Value operand : gradient.producer().operands()) {
-    if (!operand.has("shard")) continue;
-    const auto sharding = operand.get<Sharding>("shard");
-    std::vector<AxisNames> all = sharding.dims;
-    all.push_back(sharding.partial);
-    for (const AxisNames& axes : all) {
-      if (std::ranges::any_of(axes, [&](const auto& axis) { return !UsesAxis(split, axis); })) return true;
-    }
+  Values pending = gradient.producer().operands();
+  std::unordered_set<Value> seen;
+  while (!pending.empty()) {
+    const Value value = pending.back();
+    pending.pop_back();
+    if (!seen.insert(value).second || !value.has("shard")) continue;
+    const auto sharding = value.get<Sharding>("shard");
+    AxisNames axes = sharding.partial;
+    for (const AxisNames& dim : sharding.dims) axes.insert(axes.end(), dim.begin(), dim.end());
+    if (std::ranges::any_of(axes, [&](const auto& axis) { return !UsesAxis(split, axis); })) return true;
+    if (axes.size() == sharding.partial.size())
+      std::ranges::copy(value.producer().operands(), std::back_inserter(pending));
   }
   return false;
 }
