@@ -12,6 +12,8 @@
 #include "check/report/cost.h"
 #include "check/report/verdict_text.h"
 #include "check/reproduce/reproduce.h"
+#include "check/situations/exported.h"
+#include "check/situations/sizes.h"
 #include "plugins/devices/common/host_memory.h"
 
 namespace tandem::harness {
@@ -22,20 +24,28 @@ constexpr int kVariedSchedules = 4;
 // The names of the jobs, and so of their folders.
 constexpr const char* kVerdictJob = "verdict";
 constexpr const char* kBlameJob = "blame";
+constexpr const char* kShardingJob = "unsharded";
 
 // The device or the workers are not to be had, which makes the verdict `untested`.
 struct Unavailable {
   std::string message;
 };
 
-void RequireValid(const Request& request, bool has_alignment) {
+void RequireValid(const Request& request, const WorkerProgram& workers) {
   for (const double bound : {request.tolerance.rtol, request.tolerance.atol}) {
     Require(bound >= 0 && std::isfinite(bound), "a tolerance must be finite and not negative, unlike ", bound);
   }
   Require(request.on_steps >= 0 && request.schedules >= 0 && request.memory >= 0,
           "counts of steps, schedules and bytes cannot be negative");
   Require(request.shrink_seconds >= 0, "the seconds for shrinking cannot be negative");
-  Require(request.on_steps == 0 || has_alignment, "sides with different numbers of steps need an alignment");
+  Require(request.on_steps == 0 || workers.has_alignment, "sides with different numbers of steps need an alignment");
+  Require(request.on_arguments.empty() || workers.has_model,
+          "`on_arguments` are for a model that a test builds in C++");
+  Require(!ClaimOf(request) || request.measured,
+          "--numerics is for the measured rule, so it cannot be used with --rtol or --atol");
+  const auto is_other = [](const std::string& name) { return name != "given"; };
+  Require(std::ranges::none_of(request.situations, is_other) || (request.measured && !request.static_only),
+          "--situations is for the measured rule, so it cannot be used with --rtol, --atol or --static");
   if (!request.static_only) return;
   for (const auto& [flag, value] : {std::pair("--against", request.against),
                                     {"--out", request.out},
@@ -46,14 +56,27 @@ void RequireValid(const Request& request, bool has_alignment) {
   Require(request.asserts.empty(), "--static runs nothing, so it has no costs to assert on");
 }
 
+// Whether the tested side has said, with an error while it was loaded or compiled, that it cannot do this.
+bool IsRefusal(const JobResult& failure) {
+  return !failure.ok && failure.failed_in.role == Role::kTested && failure.failed_in.step < 0 &&
+         (failure.code == Code::kInvalidArgument || failure.code == Code::kUnimplemented ||
+          failure.code == Code::kFailedPrecondition);
+}
+
+int64_t NewModelKey() {
+  static std::atomic<int64_t> last = 0;
+  return ++last;
+}
+
 // Gives the job of the tested side, with every default settled.
 Job PlanJob(const Case& checked, const Context& context) {
-  static std::atomic<int64_t> checks = 0;
-  RequireValid(checked.options, context.workers.has_alignment);
+  RequireValid(checked.options, context.workers);
   Job job = ResolveJob(checked, context.workers.has_model, context.cluster);
-  job.model_key = ++checks;
+  job.model_key = NewModelKey();
   job.draws_feeds = true;
   Request& request = job.request;
+  const auto is_wanted = [&](const char* kind) { return WantsSituations(request, kind); };
+  job.explores = std::ranges::count_if(kSituationKinds, is_wanted) > 0 && request.measured && !request.static_only;
   if (request.steps == 0) request.steps = kDefaultSteps;
   if (request.schedules == 0)
     request.schedules = DeviceHas(request.device, TDM_DEVICE_VARIES_SCHEDULES) ? kVariedSchedules : 1;
@@ -87,7 +110,9 @@ class Checker {
       if (job_.placement.shares_gpus && !request_.static_only) notes_.emplace_back("Some ranks shared a GPU.");
       result = has_rewrite_ || request_.static_only ? CompareAndBlame() : CompareSharding().value();
       const bool runs_sides = depth_ >= Depth::kCosts && !request_.static_only;
-      if (runs_sides) result.verdict == Verdict::kFailed ? RequireReferenceRuns() : RunEachSide(result);
+      if (runs_sides && result.verdict == Verdict::kFailed) RequireReferenceRuns();
+      if (runs_sides && result.verdict != Verdict::kFailed) RunEachSide(result);
+      if (!IsFault(result)) ExploreSituations(result);
     } catch (const Unavailable& unavailable) {
       result = {Verdict::kUntested, unavailable.message};
     }
@@ -96,8 +121,9 @@ class Checker {
     for (const std::string& note : notes_) {
       if (std::ranges::count(result.notes, note) == 0) result.notes.push_back(note);
     }
-    if (depth_ >= Depth::kCosts && IsFault(result) && !request_.static_only) launcher_.KeepFolder();
     if (depth_ == Depth::kReproduction) FinishWorkersAndReproduce(result);
+    if (depth_ >= Depth::kCosts && IsFault(result) && !request_.static_only && result.verdict != request_.expect)
+      launcher_.KeepFolder();
     return result;
   }
 
@@ -108,7 +134,7 @@ class Checker {
     CheckResult& result = all.result;
     for (const int index : all.changing) result.changed_passes.push_back(NameOfPass(index));
     // A fault in partitioning is on both sides, and may also be what makes them differ.
-    if (all.is_sharded && request_.measured && request_.unsharded && result.verdict != Verdict::kFailed) {
+    if (all.is_sharded && request_.measured && job_.request.unsharded && result.verdict != Verdict::kFailed) {
       if (std::optional<CheckResult> sharding = CompareSharding()) {
         if (IsFault(*sharding)) return InPlaceOf(result, *sharding);
         notes_.insert(notes_.end(), sharding->notes.begin(), sharding->notes.end());
@@ -132,6 +158,7 @@ class Checker {
     if (first > 0) AddBasePasses({passes.begin(), passes.begin() + first}, job);
     job.request.passes = {passes.begin() + first, passes.begin() + end};
     if (name != kVerdictJob) job.request.print = {};
+    job.explores = job_.explores && name == kVerdictJob;
     // With several passes, the search for the op waits until the pass at fault is known.
     job.blames = depth_ >= Depth::kBlame && (end - first < 2 || !is_one_model_ || name == kBlameJob);
 
@@ -152,7 +179,6 @@ class Checker {
 
   // Compares the sharded program, with no pass at all, with the unsharded one. Gives nothing if that cannot be done.
   std::optional<CheckResult> CompareSharding() {
-    constexpr const char* kName = "unsharded";
     Job job = job_;
     job.task = Task::kCompareSharding;
     job.blames = depth_ >= Depth::kBlame;
@@ -161,23 +187,27 @@ class Checker {
     job.request.against = "";
     job.request.on_arguments = {};
     job.request.on_steps = 0;
+    job.explores = job_.explores && !has_rewrite_;
+    if (has_rewrite_) job.request.numerics = "";
     // The comparison of the passes has already looked for races.
     if (has_rewrite_) job.request.schedules = 1;
     ComparisonResult comparison;
-    const JobResult outcome = Launch(job, kName, comparison);
+    const JobResult outcome = Launch(job, kShardingJob, comparison);
     if (outcome.ok) {
       if (IsFault(comparison.result)) comparison.result.blame->pass = "partition";
       return comparison.result;
     }
     if (!has_rewrite_) FailReference(outcome);
-    launcher_.Discard(kName);
+    launcher_.Discard(kShardingJob);
     notes_.push_back(Str("The verdict does without an unsharded run, as it failed: ", FirstLine(outcome.message)));
     return std::nullopt;
   }
 
   // A pipeline is as loose as its loosest pass, but each stretch of exact ones must keep every bit.
   std::optional<CheckResult> CompareExactPasses(const ComparisonResult& all) {
-    if (!request_.measured || !is_one_model_ || all.inexact.empty() || all.result.bit_exact) return std::nullopt;
+    if (!request_.measured || !request_.numerics.empty() || !is_one_model_ || all.inexact.empty() ||
+        all.result.bit_exact)
+      return std::nullopt;
     const auto is_inexact = [&](int index) { return std::ranges::binary_search(all.inexact, index); };
     for (auto first = all.changing.begin(); first != all.changing.end();) {
       const auto end = std::find_if(first, all.changing.end(), is_inexact);
@@ -212,6 +242,120 @@ class Checker {
     }
     notes_.emplace_back("The fault did not come again, so no pass is blamed.");
     return whole;
+  }
+
+  // The first comparison has been through the situations of the given sizes. This follows up what it found there, and
+  // goes on to other sizes. After a fault, the job is the one that showed it.
+  void ExploreSituations(CheckResult& result) {
+    if (!exploration_) return;
+    const std::optional<SizeFacts> sizes = exploration_->second.sizes;
+    std::vector<std::string> kinds = exploration_->second.result.covered;
+    std::ranges::copy(exploration_->second.result.not_covered, std::back_inserter(not_covered_));
+    std::optional<CheckResult> fault = FollowUpSituation();
+    std::vector<std::string> other_sizes;
+    if (sizes && sizes->is_very_large && request_.situations.empty()) {
+      not_covered_.emplace_back(
+          "other sizes and the slower situations, since the model is very large; --situations all has them");
+    } else if (sizes && !job_.is_prepared && WantsSituations(request_, "sizes")) {
+      if (situations::HasPinnedWidths(job_, launcher_.context()))
+        not_covered_.emplace_back("sizes: other widths of the model, since its weights or feeds are given");
+      for (const auto& alternatives : situations::ListOtherSizes(job_, *sizes, launcher_.context())) {
+        for (const situations::OtherSizes& other : alternatives) {
+          if (fault || !CompareAtSizes(other, fault)) continue;
+          other_sizes.push_back(other.description);
+          if (&other == &alternatives.front()) break;
+        }
+      }
+    }
+    if (fault) {
+      fault->off = result.off;
+      fault->on = result.on;
+      fault->timeline_off = result.timeline_off;
+      fault->timeline_on = result.timeline_on;
+      result = InPlaceOf(result, *fault);
+      return;
+    }
+    result.covered = {"given"};
+    std::ranges::copy_if(kSituationKinds, std::back_inserter(result.covered),
+                         [&](const char* kind) { return std::ranges::count(kinds, kind) > 0; });
+    if (!other_sizes.empty()) result.covered.push_back(Str("sizes (", absl::StrJoin(other_sizes, "; "), ")"));
+    result.not_covered = not_covered_;
+  }
+
+  // If a situation has shown a fault, this makes its checkpoint and feeds the job's own, and checks that as if the user
+  // had given it. So the blame, and the reproduction, are those of an ordinary check.
+  std::optional<CheckResult> FollowUpSituation() {
+    constexpr const char* kName = "situation";
+    auto [job, found] = std::exchange(exploration_, std::nullopt).value();
+    const std::string situation = found.result.situation;
+    if (situation.empty()) return std::nullopt;
+    if (depth_ < Depth::kBlame) return found.result;
+    job.explores = true;
+    job.exported_situation = situation;
+    job.request.print = {};
+    if (launcher_.Launch(job, kName).ok && situations::TakeExported(launcher_.files(kName), job_)) {
+      CheckResult confirmed = has_rewrite_ ? CompareAndBlame() : CompareSharding().value();
+      confirmed.situation = situation;
+      if (IsFault(confirmed)) return confirmed;
+    }
+    notes_.emplace_back("The fault did not show again from the situation's checkpoint and feeds.");
+    return found.result;
+  }
+
+  // Returns whether the sides could be compared. If so, and they differ, it sets `fault`.
+  bool CompareAtSizes(const situations::OtherSizes& other, std::optional<CheckResult>& fault) {
+    const Job given = job_;
+    const std::vector<std::string> notes = notes_;
+    std::string obstacle;
+    try {
+      job_ = JobAtSizes(other);
+      last_failure_ = {};
+      if (!job_.placement.shortage.empty()) throw Unavailable{job_.placement.shortage};
+      CheckResult result = has_rewrite_ ? CompareAndBlame() : CompareSharding().value();
+      if (result.verdict == Verdict::kFailed && IsRefusal(last_failure_)) {
+        obstacle = "which the tested side refuses: " + FirstLine(last_failure_.message);
+      } else if (IsFault(result)) {
+        fault = result;
+      } else if (result.changed_passes.empty() && is_one_model_ && has_rewrite_) {
+        obstacle = "where the passes change nothing";
+      } else if (exploration_) {
+        fault = FollowUpSituation();
+      }
+    } catch (const Unavailable& unavailable) {
+      obstacle = "as " + FirstLine(unavailable.message);
+    } catch (const Error& error) {
+      obstacle = "which the model does not take: " + FirstLine(error.what());
+    }
+    if (fault) {
+      fault->situation = Str("sizes: ", other.description, fault->situation.empty() ? "" : ", and ", fault->situation);
+      return true;
+    }
+    job_ = given;
+    notes_ = notes;
+    exploration_.reset();
+    for (const char* name : {kVerdictJob, kBlameJob, kShardingJob}) launcher_.Discard(name);
+    if (!obstacle.empty()) not_covered_.push_back(Str("sizes: ", other.description, ", ", obstacle));
+    return obstacle.empty();
+  }
+
+  Job JobAtSizes(const situations::OtherSizes& other) const {
+    Job job = job_;
+    if (!other.mesh.empty()) {
+      job.request.mesh = other.mesh;
+      job.request.ranks = 0;
+      job.request.threads = request_.threads;
+      job.placement = {};
+      Place(job, static_cast<int>(MeshOf(job.request).value().ranks.size()), {});
+    }
+    job.model_key = NewModelKey();
+    job.model_options = other.model_options;
+    job.feed_shapes = other.feed_shapes;
+    job.explores_briefly = job.is_quiet = true;
+    job.request.steps = 1;
+    job.request.print = {};
+    job.request.unsharded = !has_rewrite_;
+    job.request.is_situation = true;
+    return job;
   }
 
   // Gives "" unless a pass under test did not get its chance to go wrong.
@@ -280,8 +424,9 @@ class Checker {
     }
     // The folder keeps the user's own choices, and not what this machine made of them.
     Job job = job_;
-    static_cast<LaunchOptions&>(job.request) = request_;
-    job.request.ranks = job_.request.ranks;
+    job.request.threads = request_.threads;
+    job.request.timeout = request_.timeout;
+    job.request.communicator = request_.communicator;
     job.request.schedules = request_.schedules;
     job.request.wrapper.clear();
     const CaseChecker check = [&](const Case& smaller, bool blames) {
@@ -292,26 +437,52 @@ class Checker {
     reproduce::Reproduce(job, launcher_, shrinks ? check : nullptr, result);
   }
 
-  // Launches a comparison, and again without float64 runs if one of those fails.
+  // Launches a comparison. It does so again without a situation that the reference side cannot take, and without
+  // float64 runs if one of those fails. A fault that only a situation shows is set aside, since the given one comes
+  // first.
   JobResult Launch(Job job, const std::string& name, ComparisonResult& comparison) {
     job.request.profile = job.request.statistics_file = "";
     // A float64 run may have infinities of its own, so only the runs of one side look for them.
     job.request.check_nan = false;
-    for (;;) {
-      JobResult outcome = launcher_.Launch(job, name);
+    std::optional<CheckResult> failure_in_situation;
+    for (JobResult outcome;; job.request.print = {}) {
+      outcome = launcher_.Launch(job, name);
       if (outcome.ok) comparison = launcher_.Result(name, 0).outcome.comparison.value();
-      const bool retries = !outcome.ok && job.uses_float64 && outcome.failed_in.in_float64;
+      const Phase& phase = outcome.failed_in;
+      const bool is_in_situation = !phase.situation.empty();
+      const bool retries = !outcome.ok && (is_in_situation || (job.uses_float64 && phase.in_float64));
       if (retries || depth_ < Depth::kCosts) launcher_.Discard(name);
       if (outcome.bad_input && outcome.code == Code::kUnavailable) throw Unavailable{outcome.message};
+      has_hung_ |= outcome.code == Code::kDeadlineExceeded;
       if (!retries) {
-        has_hung_ |= outcome.code == Code::kDeadlineExceeded;
         outcome.message = WithLogs(outcome, launcher_.files(name));
+        if (!outcome.ok) last_failure_ = outcome;
+        if (outcome.ok && (job.explores || failure_in_situation)) SetAside(job, failure_in_situation, comparison);
         return outcome;
       }
-      notes_.push_back(Str("The verdict does without float64 runs, as one failed: ", FirstLine(outcome.message)));
-      job.uses_float64 = false;
-      job.request.print = {};
+      if (!is_in_situation) {
+        notes_.push_back(Str("The verdict does without float64 runs, as one failed: ", FirstLine(outcome.message)));
+        job.uses_float64 = false;
+      } else if (phase.role == Role::kReference || phase.role == Role::kUnsharded || phase.in_float64 ||
+                 outcome.bad_input) {
+        not_covered_.push_back(
+            Str(phase.situation, ", which the reference side does not take: ", FirstLine(outcome.message)));
+        job.skipped_situations.push_back(phase.situation);
+      } else {
+        failure_in_situation = TestedSideFailed(outcome);
+        failure_in_situation->situation = phase.situation;
+        job.explores = false;
+      }
     }
+  }
+
+  // Moves what the situations have shown out of `comparison`, which is left with the given situation's verdict.
+  void SetAside(const Job& job, const std::optional<CheckResult>& failure, ComparisonResult& comparison) {
+    exploration_ = {job, comparison};
+    if (failure) exploration_->second.result = *failure;
+    if (comparison.result.situation.empty()) return;
+    comparison.result = {
+        .message = "the given situation agrees", .rule = comparison.result.rule, .notes = comparison.result.notes};
   }
 
   // The files of results are those of the tested side.
@@ -367,6 +538,11 @@ class Checker {
   Pipeline pipeline_;
   std::vector<std::string> notes_;
   bool has_hung_ = false;
+  // The job that went through the situations, and what it found there. See Launch.
+  std::optional<std::pair<Job, ComparisonResult>> exploration_;
+  std::vector<std::string> not_covered_;
+  // How the last comparison that failed did so.
+  JobResult last_failure_;
 };
 
 }  // namespace

@@ -32,16 +32,23 @@ void WriteReport(const Request& request, const CheckResult& result) {
 }
 
 CheckResult RunFuzz(const Request& request, const Context& context) {
+  const bool writes_files = !(request.out + request.save + request.profile + request.report).empty();
+  Require(!writes_files && !request.static_only && request.against.empty() && request.asserts.empty(),
+          "fuzzing takes none of `static_only`, `against`, `asserts`, `report`, `out`, `save` and `profile`");
   Launcher launcher(context, request);
   const CaseChecker check = [&](const Case& checked, bool blames) {
     return CheckCase(checked, launcher, blames ? Depth::kBlame : Depth::kVerdict);
   };
   auto [result, failing] = fuzz::FuzzPasses(request, context.cluster, check);
-  if (failing && IsFault(result)) {
-    Job job = ResolveJob(*failing, false, context.cluster);
-    static_cast<LaunchOptions&>(job.request) = failing->options;
-    reproduce::Reproduce(job, launcher, check, result);
+  if (!failing || !IsFault(result)) return WithText(result);
+  // A race may not show twice, and then the result without blame stands.
+  if (CheckResult again = CheckCase(*failing, launcher, Depth::kReproduction); IsFault(again)) {
+    again.fuzz = result.fuzz;
+    return WithText(again);
   }
+  Job job = ResolveJob(*failing, false, context.cluster);
+  job.request.threads = request.threads;
+  reproduce::Reproduce(job, launcher, check, result);
   return WithText(result);
 }
 

@@ -1,6 +1,7 @@
 // Finds the first value that differs. A value's name is its identity, so those that had their names before the pass
 // must be equal on both sides. They are fetched from the compiled programs, so that fetching cannot sway a pass.
 #include <algorithm>
+#include <deque>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -21,10 +22,14 @@ Value FindOrWhole(Program program, const std::string& name) {
 bool IsPartial(Value value) { return !value.get<Sharding>("shard", {}).partial.empty(); }
 bool IsNumber(const std::string& name) { return name.find_first_not_of("0123456789") == std::string::npos; }
 
-std::string LocationOf(Op op) {
-  // New ops inherit the place in a text file too, which is not among an op's attributes.
-  const InsertBefore cursor(op);
-  return op.program().get<std::string>("loc", "");
+// Whether two ops have the same attributes, apart from those that say where they come from.
+bool HaveSameSettings(Op a, Op b) {
+  const auto settings = [](Op op) {
+    Attrs attrs = op.attrs();
+    for (const char* name : {"loc", "scope"}) attrs.set(name, {});
+    return Attr(attrs);
+  };
+  return settings(a) == settings(b);
 }
 
 class OpSearch {
@@ -68,18 +73,25 @@ class OpSearch {
   std::optional<Blame> Search() {
     constexpr int64_t kPartBytes = 256 << 20;
     const Values candidates = Candidates();
-    std::optional<BlameCandidate> own;
     for (auto next = candidates.begin();;) {
       KeyedValues part;
-      for (int64_t bytes = 0; !own && next != candidates.end() && bytes < kPartBytes; ++next) {
+      for (int64_t bytes = 0; next != candidates.end() && bytes < kPartBytes; ++next) {
         part[next->name()] = *next;
         bytes += next->type().bytes();
       }
       const Keys names = peers_.Union(KeysOf(part));
       if (names.empty()) break;
-      if (auto found = FirstAmong(part, names)) own = found;
-      if (peers_.Any(own && !own->communicates)) break;
+      CompareValues(part, names);
     }
+    // A difference that a value on the way has lost again, as one in a folded weight may, is not what reached the
+    // result.
+    std::optional<BlameCandidate> own;
+    for (const Value value : Ancestry()) {
+      const auto found = differing_.find(value.name());
+      if (found == differing_.end() || (own && own->position < PositionOf(found->first))) continue;
+      own = {FindOrWhole(blamed_, found->first).producer().communicates(), PositionOf(found->first), found->second};
+    }
+    if (own) own->blame = Place(FindOrWhole(blamed_, own->blame.tensor), own->blame);
     return Agree(own);
   }
 
@@ -87,6 +99,7 @@ class OpSearch {
   // same program on its own streams, for the earliest value that differs on any schedule.
   std::optional<Blame> SearchSchedules() {
     constexpr int kSchedules = 24;
+    equal_.clear();
     KeyedValues values;
     for (const Value value : Ancestry()) {
       if (IsKnown(value.shape())) values[value.name()] = value;
@@ -143,7 +156,8 @@ class OpSearch {
            (counterpart.name() == name && counterpart.attr("shard") == value.attr("shard"));
   }
 
-  // Gives the values that the faulty result may depend on, from the last to the first.
+  // Gives the values that the faulty result may depend on, other than through values that are known to be equal, from
+  // the last to the first.
   Values Ancestry() const {
     std::unordered_set<Value> needed;
     const KeyedValues results = ResultsOf(In(tested_));
@@ -154,7 +168,7 @@ class OpSearch {
       const bool is_source = op->is("input") || (op->is("read") && comparison_.job.request.against.empty());
       bool is_needed = op->communicates();
       for (const Value result : op->results()) {
-        if (!needed.contains(result)) continue;
+        if (!needed.contains(result) || (equal_.contains(result.name()) && !op->communicates())) continue;
         is_needed = true;
         if (!is_source) ancestry.push_back(result);
       }
@@ -184,8 +198,9 @@ class OpSearch {
     return blame;
   }
 
-  // `names` are those of all ranks' parts.
-  std::optional<BlameCandidate> FirstAmong(const KeyedValues& part, const Keys& names) {
+  // Sorts the values into those that differ and those that do not. `names` are those of all ranks' parts.
+  void CompareValues(const KeyedValues& part, const Keys& names) {
+    constexpr double kClearlyEqual = 0.25;
     KeyedValues counterparts;
     for (const std::string& name : names) {
       const Value counterpart = FindOrWhole(In(reference_), name);
@@ -202,27 +217,49 @@ class OpSearch {
     const Tensors before = peers_.Move(reference.Run(reference_inputs), BoxesOf(after));
     after = Only(std::move(after), KeysOf(before));
     const Points points = comparison_.bounds.Measure(
-        {reference, before, [&](Variation variation) { return reference.Run(reference_inputs, variation); }},
-        {tested, after, [&](Variation variation) { return tested.Run(tested_inputs, variation); }});
-    const std::string* first = nullptr;
+        {reference, before, [&](const Variation& variation) { return reference.Run(reference_inputs, variation); }},
+        {tested, after, [&](const Variation& variation) { return tested.Run(tested_inputs, variation); }});
     for (const auto& [name, point] : points) {
-      if (point.share() > 1 && (first == nullptr || PositionOf(name) < PositionOf(*first))) first = &name;
+      if (point.share() > 1) {
+        differing_[name] = Difference(before.at(name), after.at(name));
+      } else if (point.error <= kClearlyEqual * point.bound) {
+        equal_.insert(name);
+      }
     }
-    if (first == nullptr) return std::nullopt;
-    const Value value = FindOrWhole(blamed_, *first);
-    const Blame blame = Difference(before.at(*first), after.at(*first));
-    return BlameCandidate{value.producer().communicates(), PositionOf(*first), Place(value, blame)};
   }
 
-  // An op that the pass has left as it was is only the victim of a new operand.
+  // Whether the op is new, or has other attributes or operands than before the pass.
+  bool IsChanged(Op op) const {
+    const Value old = op.result_count() > 0 ? In(before_).Find(op.result(0).name()) : Value();
+    if (!old || old.producer().name() != op.name() || !HaveSameSettings(old.producer(), op)) return true;
+    return !std::ranges::equal(old.producer().operands(), op.operands(), {}, &Value::name, &Value::name);
+  }
+
+  // Gives the op that the pass has changed, and from which the difference reaches `value`. An op that the pass has left
+  // as it was is only a victim.
   Op OpAtFault(Value value) const {
-    const Op op = value.producer();
-    const Value old = In(before_).Find(value.name());
-    if (!old || old.producer().name() != op.name() || old.producer().attrs() != op.attrs()) return op;
-    for (const Value operand : op.operands()) {
-      if (!In(before_).Find(operand.name())) return operand.producer();
+    const auto is_new = [&](Value operand) { return !In(before_).Find(operand.name()); };
+    std::unordered_set<Value> seen;
+    // The first round keeps to the values that are not known to be equal.
+    for (const bool passes_equal : {false, true}) {
+      seen.clear();
+      for (std::deque<Value> pending = {value}; !pending.empty(); pending.pop_front()) {
+        const Op op = pending.front().producer();
+        const Values operands = op.operands();
+        if (IsChanged(op)) {
+          // If only its operand is new, the op that makes that operand is the more telling one.
+          const Value old = In(before_).Find(op.result(0).name());
+          const bool is_rewired = old && old.producer().name() == op.name() && HaveSameSettings(old.producer(), op);
+          const auto fresh = std::ranges::find_if(operands, is_new);
+          return is_rewired && fresh != operands.end() ? fresh->producer() : op;
+        }
+        for (const Value operand : operands) {
+          if ((passes_equal || !equal_.contains(operand.name())) && seen.insert(operand).second)
+            pending.push_back(operand);
+        }
+      }
     }
-    return op;
+    return value.producer();
   }
 
   Blame Place(Value value, const Blame& blame) const { return PlaceOp(OpAtFault(value), value, blame); }
@@ -269,6 +306,9 @@ class OpSearch {
   std::unordered_map<Op, int> positions_;
   // Whether a numbered value is the same one on both sides. Two tools number values as they like.
   bool trusts_numbers_;
+  // What Search has found out about the values that both sides have.
+  std::map<std::string, Blame> differing_;
+  Keys equal_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "check/launch/records.h"
 #include "check/launch/worker_link.h"
 #include "check/model/model_source.h"
 #include "tandem/executor.h"
@@ -16,9 +17,8 @@ using Aligner = std::function<std::vector<Attrs>(bool with_passes, std::vector<A
 
 // Compares the job's two sides, whose models these are. The tested side has the job's passes, and the reference side
 // only its base passes.
-ComparisonResult CompareSides(const Job& job, const LoadedModel& reference_model, const LoadedModel& tested_model,
-                              const Aligner& align, const Executor& executor, WorkerLink& link,
-                              const std::function<void(const std::string&)>& print);
+Record CompareSides(const Job& job, LoadedModel reference_model, LoadedModel tested_model, const Aligner& align,
+                    const Executor& executor, WorkerLink& link, const std::function<void(const std::string&)>& print);
 
 }  // namespace tandem::harness::compare
 

@@ -22,6 +22,18 @@ struct Comparison {
   Tensors tested_state = {};
   // The keys under which the tapped programs give gradients.
   Keys gradients = {};
+  // The variables of the reference side, and those that hold the same numbers on both sides, on any rank.
+  Keys reference_variables = {};
+  Keys shared_variables = {};
+  // The variables and gradients that stand for different things on the two sides, and so are not compared.
+  Keys unmatched = {};
+  // Whether one checkpoint could serve both sides, so that situations may change the variables.
+  bool varies_state = true;
+  // The memory of the temporaries in a step of the reference side.
+  int64_t step_bytes = 0;
+  // What the comparison has to tell beside its findings.
+  ComparisonResult summary = {};
+  std::vector<Shard> exported = {};
 
   bool is_of_sharding() const { return job.task == Task::kCompareSharding; }
   // Makes `step` the current one of both sides.
@@ -33,10 +45,21 @@ struct Comparison {
 // Compares everything, and starts both sides of each step from one state.
 std::optional<Fault> CompareInLockstep(Comparison& comparison);
 
+// Compares the sides in the other situations, once they have agreed in the given one. `start` has the variables as they
+// were before the first step, for each side. `compare_step` compares the current step, and goes on to the next state.
+struct StartingState {
+  Tensors reference;
+  Tensors tested;
+};
+std::optional<Fault> CompareInSituations(Comparison& comparison, const StartingState& start,
+                                         const std::function<std::optional<Fault>(bool checks_kernels)>& compare_step);
+// Keeps no more of the current state than CompareInSituations will need.
+StartingState StartOf(const Comparison& comparison);
+
 // Compares the outputs alone, while each side keeps its own state.
 std::optional<Fault> CompareTrajectories(Comparison& comparison, const Aligner& align);
 
-// The programs in which a fault showed. A tapped program is the main one with its gradients fetched too.
+// The programs in which a fault showed.
 enum class FaultSite : uint8_t { kStartup, kUntapped, kTapped };
 
 // Completes the blame with the first value that differs at the current step, and the programs round it. If none does,

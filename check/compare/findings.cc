@@ -87,6 +87,12 @@ std::string Findings::Describe(const std::string& key) const {
   return Str(kKinds[Precedence(key)], "'", NameOf(key), "'");
 }
 
+void Findings::EnterSituation(const std::string& name, bool is_lenient) {
+  peers_.link().EnterSituation(situation_ = name);
+  is_lenient_ = is_lenient;
+  has_finite_results_ = false;
+}
+
 void Findings::Begin(int64_t step, Program tested, const Keys& gradients) {
   step_ = step;
   gradients_ = gradients;
@@ -137,6 +143,8 @@ std::optional<Fault> Findings::FindShapeMismatch(const Tensors& reference, const
     const bool stays = Precedence(key) == 0 && job_.task != Task::kCompareSharding && job_.request.against.empty();
     if (before == nullptr || (stays && !reference.contains(key)))
       return FaultIn(key, Str("it is absent ", Without(), counts));
+    if (after == nullptr && IsVariable(key) && job_.request.against.empty())
+      return FaultIn(key, "the passes removed it, but a pass must keep every variable");
     if (after == nullptr || (stays && !tested.contains(key)))
       return FaultIn(key, Str("it is there only ", Without(), counts));
     if (before->whole != after->whole) {
@@ -172,16 +180,21 @@ std::optional<Fault> Findings::Align(Tensors& reference, const Tensors& tested) 
   return Agree(own);
 }
 
-void Findings::Record(const std::string& key, ErrorPoint point) {
+ErrorPoint Findings::Record(const std::string& key, ErrorPoint point) {
   const auto& [op, position] = producers_[key];
   point.name = NameOf(key);
   point.op = op;
   point.rank = peers_.rank();
   point.step = step_;
-  if (step_ >= 0 || point.error > 0) KeepWorse(point, by_step_[step_]);
-  if (step_ < 0 && point.error == 0) return;
-  by_key_[key].first = position;
-  KeepWorse(point, by_key_[key].second);
+  point.situation = situation_;
+  if (!situation_.empty()) {
+    KeepWorse(point, worst_in_situations_);
+  } else if (step_ >= 0 || point.error > 0) {
+    KeepWorse(point, by_step_[step_]);
+    by_key_[key].first = position;
+    KeepWorse(point, by_key_[key].second);
+  }
+  return point;
 }
 
 std::optional<Fault> Findings::ApplyBounds(const Points& points, const Tensors& reference, const Tensors& tested) {
@@ -197,7 +210,7 @@ std::optional<Fault> Findings::ApplyBounds(const Points& points, const Tensors& 
   Fault fault = FaultIn(*worst, "");
   fault.message += Str(DescribeElements(before, after, FindDifferences(before.tensor, after.tensor), fault.blame),
                        "\n  ", DescribeBound(points.at(*worst), before.tensor));
-  fault.point = by_key_.at(*worst).second;
+  fault.point = Record(*worst, points.at(*worst));
   return Agree(fault);
 }
 
@@ -277,10 +290,11 @@ void Findings::Count(const Tensors& reference, const Tensors& tested) {
   for (const auto& [key, shard] : tested) {
     const Tensor& before = reference.at(key).tensor;
     bit_exact_ = bit_exact_ && Identical(before, shard.tensor);
-    if (step_ < 0) continue;
+    has_finite_results_ = has_finite_results_ || (Precedence(key) < 2 && AllFinite(before));
+    if (step_ < 0 || !situation_.empty()) continue;
     has_elements_ |= shard.tensor.elements() > 0;
     if (counted_.insert(key).second) compared_[Precedence(key)].push_back(key);
-    if (job_.request.tolerance.equal_nan || Precedence(key) > 0 || !HasNan(before)) continue;
+    if (job_.request.tolerance.equal_nan || is_lenient_ || Precedence(key) > 0 || !HasNan(before)) continue;
     MarkUntested(Str(Describe(key), " has a NaN on both sides at step ", step_,
                      ", which shows nothing; give --equal-nan if that is meant"));
   }
@@ -299,6 +313,7 @@ CheckResult Findings::Conclude(const std::optional<Fault>& fault, int64_t steps)
   own.message = why_untested_;
   own.bit_exact = bit_exact_;
   own.notes = notes_;
+  own.margin = worst_in_situations_;
   for (const auto& entry : by_step_) own.by_step.push_back(entry.second);
   std::multimap<int, ErrorPoint> in_order;
   for (const auto& entry : by_key_) in_order.insert(entry.second);
@@ -311,6 +326,7 @@ CheckResult Findings::Conclude(const std::optional<Fault>& fault, int64_t steps)
     all.bit_exact &= part.bit_exact;
     if (!part.message.empty()) MarkUntested(part.message);
     for (const std::string& note : part.notes) Note(note);
+    KeepWorse(part.margin.value(), worst_in_situations_);
     for (const ErrorPoint& point : part.by_step) KeepWorse(point, by_step_[point.step]);
     for (const ErrorPoint& point : part.by_op) {
       const auto [place, is_new] = places.try_emplace(point.name, all.by_op.size());
@@ -322,7 +338,9 @@ CheckResult Findings::Conclude(const std::optional<Fault>& fault, int64_t steps)
     all.by_step.push_back(point);
     KeepWorse(point, all.margin ? *all.margin : all.margin.emplace());
   }
+  if (all.margin && worst_in_situations_.error > 0) KeepWorse(worst_in_situations_, *all.margin);
   if (fault) {
+    all.situation = situation_;
     all.verdict = fault->verdict;
     all.message = fault->message;
     all.blame = fault->blame;

@@ -20,9 +20,16 @@ void SetWorstElement(const Shard& reference, const Shard& tested, int64_t positi
 // All ranks make the same calls, and get the same faults.
 class Findings {
  public:
-  Findings(Peers& peers, const Job& job) : peers_(peers), job_(job) {}
+  Findings(Peers& peers, const Job& job) : peers_(peers), job_(job), is_lenient_(job.request.is_situation) {}
 
-  // What follows is about this step of this program of the tested side. The startup program is step -1.
+  // Later findings belong to this situation. If it `is_lenient`, a result counts only where it is meaningful.
+  void EnterSituation(const std::string& name, bool is_lenient);
+  bool is_lenient() const { return is_lenient_; }
+  // These two are of all ranks. The first says whether any result of the current situation has been finite.
+  bool HasFiniteResults() { return peers_.Any(has_finite_results_); }
+  bool IsBitExact() { return !peers_.Any(!bit_exact_); }
+
+  // Sets the step and the tested program to which later findings refer. The startup program is step -1.
   void Begin(int64_t step, Program tested, const Keys& gradients = {});
 
   // Moves `reference` to where the shards of `tested` lie, once their names and types are seen to agree.
@@ -36,6 +43,9 @@ class Findings {
   // Two runs of one program from one state must be identical.
   std::optional<Fault> CompareSchedules(const Tensors& first, const Tensors& again, int schedule);
 
+  // Gives every rank the most telling of the ranks' faults.
+  std::optional<Fault> Agree(const std::optional<Fault>& own);
+
   // Counts what has been compared.
   void Count(const Tensors& reference, const Tensors& tested);
   void Note(const std::string& note);
@@ -46,12 +56,11 @@ class Findings {
   CheckResult Conclude(const std::optional<Fault>& fault, int64_t steps);
 
  private:
-  // Gives every rank the most telling of the ranks' faults.
-  std::optional<Fault> Agree(const std::optional<Fault>& own);
   Fault FaultIn(const std::string& key, const std::string& description) const;
   std::string DescribeElements(const Shard& reference, const Shard& tested, Differences found, Blame& blame) const;
   std::optional<Fault> FindShapeMismatch(const Tensors& reference, const Tensors& tested);
-  void Record(const std::string& key, ErrorPoint point);
+  // Completes the point with its place, and keeps it if it is among the worst.
+  ErrorPoint Record(const std::string& key, ErrorPoint point);
   // Outputs come before gradients, and those before variables.
   int Precedence(const std::string& key) const;
   std::string Describe(const std::string& key) const;
@@ -61,6 +70,11 @@ class Findings {
 
   Peers& peers_;
   const Job& job_;
+  bool is_lenient_;
+  std::string situation_;
+  bool has_finite_results_ = false;
+  // The point that is nearest to its bound in all the other situations.
+  ErrorPoint worst_in_situations_;
   int64_t step_ = -1;
   Keys gradients_;
   Program program_;

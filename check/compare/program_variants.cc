@@ -1,8 +1,10 @@
 #include "check/compare/program_variants.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
+#include "check/model/drawn_feeds.h"
 #include "tandem/guards.h"
 
 namespace tandem::harness::compare {
@@ -29,12 +31,16 @@ ProgramVariants::ProgramVariants(Peers& peers, Role role, Program program, Slice
   plain_ = Extract(program, slice);
 }
 
+Program ProgramVariants::inlined() {
+  if (!inlined_) inlined_ = WithRegionsInlined(plain_);
+  return inlined_->main();
+}
+
 bool ProgramVariants::HasDecisions() {
   if (has_decisions_) return *has_decisions_;
-  exposed_ = plain_.Clone();
-  decisions_ = ExposeDecisions(exposed_);
+  decisions_ = DecisionsOf(inlined().module());
   has_decisions_ = Any(!decisions_.empty());
-  if (*has_decisions_) deciding_ = Extract(exposed_.main(), {.taps = decisions_});
+  if (*has_decisions_) deciding_ = Extract(inlined(), {.taps = decisions_});
   return *has_decisions_;
 }
 
@@ -43,7 +49,7 @@ std::string ProgramVariants::ObstacleToWidening() {
   const bool replays_ties = HasDecisions();
   Keys reasons = peers_.link().OnSide(role_, /*in_float64=*/true, [&] {
     try {
-      Form(Variation::kWide, replays_ties);
+      Form({Variation::kWide, 0, replays_ties});
       return Keys();
     } catch (const Error& error) {
       return Keys{error.what()};
@@ -53,21 +59,36 @@ std::string ProgramVariants::ObstacleToWidening() {
   return *(obstacle_ = reasons.empty() ? "" : *reasons.begin());
 }
 
-const Module& ProgramVariants::Form(Variation::Form form, bool replays_ties) {
+const Module& ProgramVariants::Form(Variation variation) {
+  const auto& [form, draw, replays_ties, amount, moved] = variation;
   if (form == Variation::kPlain && !replays_ties) return plain_;
-  if (const auto found = forms_.find({form, replays_ties}); found != forms_.end()) return found->second;
-  const Module function = (replays_ties ? exposed_ : plain_).Clone();
+  // The inputs' changes are no part of the program.
+  variation.amount = 0;
+  variation.moved.variables.clear();
+  if (moved.constants.empty()) variation.jitter = 0;
+  if (const auto found = forms_.find(variation); found != forms_.end()) return found->second;
+  const bool inlines = replays_ties || !moved.constants.empty() || form == Variation::kAbsoluteErrors;
+  const Module function = (inlines ? inlined().module() : plain_).Clone();
   if (replays_ties) ReplayDecisions(function, decisions_);
-  if (form == Variation::kWide) Widen(function, peers_.device());
+  if (form == Variation::kWide) {
+    WidenAndMoveConstants(function, peers_.device(), [&](DType dtype, double number) {
+      // The first draw moves all of them the same way.
+      const bool grows = draw == 1 || MixBits(std::bit_cast<uint64_t>(number) + draw) % 2 == 0;
+      return moved.constants.contains({dtype, number}) ? number * (1 + (grows ? 1 : -1) * UnitRoundoff(dtype)) : number;
+    });
+  }
+  if (form == Variation::kDecomposed) Decompose(function);
   if (form == Variation::kRounded) RoundEveryResult(function);
   if (form == Variation::kNudged) NudgeDecays(function);
-  return forms_.emplace(std::pair(form, replays_ties), function).first->second;
+  if (form == Variation::kAbsoluteErrors) AddAbsoluteErrors(function);
+  return forms_.emplace(variation, function).first->second;
 }
 
 Tensors ProgramVariants::Call(const Module& function, const Tensors& inputs, Variation variation) const {
   const int jitter = variation.jitter;
+  double amount = variation.amount;
   // The draws after the second reach further.
-  const double amount = jitter == 0 ? 0 : 2 * std::max(1, jitter - 1) * UnitRoundoff(NarrowestFloat(program()));
+  if (jitter > 0 && amount == 0) amount = 2 * std::max(1, jitter - 1) * UnitRoundoff(NarrowestFloat(program()));
   std::vector<Attrs::Entry> feeds;
   std::map<std::string, Op> outputs;
   for (Op op = function.main().first(); op; op = op.next()) {
@@ -76,11 +97,16 @@ Tensors ProgramVariants::Call(const Module& function, const Tensors& inputs, Var
     if (found == inputs.end()) continue;
     Tensor tensor = found->second.tensor;
     if (IsFloat(tensor.dtype()) && IsFloat(op.result().dtype())) tensor = Converted(tensor, op.result().dtype());
-    feeds.emplace_back(found->first, jitter == 0 ? tensor : Jittered(tensor, amount, jitter));
+    if (variation.moved.variables.contains(found->first)) {
+      tensor = Jittered(tensor, UnitRoundoff(found->second.tensor.dtype()), jitter);
+    } else if (jitter > 0 && variation.moved.empty()) {
+      tensor = Jittered(tensor, amount, jitter, /*spares_round_numbers=*/variation.amount > 0);
+    }
+    feeds.emplace_back(found->first, tensor);
   }
-  const Attrs fetched = peers_.link().OnSide(role_, variation.form == Variation::kWide, [&] {
-    return peers_.executor().Run(function.main(), Attrs(std::move(feeds)));
-  });
+  const bool is_decomposed = variation.form == Variation::kWide || variation.form == Variation::kDecomposed;
+  const Attrs fetched = peers_.link().OnSide(
+      role_, is_decomposed, [&] { return peers_.executor().Run(function.main(), Attrs(std::move(feeds))); });
   Tensors results;
   for (const auto& [key, attr] : fetched) {
     const Tensor tensor = attr.AsTensor();
@@ -94,10 +120,10 @@ Tensors ProgramVariants::Call(const Module& function, const Tensors& inputs, Var
 Tensors ProgramVariants::Run(const Tensors& inputs, Variation variation) {
   if (variation.replays_ties && HasDecisions()) {
     const Tensors decided = Call(deciding_, inputs, {});
-    Tensors results = Call(Form(variation.form, true), Overlay(inputs, decided), variation);
+    Tensors results = Call(Form(variation), Overlay(inputs, decided), variation);
     // Rounding flips only the few elements that lie within some units of a tie. More than that is a difference.
     constexpr double kUnitsOfATie = 64;
-    const double share = kUnitsOfATie * UnitRoundoff(NarrowestFloat(exposed_.main()));
+    const double share = kUnitsOfATie * UnitRoundoff(NarrowestFloat(inlined()));
     bool too_many = false;
     for (const auto& [key, given] : decided) {
       const auto flips = static_cast<double>(FindDifferences(given.tensor, results.at(key).tensor).count);
@@ -106,7 +132,8 @@ Tensors ProgramVariants::Run(const Tensors& inputs, Variation variation) {
     }
     if (!Any(too_many)) return results;
   }
-  return Call(Form(variation.form, false), inputs, variation);
+  variation.replays_ties = false;
+  return Call(Form(variation), inputs, variation);
 }
 
 }  // namespace tandem::harness::compare

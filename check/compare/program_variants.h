@@ -10,14 +10,38 @@
 
 namespace tandem::harness::compare {
 
+// The numbers of 16 bits that one side has and the other lacks. They have lost digits that float64 cannot bring back.
+struct RoundedNumbers {
+  std::set<std::pair<DType, double>> constants = {};
+  Keys variables = {};
+
+  bool empty() const { return constants.empty() && variables.empty(); }
+  friend auto operator<=>(const RoundedNumbers&, const RoundedNumbers&) = default;
+};
+
 struct Variation {
-  // The program as it is, in float64, with every value rounded to bfloat16, or with its decay rates moved by one unit.
-  enum Form : uint8_t { kPlain, kWide, kRounded, kNudged };
+  enum Form : uint8_t {
+    kPlain,
+    // In float64, with each composite replaced by its decomposition.
+    kWide,
+    // With each composite replaced by its decomposition, in the program's own types.
+    kDecomposed,
+    // With every value rounded to bfloat16.
+    kRounded,
+    // With its decay rates moved by one unit.
+    kNudged,
+    // See AddAbsoluteErrors.
+    kAbsoluteErrors,
+  };
   Form form = kPlain;
-  // If this is positive, it numbers a draw of tiny changes to the inputs.
+  // If this is positive, it is the seed of small random changes to the inputs.
   int jitter = 0;
   // Whether near ties fall as they do in the plain run. Otherwise one ReLU that rounding flips would swamp the rest.
   bool replays_ties = false;
+  // The relative size of those changes, which then spare round numbers. With 0, they are a few units of the last place.
+  double amount = 0;
+  // If there are any, only these numbers are changed, each by its own rounding. The form must be kWide.
+  RoundedNumbers moved = {};
 
   friend auto operator<=>(const Variation&, const Variation&) = default;
 };
@@ -31,6 +55,8 @@ class ProgramVariants {
                   bool keeps_streams = false);
 
   Program program() const { return plain_.main(); }
+  // The same, with its fused regions inlined.
+  Program inlined();
 
   // Floating-point inputs are converted as needed, and those that the program lacks are ignored.
   Tensors Run(const Tensors& inputs, Variation variation = {});
@@ -43,18 +69,18 @@ class ProgramVariants {
   bool Any(bool own) { return is_shared_ ? peers_.Any(own) : own; }
 
  private:
-  const Module& Form(Variation::Form form, bool replays_ties);
+  const Module& Form(Variation variation);
   Tensors Call(const Module& function, const Tensors& inputs, Variation variation) const;
 
   Peers& peers_;
   Role role_;
   bool is_shared_;
   Module plain_;
-  std::map<std::pair<Variation::Form, bool>, Module> forms_;
+  std::map<Variation, Module> forms_;
   std::optional<std::string> obstacle_;
   std::optional<bool> has_decisions_;
-  // The program with its fused regions inlined, its decisions, and a form of it that gives only those.
-  Module exposed_;
+  std::optional<Module> inlined_;
+  // The decisions of the inlined program, and a form of it that gives only those.
   KeyedValues decisions_;
   Module deciding_;
 };

@@ -115,11 +115,6 @@ class Extractor {
   KeyedValues inputs_;
 };
 
-bool HasKnownShapes(Op op) {
-  const auto is_known = [](Value value) { return IsKnown(value.shape()); };
-  return std::ranges::all_of(op.operands(), is_known) && std::ranges::all_of(op.results(), is_known);
-}
-
 bool HasBody(Op op) {
   return std::ranges::any_of(op.attrs(), [](const auto& entry) { return entry.second.kind() == Attr::Kind::kProgram; });
 }
@@ -144,6 +139,14 @@ void WidenAttributes(Op op) {
   if (op.is("recv") && !op.has("dtype")) op.set("dtype", DType::kF64);
 }
 
+void RedirectUsers(const std::vector<Op>& users, Value from, Value to) {
+  for (const Op user : users) {
+    for (int i = 0; i < user.operand_count(); ++i) {
+      if (user.operand(i) == from) user.set_operand(i, to);
+    }
+  }
+}
+
 bool AnyFloat(const Values& values) {
   return std::ranges::any_of(values, [](Value value) { return IsFloat(value.dtype()); });
 }
@@ -165,18 +168,20 @@ std::unordered_set<Value> FutureIntegers(Program program) {
   return found;
 }
 
-// Whether it has 4 to 11 significant bits, as a fraction or a large number has only by rounding or by chance.
-bool LooksRounded(double number) {
-  constexpr double kLargestExactInteger = 256;
-  if (!std::isfinite(number) || (number == std::trunc(number) && std::abs(number) <= kLargestExactInteger))
-    return false;
-  int exponent = 0;
-  const double fraction = std::frexp(number, &exponent);
-  const auto fits = [&](int bits) { return std::ldexp(fraction, bits) == std::trunc(std::ldexp(fraction, bits)); };
-  return fits(11) && !fits(3);
+// Gives the numbers that an op without operands holds, if it is a floating-point constant.
+std::vector<double> NumbersOf(Op op) {
+  if (op.operand_count() > 0 || op.result_count() != 1 || !IsFloat(op.result().dtype())) return {};
+  const Attr value = op.attr("value");
+  if (value.kind() == Attr::Kind::kTensor) return value.AsTensor().values();
+  return value.kind() == Attr::Kind::kFloat ? std::vector{value.AsFloat()} : std::vector<double>();
 }
 
 }  // namespace
+
+bool HasKnownShapes(Op op) {
+  const auto is_known = [](Value value) { return IsKnown(value.shape()); };
+  return std::ranges::all_of(op.operands(), is_known) && std::ranges::all_of(op.results(), is_known);
+}
 
 KeyedValues ResultsOf(Program program) {
   KeyedValues results;
@@ -188,8 +193,10 @@ KeyedValues ResultsOf(Program program) {
 
 Module Extract(Program program, const Slice& slice) { return Extractor(program, slice).Run(); }
 
+void Decompose(const Module& function) { DecomposeWhere(function.main(), HasKnownShapes); }
+
 void Widen(const Module& function, const std::string& device) {
-  DecomposeWhere(function.main(), HasKnownShapes);
+  Decompose(function);
   const std::vector<Op> ops = function.main().ops();
   for (const Op op : ops) {
     WidenAttributes(op);
@@ -218,11 +225,7 @@ void RoundEveryResult(const Module& function) {
       const std::vector<Op> users = result.users();
       const Value low = main.Create("cast", {result}, {{"dtype", DType::kBF16}}).result();
       const Value back = main.Create("cast", {low}, {{"dtype", result.dtype()}}).result();
-      for (const Op user : users) {
-        for (int i = 0; i < user.operand_count(); ++i) {
-          if (user.operand(i) == result) user.set_operand(i, back);
-        }
-      }
+      RedirectUsers(users, result, back);
     }
   }
 }
@@ -236,8 +239,13 @@ void NudgeDecays(const Module& function) {
   }
 }
 
-KeyedValues ExposeDecisions(const Module& function) {
-  DecomposeWhere(function.main(), [](Op op) { return HasBody(op) && HasKnownShapes(op); });
+Module WithRegionsInlined(const Module& module) {
+  const Module copy = module.Clone();
+  DecomposeWhere(copy.main(), [](Op op) { return HasBody(op) && HasKnownShapes(op); });
+  return copy;
+}
+
+KeyedValues DecisionsOf(const Module& function) {
   KeyedValues decisions;
   for (const Op op : function.main().ops()) {
     if (op.communicates() || !AnyFloat(op.operands()) || !HasKnownShapes(op)) continue;
@@ -258,14 +266,62 @@ DType NarrowestFloat(Program program) {
   return narrowest;
 }
 
-bool HasRoundedConstants(Program program) {
+std::set<std::pair<DType, double>> ConstantsOf(Program program) {
+  std::set<std::pair<DType, double>> constants;
   for (Op op = program.first(); op; op = op.next()) {
-    const bool is_narrow = op.result_count() == 1 && UnitRoundoff(op.result().dtype()) > UnitRoundoff(DType::kF32);
-    if (op.operand_count() > 0 || !is_narrow) continue;
-    const Attr value = op.attr("value");
-    if (op.is("input") || (value.kind() == Attr::Kind::kFloat && LooksRounded(value.AsFloat()))) return true;
-    if (value.kind() == Attr::Kind::kTensor && std::ranges::any_of(value.AsTensor().values(), LooksRounded))
-      return true;
+    for (const double number : NumbersOf(op)) {
+      if (std::isfinite(number) && number != 0) constants.emplace(op.result().dtype(), number);
+    }
+  }
+  return constants;
+}
+
+void WidenAndMoveConstants(const Module& function, const std::string& device,
+                           const std::function<double(DType, double)>& move) {
+  std::vector<std::pair<Op, DType>> narrow;
+  for (const Op op : function.main().ops()) {
+    if (op.operand_count() == 0 && op.has("value") && IsNarrow(op.result().dtype()))
+      narrow.emplace_back(op, op.result().dtype());
+  }
+  Widen(function, device);
+  for (const auto& [op, dtype] : narrow) {
+    std::vector<double> numbers = op.is_erased() ? std::vector<double>() : NumbersOf(op);
+    for (double& number : numbers) number = move(dtype, number);
+    if (numbers.empty()) continue;
+    op.set("value", op.is("constant") ? Attr(Tensor::FromValues(op.result().type(), numbers)) : Attr(numbers[0]));
+  }
+}
+
+void AddAbsoluteErrors(const Module& function) {
+  const Program main = function.main();
+  for (const Op op : main.ops()) {
+    const auto is_any = [&](std::initializer_list<std::string_view> names) {
+      return std::ranges::count(names, op.name()) > 0;
+    };
+    const bool scales_with_operand = is_any({"gelu", "gelu_erf", "silu", "gelu_grad", "gelu_erf_grad"});
+    if (!scales_with_operand && !is_any({"tanh", "erf", "sigmoid", "log", "cross_entropy", "log_sum_exp"})) continue;
+    const InsertAfter cursor(op);
+    const Value result = op.result(0);
+    const std::vector<Op> users = result.users();
+    const double unit = UnitRoundoff(result.dtype());
+    const Value error =
+        scales_with_operand ? main.Create("scale", {op.operands().back()}, {{"scale", unit}}).result() : Value();
+    RedirectUsers(
+        users, result,
+        (error ? main.Create("add", {result, error}) : main.Create("scale", {result}, {{"bias", unit}})).result());
+  }
+}
+
+bool UsesNarrowFloatsAfter(Program program, const KeyedValues& values) {
+  std::unordered_set<Value> following;
+  for (const auto& entry : values) following.insert(entry.second);
+  for (Op op = program.first(); op; op = op.next()) {
+    const bool follows = std::ranges::any_of(op.operands(), [&](Value value) { return following.contains(value); });
+    if (!follows && op.get<std::string>("role", "") != "update") continue;
+    for (const Value result : op.results()) {
+      if (IsNarrow(result.dtype())) return true;
+      if (follows) following.insert(result);
+    }
   }
   return false;
 }

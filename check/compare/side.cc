@@ -68,6 +68,23 @@ void Side::AnnounceRun() const {
 }
 
 Tensors Side::feeds() const { return AsTensors(feeds_); }
+
+void Side::ReplaceFeeds(const Attrs& feeds) {
+  for (const auto& [name, old] : Attrs(feeds_)) {
+    if (!feeds.has(name.c_str())) continue;
+    // Another tool's rewrite may take an input in another type.
+    const auto tensor = feeds.get<Tensor>(name.c_str());
+    const Type type = old.AsTensor().type();
+    feeds_.set(name, tensor.dtype() == type.dtype ? tensor : Tensor::FromValues(type, tensor.values()));
+  }
+}
+
+Keys Side::AssignedVariables() const {
+  Keys keys = KeysOf(ResultsOf(declared().main()));
+  std::erase_if(keys, std::not_fn(IsVariable));
+  return peers_.Union(keys);
+}
+
 Tensors Side::startup_feeds() const { return AsTensors(source_.ForStartup()); }
 
 Compiled Side::Recompile(bool tapped, const std::function<void(CompileOptions&)>& observe) const {
@@ -93,25 +110,31 @@ Compiled Side::Recompile(bool tapped, const std::function<void(CompileOptions&)>
 }
 
 void Side::NotePasses(const std::vector<PassReport>& passes) {
-  // This lists the position and the numerics of each pass under test that changed something.
-  std::vector<std::vector<int>> own;
+  // This lists the position, the numerics and the approximation of each pass under test that changed something.
+  std::vector<std::vector<double>> own;
   bool partitions = false;
   for (const PassReport& pass : passes) {
     partitions |= pass.required && pass.changed && pass.stage == "partition";
     // A base pass may round differently on what a pass under test has left it.
     const bool follows = pass.index < 0 && !pass.required && !own.empty() && pass.numerics != Numerics::kExact;
     if (pass.changed && (pass.index >= 0 || follows)) {
-      own.push_back({pass.index, static_cast<int>(follows ? Numerics::kReassociates : pass.numerics)});
+      own.push_back({static_cast<double>(pass.index),
+                     static_cast<double>(follows ? Numerics::kReassociates : pass.numerics), pass.approximation});
     }
   }
   is_partitioned_ |= peers_.Any(partitions);
   for (const auto& passes_of_rank : peers_.Gather(own)) {
-    for (const std::vector<int>& pass : passes_of_rank) {
+    double approximation = 0;
+    for (const std::vector<double>& pass : passes_of_rank) {
+      const auto index = static_cast<int>(pass[0]);
       const auto numerics = static_cast<Numerics>(pass[1]);
-      numerics_ = std::max(numerics_, numerics);
-      if (pass[0] >= 0) changing_.insert(pass[0]);
-      if (pass[0] >= 0 && numerics != Numerics::kExact) inexact_.insert(pass[0]);
+      claim_.numerics =
+          std::max(claim_.numerics, numerics == Numerics::kApproximates ? Numerics::kReassociates : numerics);
+      approximation += pass[2];
+      if (index >= 0) changing_.insert(index);
+      if (index >= 0 && numerics != Numerics::kExact) inexact_.insert(index);
     }
+    claim_.approximation = std::max(claim_.approximation, approximation);
   }
 }
 
@@ -134,9 +157,11 @@ std::optional<Fault> Side::CompileChecked(bool tapped, Module& module) {
     });
   } catch (const PassError& error) {
     // The reference side has compiled, so even a required pass fails by the doing of those under test.
-    if (RefusesOption(error) || (!IsPassFault(error) && job_.request.passes.empty())) throw BadInput(error);
+    const bool is_rewritten = !job_.request.passes.empty() || is_other_model();
+    if (RefusesOption(error) || (!IsPassFault(error) && !is_rewritten)) throw BadInput(error);
     throw;
   } catch (const Error& error) {
+    if (is_other_model()) throw;
     throw BadInput(error);
   }
   module = compiled.module;
@@ -158,6 +183,8 @@ std::optional<Fault> Side::Prepare(int64_t step) {
   const auto [entry, is_new] = compilations_.try_emplace(signature);
   current_ = &entry->second;
   if (!is_new) return std::nullopt;
+  // Another tool's rewrite is at fault if it needs an input that the model does not.
+  if (is_other_model()) RequireFed(job_, source(), feeds_);
   ReadingInput([&] { RequireFed(job_, source(), feeds_); });
   if (!defers_untapped() || gradients_.empty()) {
     if (auto fault = CompileChecked(false, current_->module.emplace())) return fault;

@@ -24,7 +24,7 @@ class Side {
   const Module& source() const { return model_.module; }
   // The names under which the source's gradients can be fetched.
   Keys GradientNames() const;
-  // The tapped program fetches these too. Call it before the first Prepare.
+  // The *tapped* program is the main one with these gradients fetched too. Call it before the first Prepare.
   void Tap(const Keys& gradients) { gradients_ = gradients; }
 
   // Makes `step` the current one, and compiles for its feeds if their shapes are new. A fault is one in the ranks'
@@ -36,7 +36,11 @@ class Side {
   // One of the two programs that is compiled already, for the sake of its variables and its startup program.
   const Module& declared() const { return defers_untapped() ? tapped() : *current_->module; }
   const Module& tapped() const { return current_->tapped; }
+  // The keys of the variables that the main program assigns on any rank.
+  Keys AssignedVariables() const;
   Tensors feeds() const;
+  // Changes the feeds of the current step to those of `feeds` that have their names. The shapes must be the same.
+  void ReplaceFeeds(const Attrs& feeds);
   Tensors startup_feeds() const;
   // Compiles for the current step again, with the observers that `observe` adds.
   Compiled Recompile(bool tapped, const std::function<void(CompileOptions&)>& observe) const;
@@ -44,7 +48,7 @@ class Side {
   // These cover all compilations so far, on all ranks. The first two give positions among the job's passes.
   const std::set<int>& changing_passes() const { return changing_; }
   const std::set<int>& inexact_passes() const { return inexact_; }
-  Numerics numerics() const { return numerics_; }
+  const Claim& claim() const { return claim_; }
   bool is_partitioned() const { return is_partitioned_; }
 
   // Gives the variables after the checkpoint is loaded and the startup program has run.
@@ -67,6 +71,7 @@ class Side {
   bool defers_untapped() const {
     return (role_ == Role::kReference || role_ == Role::kUnsharded) && job_.request.load.empty();
   }
+  bool is_other_model() const { return role_ == Role::kTested && !job_.request.against.empty(); }
   std::optional<Fault> CompileChecked(bool tapped, Module& module);
   std::optional<Fault> MatchCommunication(const static_check::Recording& recording);
   void NotePasses(const std::vector<PassReport>& passes);
@@ -89,7 +94,7 @@ class Side {
   Attrs feeds_;
   std::set<int> changing_;
   std::set<int> inexact_;
-  Numerics numerics_ = Numerics::kExact;
+  Claim claim_;
   bool is_partitioned_ = false;
 };
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <queue>
 
+#include "check/model/drawn_feeds.h"
 #include "io/tensor_file.h"
 
 namespace tandem::harness::compare {
@@ -65,13 +66,6 @@ Tensor Mapped(const Tensor& tensor, DType dtype, const Change& change) {
 
 bool SameNumber(double x, double y) { return x == y || (std::isnan(x) && std::isnan(y)); }
 
-// SplitMix64's finaliser.
-uint64_t Mix(uint64_t bits) {
-  bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-  bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-  return bits ^ (bits >> 31);
-}
-
 }  // namespace
 
 std::string VariableKey(const std::string& variable) { return Str(kVariablePrefix, variable); }
@@ -84,6 +78,11 @@ Boxes BoxesOf(const Tensors& tensors) {
   Boxes boxes;
   for (const auto& [key, shard] : tensors) boxes.emplace(key, BoxOf(shard));
   return boxes;
+}
+
+Keys Except(Keys keys, const Keys& others) {
+  std::erase_if(keys, [&](const std::string& key) { return others.contains(key); });
+  return keys;
 }
 
 int64_t BytesOf(const Tensors& tensors) {
@@ -100,6 +99,16 @@ Tensors Overlay(const Tensors& under, Tensors over) {
 double UnitRoundoff(DType dtype) {
   if (!IsFloat(dtype)) return 0;
   return dtype == DType::kF64 ? 0x1p-53 : dtype == DType::kF32 ? 0x1p-24 : dtype == DType::kF16 ? 0x1p-11 : 0x1p-8;
+}
+
+bool HasAtMostBits(double number, int bits) {
+  int exponent = 0;
+  const double scaled = std::ldexp(std::frexp(number, &exponent), bits);
+  return scaled == std::trunc(scaled);
+}
+
+double SmallSampleFactor(int64_t elements) {
+  return 1 + 16 / std::sqrt(static_cast<double>(std::max<int64_t>(elements, 1)));
 }
 
 bool Identical(const Tensor& a, const Tensor& b) {
@@ -124,6 +133,12 @@ bool KeepsNonFinite(const Tensor& a, const Tensor& b) {
   return keeps;
 }
 
+std::pair<double, double> RangeOf(const Tensor& tensor) {
+  std::pair<double, double> range;
+  ForEach(tensor, [&](double x) { range = {std::min(range.first, x), std::max(range.second, x)}; });
+  return range;
+}
+
 double Norm(const Tensor& tensor) {
   // The wider exponent keeps the squares of float64 numbers in range.
   long double sum = 0;
@@ -131,14 +146,14 @@ double Norm(const Tensor& tensor) {
   return static_cast<double>(std::sqrt(sum));
 }
 
-double Distance(const Tensor& a, const Tensor& b, const Tensor& excuse, Outliers outliers) {
+double Distance(const Tensor& a, const Tensor& b, const Tensor& mask, Outliers outliers) {
   long double sum = 0;
   bool unbounded = false;
   std::priority_queue<double, std::vector<double>, std::greater<>> largest;
   ForEachPair(a, b, [&](int64_t position, double x, double y) {
     double gap = std::abs(x - y);
     if (!std::isfinite(gap)) {
-      unbounded |= !SameNumber(x, y) && std::isfinite(excuse.at(position));
+      unbounded |= !SameNumber(x, y) && std::isfinite(mask.at(position));
       return;
     }
     const bool may_be_outlier = outliers.count > 0 && gap <= outliers.size;
@@ -153,6 +168,45 @@ double Distance(const Tensor& a, const Tensor& b, const Tensor& excuse, Outliers
   // Doubles cannot tell all 64-bit integers apart.
   if (sum == 0 && a.dtype() == b.dtype() && !IsFloat(a.dtype()) && a != b) return 1;
   return unbounded ? INFINITY : static_cast<double>(std::sqrt(sum));
+}
+
+double Noise(const Tensor& sample, const Tensor& exact) {
+  const double distance = Distance(sample, exact, sample);
+  return std::isfinite(distance) ? distance : 0;
+}
+
+double DistanceBeyondRounding(const Tensor& sample, const Tensor& exact, double relative) {
+  long double sum = 0;
+  ForEachPair(sample, exact, [&](int64_t, double x, double y) {
+    const double gap = std::abs(x - y) - relative * std::abs(y);
+    if (gap > 0 && std::isfinite(gap)) sum += static_cast<long double>(gap) * gap;
+  });
+  return static_cast<double>(std::sqrt(sum));
+}
+
+ErrorProfile ProfileOfErrors(const Tensor& sample, const Tensor& exact, double relative) {
+  ErrorProfile profile;
+  long double squares = 0;
+  long double sizes = 0;
+  long double sums[2] = {};
+  long double variances[2] = {};
+  ForEachPair(sample, exact, [&](int64_t, double x, double y) {
+    const long double error = x - y;
+    if (!std::isfinite(error)) return;
+    profile.largest = std::max(profile.largest, std::abs(x - y) - relative * std::abs(y));
+    squares += static_cast<long double>(y) * y;
+    sizes += std::abs(y);
+    sums[0] += error * y;
+    sums[1] += error;
+    variances[0] += error * y * error * y;
+    variances[1] += error * error;
+  });
+  if (sizes == 0) return profile;
+  profile.slope = {static_cast<double>(std::abs(sums[0]) / squares),
+                   static_cast<double>(std::sqrt(variances[0]) / squares)};
+  profile.offset = {static_cast<double>(std::abs(sums[1]) / sizes),
+                    static_cast<double>(std::sqrt(variances[1]) / sizes)};
+  return profile;
 }
 
 Differences FindDifferences(const Tensor& a, const Tensor& b) {
@@ -197,13 +251,13 @@ Tensor Converted(const Tensor& tensor, DType dtype) {
   return tensor.dtype() == dtype ? tensor : Mapped(tensor, dtype, [](double x) { return x; });
 }
 
-Tensor Jittered(const Tensor& tensor, double relative, int draw) {
+Tensor Jittered(const Tensor& tensor, double relative, int draw, bool spares_round_numbers) {
   if (!IsFloat(tensor.dtype())) return tensor;
-  const uint64_t salt = Mix(draw);
+  const uint64_t salt = MixBits(draw);
   return Mapped(tensor, tensor.dtype(), [&](double x) {
     // A whole number may be an index or a mask.
-    if (!std::isfinite(x) || x == std::trunc(x)) return x;
-    const auto noise = static_cast<int64_t>(Mix(std::bit_cast<uint64_t>(x) ^ salt));
+    if (!std::isfinite(x) || x == std::trunc(x) || (spares_round_numbers && HasAtMostBits(x, 4))) return x;
+    const auto noise = static_cast<int64_t>(MixBits(std::bit_cast<uint64_t>(x) ^ salt));
     return x + x * (relative * 0x1p-63 * static_cast<double>(noise));
   });
 }

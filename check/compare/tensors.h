@@ -46,12 +46,19 @@ Keys KeysOf(const Map& map) {
   for (const auto& entry : map) keys.insert(keys.end(), entry.first);
   return keys;
 }
+Keys Except(Keys keys, const Keys& others);
 int64_t BytesOf(const Tensors& tensors);
 // Merges two sets of tensors. Where they share a key, `over` wins.
 Tensors Overlay(const Tensors& under, Tensors over);
 
 // Half the distance from 1 to the next number of the type, or 0 for an integer.
 double UnitRoundoff(DType dtype);
+// Whether the type is a floating-point one of 16 bits.
+inline bool IsNarrow(DType dtype) { return UnitRoundoff(dtype) > UnitRoundoff(DType::kF32); }
+// Whether the number has no more significant bits than that.
+bool HasAtMostBits(double number, int bits);
+// Widens the bound of a small tensor, whose noise is a sample of few terms and may be low by chance.
+double SmallSampleFactor(int64_t elements);
 
 // Whether types and bits are equal, except that any NaN equals any other.
 bool Identical(const Tensor& a, const Tensor& b);
@@ -60,6 +67,8 @@ bool AllFinite(const Tensor& tensor);
 // Whether `b` has the NaNs and infinities of `a`.
 bool KeepsNonFinite(const Tensor& a, const Tensor& b);
 
+// The least and the greatest of the elements and 0.
+std::pair<double, double> RangeOf(const Tensor& tensor);
 // The L2 norm of the finite elements.
 double Norm(const Tensor& tensor);
 // A distance leaves out the `count` largest of its terms that are no larger than `size`.
@@ -67,9 +76,29 @@ struct Outliers {
   int64_t count;
   double size;
 };
-// The L2 norm of a - b, without the places where `excuse` is not finite, and without the outliers. It
+// The L2 norm of a - b, without the places where `mask` is not finite, and without the outliers. It
 // is infinite if only one of the two is finite somewhere. Element types may differ.
-double Distance(const Tensor& a, const Tensor& b, const Tensor& excuse, Outliers outliers = {});
+double Distance(const Tensor& a, const Tensor& b, const Tensor& mask, Outliers outliers = {});
+
+// The same distance, as a sample of rounding. One that overflows where the exact run does not counts as no noise.
+double Noise(const Tensor& sample, const Tensor& exact);
+// The L2 norm of what is left of the finite errors, once each has been allowed `relative` of its exact value.
+double DistanceBeyondRounding(const Tensor& sample, const Tensor& exact, double relative);
+
+// What an L2 norm does not tell about the finite errors of a tensor.
+struct ErrorProfile {
+  // A trend that all errors share, relative to the exact values, and how large chance alone would make it.
+  struct Trend {
+    double size = 0;
+    double deviation = 0;
+  };
+  // The largest error, once each has been allowed `relative` of its exact value.
+  double largest = 0;
+  // A slope is an error in proportion to the value, as from a wrong factor or from truncation. An offset has one sign.
+  Trend slope;
+  Trend offset;
+};
+ErrorProfile ProfileOfErrors(const Tensor& sample, const Tensor& exact, double relative);
 
 struct Differences {
   int64_t count = 0;
@@ -90,7 +119,7 @@ FixedComparison CompareWithin(const Tensor& reference, const Tensor& tested, con
 Tensor Converted(const Tensor& tensor, DType dtype);
 // Moves each fraction by up to `relative`. The amount depends on the element's value and on `draw` alone, so copies of
 // a number stay equal wherever they lie.
-Tensor Jittered(const Tensor& tensor, double relative, int draw);
+Tensor Jittered(const Tensor& tensor, double relative, int draw, bool spares_round_numbers = false);
 
 }  // namespace tandem::harness::compare
 

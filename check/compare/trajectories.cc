@@ -126,8 +126,8 @@ std::optional<Fault> CompareRound(Comparison& comparison, Trajectory& reference,
   comparison.bounds.PlanMemory(5 * (BytesOf(comparison.reference_state) + BytesOf(comparison.tested_state)) +
                                7 * BytesOf(after) + 3 * temporary_bytes);
   const Points points = comparison.bounds.Measure(
-      {reference.variants(), before, [&](Variation variation) { return reference.Run(round, variation); }},
-      {tested.variants(), after, [&](Variation variation) { return tested.Run(round, variation); }});
+      {reference.variants(), before, [&](const Variation& variation) { return reference.Run(round, variation); }},
+      {tested.variants(), after, [&](const Variation& variation) { return tested.Run(round, variation); }});
   return comparison.findings.ApplyBounds(points, before, after);
 }
 

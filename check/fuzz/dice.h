@@ -51,7 +51,7 @@ class Dice {
 
  private:
   struct Face {
-    // One that has seldom come up gets the benefit of the doubt.
+    // An outcome that has seldom been drawn gets extra weight, so that it is still tried.
     uint64_t cases = 2;
     uint64_t fired = 2;
 

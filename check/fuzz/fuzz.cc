@@ -11,7 +11,9 @@
 namespace tandem::harness::fuzz {
 namespace {
 
-constexpr int kDefaultRanks = 2;
+// A model file that names no ranks gets the fewest. Any other case gets a number in this range.
+constexpr int kFewestRanks = 2;
+constexpr int kMostRanks = 4;
 // A second step shows what a pass carries over wrongly.
 constexpr int64_t kDefaultSteps = 2;
 
@@ -41,7 +43,10 @@ class Fuzzer {
     // A model file may have ranks of its own, and only the zoo's models take up any axis by themselves.
     const bool is_file = mutates() && IsStoredModel(options_);
     Job job = ResolveJob({options_}, !mutates(), cluster);
-    if (options_.mesh.empty() && job.world_size == 1 && options_.ranks == 0) options_.ranks = kDefaultRanks;
+    draws_ranks_ = options_.mesh.empty() && job.world_size == 1 && options_.ranks == 0;
+    if (draws_ranks_) options_.ranks = kFewestRanks;
+    // There may be too few GPUs for more.
+    draws_ranks_ = draws_ranks_ && job.placement.device_indices.empty();
     draws_meshes_ = options_.mesh.empty() && !is_file && options_.shards.empty() && options_.cuts.empty();
     if (draws_meshes_) options_.ranks = std::max(options_.ranks, job.world_size);
     options_.seed = job.seed;
@@ -54,7 +59,8 @@ class Fuzzer {
       const std::string name = SplitSpec(spec).first;
       if (std::ranges::count(fired_, name, &Count::first) == 0) fired_.emplace_back(name, 0);
       // Other passes need not treat NaN and the infinities as they were treated.
-      non_finite_ &= GetEntry<TdmPass>(TDM_INTERFACE_PASS, name).numerics == TDM_NUMERICS_EXACT;
+      non_finite_ &= (options_.numerics.empty() || options_.numerics == "exact") &&
+                     GetEntry<TdmPass>(TDM_INTERFACE_PASS, name).numerics == TDM_NUMERICS_EXACT;
     }
     settled_ = options_;
     settled_.optimize = false;
@@ -76,10 +82,6 @@ class Fuzzer {
     }
     RequireSomeCaseRan(1);
     if (!outcome.failing) outcome.result = VerdictWithoutFault();
-    // A race may not show twice, and then the result without blame stands.
-    if (outcome.failing && IsFault(outcome.result)) {
-      if (CheckResult blamed = check_(*outcome.failing, /*blames=*/true); IsFault(blamed)) outcome.result = blamed;
-    }
     for (const auto& [pass, count] : fired_) summary_.fired.set(pass, count);
     outcome.result.fuzz = summary_;
     return outcome;
@@ -100,6 +102,7 @@ class Fuzzer {
     if (const auto found = models_.find(mesh); found != models_.end()) return found->second;
     Request options = settled_;
     options.mesh = mesh;
+    if (!mesh.empty()) options.ranks = 0;
     Job job = ResolveJob({options}, false, cluster_);
     job.draws_feeds = true;
     Case model = LoadCase(job, [&](int rank) { return LoadModel(job, rank); });
@@ -111,9 +114,11 @@ class Fuzzer {
   Case Draw(int64_t index) {
     dice_.BeginCase(options_.seed.value_or(0), index);
     Case checked{settled_};
-    if (draws_meshes_) checked.options.mesh = DrawMesh(dice_, options_.ranks);
+    const int ranks = options_.ranks + (draws_ranks_ && draws_meshes_ ? dice_.Draw(kMostRanks - kFewestRanks + 1) : 0);
+    if (draws_meshes_) checked.options.mesh = DrawMesh(dice_, ranks);
     Sample sample;
     if (!mutates()) {
+      if (draws_meshes_) checked.options.ranks = ranks;
       const Mesh mesh = MeshOf(checked.options).value_or(Mesh());
       sample = Generate(dice_, mesh, options_.steps, non_finite_);
       checked.options.ranks = static_cast<int>(mesh.ranks.size());
@@ -174,6 +179,7 @@ class Fuzzer {
   Request settled_;
   // The passes under test that had to go, to solve a conflict.
   std::vector<std::string> dropped_;
+  bool draws_ranks_;
   bool draws_meshes_;
   bool non_finite_ = true;
   // The model to mutate, by mesh.

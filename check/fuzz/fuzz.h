@@ -17,7 +17,7 @@ struct FuzzOutcome {
 };
 
 // The request's model, if it has one, is mutated in place of generating programs. The same request and seed give the
-// same cases. Without a mesh, each case has one of its own, over `ranks` ranks or else 2.
+// same cases. Without a mesh, each case has one of its own, over `ranks` ranks or else 2 to 4.
 FuzzOutcome FuzzPasses(const Request& request, const Cluster* cluster, const CaseChecker& check);
 
 }  // namespace tandem::harness::fuzz

@@ -38,17 +38,21 @@ void CheckNumbers(const RunOptions& options) {
 Job ResolveJob(const Case& checked, bool has_model, const Cluster* cluster) {
   Job job{.request = checked.options, .is_prepared = !checked.modules.empty()};
   Request& request = job.request;
+  Require(request.model.empty() || request.modules.empty(), "give either `model` or `modules`, not both");
   for (const Module& module : checked.modules) request.modules.push_back(module.ToBinary());
   if (job.is_prepared) request.batches = checked.feeds;
   CheckNumbers(request);
   Require(has_model || !request.model.empty() || !request.modules.empty(), "no model is given");
   Require(request.feeds.empty() || request.batches.empty(), "give the feeds either as files or as batches, not both");
   for (const std::string& plugin : request.plugins) LoadPlugin(plugin);
-  const ModelFacts model = !job.is_prepared && (!has_model || !request.modules.empty()) && IsStoredModel(request)
-                               ? InspectModel(request)
-                               : ModelFacts();
+  ModelFacts model = !job.is_prepared && (!has_model || !request.modules.empty()) && IsStoredModel(request)
+                         ? InspectModel(request)
+                         : ModelFacts();
+  // The other model may be the one that is written per rank.
+  if (model.ranks == 1 && IsPerRank(request.against)) model.ranks = CountRankFiles(request.against);
   const std::optional<Mesh> mesh = MeshOf(request);
   const int ranks = mesh ? static_cast<int>(mesh->ranks.size()) : model.ranks > 1 ? model.ranks : 0;
+  job.has_own_mesh = model.has_mesh;
   Place(job, ranks, cluster == nullptr ? std::vector<Site>() : cluster->sites());
   if (ranks == 0 && job.world_size > 1) job.request.ranks = job.world_size;
   for (const size_t count : {request.modules.size(), request.batches.size()}) {

@@ -40,7 +40,7 @@ Launcher::~Launcher() {
 void Launcher::Log(int level, const std::string& message) {
   if (level >= TDM_LOG_INFO) {
     context_.on_event({EventKind::kLog, message + "\n"});
-  } else if (warnings_.insert(message).second) {
+  } else if (!is_quiet_ && warnings_.insert(message).second) {
     context_.on_event({EventKind::kWarning, message});
   }
 }
@@ -66,7 +66,9 @@ JobResult Launcher::Launch(Job job, const std::string& name, bool is_last) {
   }
   timeout_ = job.request.timeout;
   const bool is_side = job.task == Task::kRun && job.model_key > 0;
+  is_quiet_ = job.is_quiet;
   const JobResult result = Wait(ranks, &job_files, is_last, is_side ? Str("passes ", name, ": ") : "");
+  is_quiet_ = false;
   for (std::unique_ptr<WatchedWorker>& worker : workers_) {
     if (worker && (worker->busy() || worker->ended() || is_last)) worker.reset();
   }

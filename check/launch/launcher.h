@@ -50,12 +50,13 @@ class Launcher {
   const TdmLogSink* const outer_sink_;
   // By rank. A rank that has no worker has null.
   std::vector<std::unique_ptr<WatchedWorker>> workers_;
-  // The ranks whose last job failed. It is no news if their workers exit badly.
+  // The ranks whose last job failed. If their workers exit badly, that has been reported already.
   std::set<int> failed_ranks_;
   std::set<std::string> failed_jobs_;
   // Every rank of every job tends to give the same warnings, which are passed on once.
   std::set<std::string> warnings_;
   double timeout_ = 0;
+  bool is_quiet_ = false;
   bool has_joined_mpi_ = false;
 };
 

@@ -35,6 +35,16 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
 
 }  // namespace
 
+Descriptor::Descriptor(int number) : number_(number) {
+  if (number < 0 || number > STDERR_FILENO) return;
+  number_ = fcntl(number, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  close(number);
+}
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
 void WatchedWorker::Assign(const JobFiles& files) {
   busy_ = true;
   phase_ = {};
@@ -56,30 +66,30 @@ std::string WatchedWorker::LastOutput() const {
 }
 
 WorkerProcess::ChildEnds WorkerProcess::OpenChannels() {
-  const int board = PhaseBoard::Create();
-  board_ = std::make_unique<PhaseBoard>(board);
-  int output[2];
-  int link[2];
-  if (pipe2(output, O_CLOEXEC) != 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link) != 0)
+  int output[2] = {-1, -1};
+  int link[2] = {-1, -1};
+  const bool are_open = pipe2(output, O_CLOEXEC) == 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, link) == 0;
+  output_.descriptor = Descriptor(output[0]);
+  socket_.descriptor = Descriptor(link[0]);
+  ChildEnds ends{Descriptor(output[1]), Descriptor(link[1]), {}};
+  if (!are_open) FailToStart(rank_);
+  ends.board = Descriptor(PhaseBoard::Create());
+  if (std::min<int>({output_.descriptor, socket_.descriptor, ends.output, ends.socket, ends.board}) < 0)
     FailToStart(rank_);
-  output_.descriptor = output[0];
-  socket_.descriptor = link[0];
-  for (const int descriptor : {output[0], link[0]}) fcntl(descriptor, F_SETFL, O_NONBLOCK);
-  return {output[1], link[1], board};
+  board_ = std::make_unique<PhaseBoard>(ends.board);
+  for (const Pipe* pipe : {&output_, &socket_}) fcntl(pipe->descriptor, F_SETFL, O_NONBLOCK);
+  return ends;
 }
 
 bool WorkerProcess::Fork(const ChildEnds& ends) {
   const pid_t parent = getpid();
   pid_ = fork();
-  if (pid_ != 0) {
-    for (const int descriptor : {ends.output, ends.socket, ends.board}) close(descriptor);
-    if (pid_ < 0) FailToStart(rank_);
-    return false;
-  }
+  if (pid_ < 0) FailToStart(rank_);
+  if (pid_ > 0) return false;
   // The parent may have other threads, so only the calls that are safe in a signal handler may follow.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
-  for (const int descriptor : {ends.socket, ends.board}) fcntl(descriptor, F_SETFD, 0);
+  for (const int descriptor : {ends.socket.number(), ends.board.number()}) fcntl(descriptor, F_SETFD, 0);
   if (interactive_) return true;
   // In a group of its own, the worker can be killed with its children, and Ctrl-C reaches only the launcher.
   setpgid(0, 0);
@@ -95,7 +105,7 @@ WorkerProcess::WorkerProcess(const WorkerProgram& program, const LaunchOptions& 
   if (interactive_) command.insert(command.begin(), options.wrapper.begin(), options.wrapper.end());
   const ChildEnds ends = OpenChannels();
   std::vector<std::string> environment = program.environment;
-  environment.push_back(Str(kWorkerVariable, "=", rank, " ", ends.socket, " ", ends.board));
+  environment.push_back(Str(kWorkerVariable, "=", rank, " ", ends.socket.number(), " ", ends.board.number()));
   const std::vector<char*> argv = Pointers(command);
   const std::vector<char*> envp = Pointers(environment);
   const std::string complaint = Str("cannot run ", command[0], "\n");
@@ -110,26 +120,20 @@ WorkerProcess::WorkerProcess(int rank, LineHandler on_message, std::unique_ptr<W
   busy_ = true;
   const ChildEnds ends = OpenChannels();
   std::fflush(nullptr);
-  if (Fork(ends)) link = std::make_unique<WorkerLink>(rank, ends.socket, ends.board);
+  if (Fork(ends)) link = std::make_unique<WorkerLink>(rank, dup(ends.socket), dup(ends.board));
 }
 
-WorkerProcess::~WorkerProcess() {
-  Kill();
-  for (const int descriptor : {log_, output_.descriptor, socket_.descriptor}) {
-    if (descriptor >= 0) close(descriptor);
-  }
-}
+WorkerProcess::~WorkerProcess() { Kill(); }
 
 std::vector<int> WorkerProcess::descriptors() const {
-  std::vector<int> open = {output_.descriptor, socket_.descriptor};
+  std::vector<int> open = {output_.descriptor.number(), socket_.descriptor.number()};
   std::erase(open, -1);
   return exit_status_ ? std::vector<int>() : open;
 }
 
 // If the worker has gone, sending fails, and Update then notices its end.
 void WorkerProcess::Send(const JobFiles& files) {
-  if (log_ >= 0) close(log_);
-  log_ = open(files.log(rank_).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  log_ = Descriptor(open(files.log(rank_).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
   if (log_ < 0) FailToStart(rank_);
   send(socket_.descriptor, files.folder.c_str(), files.folder.size() + 1, MSG_NOSIGNAL);
 }
@@ -156,7 +160,7 @@ bool WorkerProcess::Read(Pipe& pipe, size_t longest, const LineHandler& on_line)
     if (chunk[i] != '\n') pipe.partial_line += chunk[i];
     if (chunk[i] == '\n' || pipe.partial_line.size() >= longest) on_line(std::exchange(pipe.partial_line, ""));
   }
-  if (count <= 0) close(std::exchange(pipe.descriptor, -1));
+  if (count <= 0) pipe.descriptor = {};
   return count > 0;
 }
 
@@ -182,7 +186,7 @@ bool WorkerProcess::Update(const LineHandler& on_output) {
   Read(output_, kChunkBytes, on_line);
   if (ended && !output_.partial_line.empty()) on_line(output_.partial_line);
   // The board comes last, so that a job that is done has its last phase.
-  const std::optional<Phase> phase = board_->TakeNews();
+  const std::optional<Phase> phase = board_->ReadIfChanged();
   if (phase) phase_ = *phase;
   return moved_on || phase;
 }

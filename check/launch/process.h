@@ -16,6 +16,27 @@
 
 namespace tandem::harness {
 
+// Owns a file descriptor. It is never one of the standard streams, which a caller may have closed and a worker
+// replaces.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  explicit Descriptor(int number);
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  // It is -1 if there is none.
+  int number() const { return number_; }
+  operator int() const { return number_; }
+
+ private:
+  int number_ = -1;
+};
+
 // A worker on this host or another. It is killed, with its children, when this object goes.
 class WatchedWorker {
  public:
@@ -74,14 +95,14 @@ class WorkerProcess final : public WatchedWorker {
 
  private:
   struct Pipe {
-    int descriptor = -1;
+    Descriptor descriptor;
     std::string partial_line;
   };
   // The descriptors that the child gets.
   struct ChildEnds {
-    int output;
-    int socket;
-    int board;
+    Descriptor output;
+    Descriptor socket;
+    Descriptor board;
   };
 
   ChildEnds OpenChannels();
@@ -96,7 +117,7 @@ class WorkerProcess final : public WatchedWorker {
   bool interactive_ = false;
   LineHandler on_message_;
   pid_t pid_ = -1;
-  int log_ = -1;
+  Descriptor log_;
   Pipe output_;
   Pipe socket_;
   std::unique_ptr<PhaseBoard> board_;

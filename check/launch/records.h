@@ -12,6 +12,9 @@
 
 namespace tandem::harness {
 
+// In the record of an exported situation, the names of the feeds start with this, and the other shards are variables.
+inline constexpr const char* kExportedFeed = "the feed ";
+
 struct Record {
   Outcome outcome;
   std::vector<Shard> shards = {};

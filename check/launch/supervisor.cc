@@ -64,9 +64,9 @@ void WaitFor(const std::vector<const WatchedWorker*>& workers, double last_news)
 
 class Supervisor {
  public:
-  explicit Supervisor(const Supervision& supervision) : goal_(supervision) {
-    for (int rank = 0; rank < std::ssize(goal_.workers); ++rank) {
-      if (goal_.workers[rank] != nullptr) awaited_.push_back(rank);
+  explicit Supervisor(const Supervision& supervision) : supervision_(supervision) {
+    for (int rank = 0; rank < std::ssize(supervision_.workers); ++rank) {
+      if (supervision_.workers[rank] != nullptr) awaited_.push_back(rank);
     }
   }
 
@@ -76,7 +76,7 @@ class Supervisor {
       std::ranges::transform(awaited_, workers.begin(), [&](int rank) { return &worker(rank); });
       WaitFor(workers, last_progress_);
       std::erase_if(awaited_, [&](int rank) { return Update(rank); });
-      goal_.on_wake();
+      supervision_.on_wake();
       if (result_.ok && !awaited_.empty() && IsOverdue()) NoteTimeout();
       if (!result_.ok && Now() >= grace_end_) break;
     }
@@ -92,24 +92,25 @@ class Supervisor {
   }
 
  private:
-  WatchedWorker& worker(int rank) const { return *goal_.workers[rank]; }
+  WatchedWorker& worker(int rank) const { return *supervision_.workers[rank]; }
 
   // Returns whether the rank is done.
   bool Update(int rank) {
-    if (worker(rank).Update([&](const std::string& line) { goal_.on_output(rank, line); })) last_progress_ = Now();
-    if (!worker(rank).ended() && (goal_.until_exit || worker(rank).busy())) return false;
+    if (worker(rank).Update([&](const std::string& line) { supervision_.on_output(rank, line); }))
+      last_progress_ = Now();
+    if (!worker(rank).ended() && (supervision_.until_exit || worker(rank).busy())) return false;
     NoteResult(rank);
     return true;
   }
 
   // A rank that has only lost a peer reports Aborted, and the peer's own failure then takes its place.
   void NoteResult(int rank) {
-    const JobResult own = ResultOf(worker(rank), rank, goal_.files);
-    if (!goal_.on_end(rank, own.ok) || own.ok) return;
+    const JobResult own = ResultOf(worker(rank), rank, supervision_.files);
+    if (!supervision_.on_end(rank, own.ok) || own.ok) return;
     if (result_.ok) failed_at_ = Now();
     if (result_.ok || (result_.code == Code::kAborted && own.code != Code::kAborted)) result_ = own;
     // A rank that winds up by itself need not be started again.
-    grace_end_ = failed_at_ + std::max(goal_.grace_seconds, result_.code == Code::kAborted ? 1.0 : 0.1);
+    grace_end_ = failed_at_ + std::max(supervision_.grace_seconds, result_.code == Code::kAborted ? 1.0 : 0.1);
   }
 
   // The workers' own deadlines come first, as they can say more. Starting up does not count against a short timeout.
@@ -118,31 +119,31 @@ class Supervisor {
     constexpr double kStartSeconds = 60;
     const bool starting =
         std::ranges::any_of(awaited_, [&](int rank) { return worker(rank).phase().activity.empty(); });
-    return goal_.timeout > 0 && Now() > last_progress_ + Patience() + (starting ? kStartSeconds : kSlackSeconds);
+    return supervision_.timeout > 0 && Now() > last_progress_ + Patience() + (starting ? kStartSeconds : kSlackSeconds);
   }
 
   double Patience() const {
     constexpr double kExitSeconds = 20;
     const bool working = std::ranges::any_of(awaited_, [&](int rank) { return worker(rank).busy(); });
-    return working ? goal_.timeout : std::min(goal_.timeout, kExitSeconds);
+    return working ? supervision_.timeout : std::min(supervision_.timeout, kExitSeconds);
   }
 
   void NoteTimeout() {
     // A worker may have told its error and then be unable to exit, as when MPI has lost the network.
     for (const int rank : awaited_) {
-      if (goal_.files != nullptr && !worker(rank).busy()) NoteResult(rank);
+      if (supervision_.files != nullptr && !worker(rank).busy()) NoteResult(rank);
     }
     grace_end_ = 0;
     if (!result_.ok) return;
     std::string message = Str("no rank made progress for ", Patience(), " s (see --timeout)");
-    for (int rank = 0; rank < std::ssize(goal_.workers); ++rank) {
+    for (int rank = 0; rank < std::ssize(supervision_.workers); ++rank) {
       message +=
           Str("\n    rank ", rank, " was ", std::ranges::binary_search(awaited_, rank) ? Doing(worker(rank)) : "done");
     }
     result_ = FailureOf(worker(awaited_[0]), awaited_[0], message, Code::kDeadlineExceeded);
   }
 
-  const Supervision& goal_;
+  const Supervision& supervision_;
   std::vector<int> awaited_;
   JobResult result_;
   double last_progress_ = Now();

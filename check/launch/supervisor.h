@@ -25,7 +25,7 @@ struct Supervision {
   std::function<void(int rank, const std::string& line)> on_output;
   // This is called several times a second.
   std::function<void()> on_wake;
-  // This is called as each rank ends its job or exits, and returns whether a failure of that rank is news.
+  // This is called as each rank ends its job or exits, and returns false to ignore a failure that was already reported.
   std::function<bool(int rank, bool ok)> on_end;
 };
 

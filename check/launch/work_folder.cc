@@ -8,9 +8,10 @@
 namespace tandem::harness {
 
 WorkFolder::WorkFolder(const std::string& parent)
-    : path_(std::filesystem::absolute(parent + "/tandem-XXXXXX").lexically_normal()) {
+    : path_(std::filesystem::absolute(std::filesystem::path(parent) / "tandem-XXXXXX").lexically_normal()) {
   if (mkdtemp(path_.data()) != nullptr) return;
-  Fail(Code::kFailedPrecondition, "cannot make a work folder in ", parent, ": ", std::strerror(errno), "; set TMPDIR");
+  Fail(Code::kFailedPrecondition, "cannot make a work folder in ", parent, ": ", std::strerror(errno),
+       "; name another with TMPDIR, or in the library with `temporary_folder`");
 }
 
 WorkFolder::~WorkFolder() {

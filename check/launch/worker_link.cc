@@ -44,7 +44,7 @@ PhaseBoard::PhaseBoard(int descriptor)
 PhaseBoard::~PhaseBoard() { munmap(shared_, sizeof(Shared)); }
 
 void PhaseBoard::Post(Phase phase) const {
-  phase.pass.resize(std::min(phase.pass.size(), Shared::kRoom / 2));
+  for (std::string* text : {&phase.pass, &phase.situation}) text->resize(std::min(text->size(), Shared::kRoom / 3));
   const std::string bytes = Serialize(phase);
   ++shared_->version;
   shared_->size = bytes.size();
@@ -52,7 +52,7 @@ void PhaseBoard::Post(Phase phase) const {
   ++shared_->version;
 }
 
-std::optional<Phase> PhaseBoard::TakeNews() {
+std::optional<Phase> PhaseBoard::ReadIfChanged() {
   constexpr int kTries = 100;
   for (int attempt = 0; attempt < kTries && shared_->version != seen_; ++attempt) {
     const uint64_t version = shared_->version;
@@ -68,7 +68,8 @@ std::string Describe(const Phase& phase) {
   constexpr const char* kRoles[] = {"", " without the passes", " with the passes", " unsharded", " without the passes"};
   if (phase.activity.empty()) return "starting";
   return Str(phase.activity, phase.pass.empty() ? "" : ", in the pass " + phase.pass,
-             phase.in_float64 ? " in float64" : "", kRoles[static_cast<int>(phase.role)]);
+             phase.in_float64 ? " in float64" : "", kRoles[static_cast<int>(phase.role)],
+             phase.situation.empty() ? "" : " (" + phase.situation + ")");
 }
 
 WorkerLink::WorkerLink(int rank, int socket, int board) : rank_(rank), socket_(socket), board_(board) {

@@ -31,7 +31,7 @@ class PhaseBoard {
 
   void Post(Phase phase) const;
   // Gives the last phase, if it has been posted since the last call.
-  std::optional<Phase> TakeNews();
+  std::optional<Phase> ReadIfChanged();
 
  private:
   struct Shared;
@@ -57,8 +57,13 @@ class WorkerLink {
 
   const Phase& phase() const { return phase_; }
   // Tells the watcher what this rank is doing, which also renews the watcher's deadline.
-  void Announce(Phase phase) { board_.Post(phase_ = std::move(phase)); }
-  // The same, for work that belongs to neither side, at the step of the last phase.
+  void Announce(Phase phase) {
+    phase.situation = situation_;
+    board_.Post(phase_ = std::move(phase));
+  }
+  // Every later phase belongs to this situation.
+  void EnterSituation(std::string name) { situation_ = std::move(name); }
+  // It is like Announce, for work that belongs to neither side, at the step of the last phase.
   void Announce(const char* activity) { Announce({.activity = activity, .step = phase_.step}); }
 
   // Does `work` as part of one side, so that a failure in it is put down to that side.
@@ -76,6 +81,7 @@ class WorkerLink {
   int socket_;
   PhaseBoard board_;
   Phase phase_;
+  std::string situation_;
 };
 
 // An error that the user's options or files cause, and not the run.

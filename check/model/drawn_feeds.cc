@@ -16,54 +16,16 @@ namespace {
 struct Draw {
   std::string name;
   Type type;
-  // This is positive if the elements are ids.
-  int64_t id_count = 0;
-  bool is_positive = false;
+  InputUse use;
 };
 
 bool IsAnyOf(Op op, std::initializer_list<std::string_view> names) { return std::ranges::count(names, op.name()) > 0; }
-
-// Whether the elements of that operand are among those of the results.
-bool PassesOn(Op op, int operand) {
-  if (op.is("select")) return operand > 0;
-  return op.is("concat") ||
-         (operand == 0 && IsAnyOf(op, {"broadcast_to", "cast", "embedding", "gather", "opaque", "pad", "reshape",
-                                       "reshard", "slice", "split", "squeeze", "transpose", "unfold", "unsqueeze"}));
-}
 
 // How many ids the op's second operand chooses from, or 0 if it holds no ids.
 int64_t IdCount(Op op) {
   if (IsAnyOf(op, {"gather", "scatter"})) return op.operand(0).dim(op.get<int>("axis"));
   if (!IsAnyOf(op, {"cross_entropy", "embedding", "pick"})) return 0;
   return op.get<int64_t>("vocabulary", op.operand(0).dim(op.is("embedding") ? 0 : -1));
-}
-
-// Follows the input's elements to the ops that restrict them. They may have constants added on the way.
-void Restrict(Value input, Draw& draw) {
-  std::unordered_set<Value> seen;
-  for (std::vector<std::pair<Value, double>> pending = {{input, 0}}; !pending.empty();) {
-    const auto [value, offset] = pending.back();
-    pending.pop_back();
-    if (!seen.insert(value).second) continue;
-    for (const Op user : value.users()) {
-      for (int i = 0; i < user.operand_count(); ++i) {
-        if (user.operand(i) != value) continue;
-        if (i == 1 && IdCount(user) > 0) {
-          const auto count = static_cast<int64_t>(std::max(1.0, static_cast<double>(IdCount(user)) - offset));
-          draw.id_count = draw.id_count == 0 ? count : std::min(draw.id_count, count);
-        }
-        draw.is_positive |= i == 0 ? IsAnyOf(user, {"log", "pow", "rsqrt", "sqrt"}) : user.is("div");
-        double added = 0;
-        const bool shifts = user.is("add") && IsInteger(value.dtype()) && user.operand(1 - i).producer().is("constant");
-        if (shifts) {
-          for (const double x : user.operand(1 - i).producer().get<Tensor>("value").values())
-            added = std::max(added, x);
-        }
-        if (!shifts && !PassesOn(user, i)) continue;
-        for (const Value result : user.results()) pending.emplace_back(result, offset + added);
-      }
-    }
-  }
 }
 
 Type SettledType(Op input, const Job& job) {
@@ -75,6 +37,7 @@ Type SettledType(Op input, const Job& job) {
     if (type.shape[i] != kUnknownDim) continue;
     type.shape[i] = GivenDims(job.request).get<int64_t>(names[i].c_str(), DefaultDims(job)[i == 0 ? 0 : 1]);
   }
+  type.shape = job.feed_shapes.get<Shape>(input.get<std::string>("name").c_str(), type.shape);
   type.Validate();
   Require(type.bytes() < sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / (2 * job.world_size), "the input '",
           value.name(), "' of type ", type, " is too large for this machine's memory");
@@ -92,15 +55,69 @@ Tensor DrawInput(const Draw& draw, std::mt19937_64& generator) {
     // The standard distributions differ between libraries.
     const double unit = std::ldexp(static_cast<double>(generator() >> 11), -53);
     if (i % row == 0) ones = row - static_cast<int64_t>(unit * static_cast<double>(row + 1) / 2);
-    double value = draw.is_positive ? 0.1 + 0.8 * unit : 2 * unit - 1;
-    if (is_mask) value = draw.is_positive || i % row < ones ? 1 : 0;
-    if (draw.id_count > 0) value = std::floor(unit * static_cast<double>(std::min(draw.id_count, most_ids)));
+    double value = draw.use.is_positive ? 0.1 + 0.8 * unit : 2 * unit - 1;
+    if (is_mask) value = draw.use.is_positive || i % row < ones ? 1 : 0;
+    if (draw.use.id_count > 0) value = std::floor(unit * static_cast<double>(std::min(draw.use.id_count, most_ids)));
     VisitDType(tensor.dtype(), [&]<class T>(T) { static_cast<T*>(tensor.raw())[i] = static_cast<T>(value); });
   }
   return tensor;
 }
 
+// A power with a whole exponent, such as a square, takes any base.
+bool NeedsPositive(Op op, int operand) {
+  if (operand > 0) return op.is("div");
+  if (!op.is("pow")) return IsAnyOf(op, {"log", "rsqrt", "sqrt"});
+  const double exponent = ScalarConstant(op.operand(1)).value_or(-1);
+  return exponent < 0 || exponent != std::floor(exponent);
+}
+
 }  // namespace
+
+bool PassesOn(Op op, int operand) {
+  if (op.is("select")) return operand > 0;
+  return op.is("concat") ||
+         (operand == 0 && IsAnyOf(op, {"broadcast_to", "cast", "embedding", "gather", "opaque", "pad", "reshape",
+                                       "reshard", "slice", "split", "squeeze", "transpose", "unfold", "unsqueeze"}));
+}
+
+std::optional<double> ScalarConstant(Value value) {
+  Op op = value.producer();
+  while (op.is("cast") || op.is("broadcast_to") || op.is("reshape") || op.is("unsqueeze"))
+    op = op.operand(0).producer();
+  if (op.is("fill_constant")) return op.get("value", 0.0);
+  if (!op.is("constant") || op.result().type().elements() != 1) return std::nullopt;
+  return op.get<Tensor>("value").at(0);
+}
+
+// Follows the input's elements to the ops that restrict them. They may have constants added on the way.
+InputUse UseOf(Value input) {
+  InputUse use;
+  std::unordered_set<Value> seen;
+  for (std::vector<std::pair<Value, double>> pending = {{input, 0}}; !pending.empty();) {
+    const auto [value, offset] = pending.back();
+    pending.pop_back();
+    if (!seen.insert(value).second) continue;
+    for (const Op user : value.users()) {
+      for (int i = 0; i < user.operand_count(); ++i) {
+        if (user.operand(i) != value) continue;
+        if (i == 1 && IdCount(user) > 0) {
+          const auto count = static_cast<int64_t>(std::max(1.0, static_cast<double>(IdCount(user)) - offset));
+          use.id_count = use.id_count == 0 ? count : std::min(use.id_count, count);
+        }
+        use.is_positive |= NeedsPositive(user, i);
+        double added = 0;
+        const bool shifts = user.is("add") && IsInteger(value.dtype()) && user.operand(1 - i).producer().is("constant");
+        if (shifts) {
+          for (const double x : user.operand(1 - i).producer().get<Tensor>("value").values())
+            added = std::max(added, x);
+        }
+        if (!shifts && !PassesOn(user, i)) continue;
+        for (const Value result : user.results()) pending.emplace_back(result, offset + added);
+      }
+    }
+  }
+  return use;
+}
 
 Attrs GivenDims(const RunOptions& options) {
   Attrs dims;
@@ -130,10 +147,10 @@ std::function<Attrs(int64_t step)> DrawnFeeds(const Job& job, int rank, const Mo
   std::string list;
   for (const Op input : InputsOf(module.main())) {
     if (input.has("default")) continue;
-    Draw& draw = draws.emplace_back(Draw{input.get<std::string>("name"), SettledType(input, job)});
-    Restrict(input.result(), draw);
+    Draw& draw =
+        draws.emplace_back(Draw{input.get<std::string>("name"), SettledType(input, job), UseOf(input.result())});
     list += Str(list.empty() ? "" : ", ", draw.name, " ", draw.type);
-    if (draw.id_count > 0) list += Str(" below ", draw.id_count);
+    if (draw.use.id_count > 0) list += Str(" below ", draw.use.id_count);
   }
   if (!draws.empty() && job.request.steps > 0) {
     TANDEM_LOG(TDM_LOG_WARNING, "There is no --feed, so random inputs are drawn from the seed ", job.seed, ": ", list);

@@ -93,10 +93,29 @@ Tensor WrappedRows(const Tensor& all, int64_t step, int64_t count) {
   return batch;
 }
 
+// Cuts each dimension short, or makes it longer by starting over.
+Tensor Resized(const Tensor& tensor, const Shape& shape) {
+  const Shape& old = tensor.shape();
+  if (shape == old) return tensor;
+  Require(shape.size() == old.size() && tensor.elements() > 0, "a feed of shape ", old, " cannot become ", shape);
+  const Tensor resized(Type{tensor.dtype(), shape});
+  const int64_t size = SizeOf(tensor.dtype());
+  const Shape strides = DenseStrides(old);
+  for (int64_t i = 0, count = resized.elements(); i < count; ++i) {
+    int64_t source = 0;
+    for (int64_t axis = std::ssize(shape), rest = i; axis-- > 0; rest /= shape[axis]) {
+      source += rest % shape[axis] % old[axis] * strides[axis];
+    }
+    std::memcpy(static_cast<char*>(resized.raw()) + i * size, static_cast<char*>(tensor.raw()) + source * size, size);
+  }
+  return resized;
+}
+
 }  // namespace
 
 Feeds::Feeds(const Job& job, int rank, const LoadedModel& model)
     : own_(job.request.feeds.empty() && job.request.batches.empty() ? model.batch : nullptr),
+      shapes_(job.feed_shapes),
       batch_(job.request.batch),
       first_step_(job.first_step) {
   const std::vector<Stored> steps = GivenFeeds(job.request, rank);
@@ -117,6 +136,14 @@ Feeds::Feeds(const Job& job, int rank, const LoadedModel& model)
 }
 
 Attrs Feeds::ForStep(int64_t step) const {
+  Attrs feeds = AsGiven(step);
+  for (const auto& [name, shape] : shapes_) {
+    if (feeds.has(name.c_str())) feeds.set(name, Resized(feeds.attr(name).AsTensor(), shape.As<Shape>()));
+  }
+  return feeds;
+}
+
+Attrs Feeds::AsGiven(int64_t step) const {
   if (own_) return own_(first_step_ + step);
   if (batch_ == 0) return main_[step % std::ssize(main_)];
   Attrs feeds;
@@ -139,6 +166,10 @@ Attrs DescribeFeeds(const Job& job, int rank) {
       unchanging.set(name, stored.tensor);
     }
     shapes.set(name, shape);
+  }
+  for (const auto& [name, shape] : job.feed_shapes) {
+    shapes.set(name, shape);
+    unchanging.set(name, {});
   }
   return {{"feed_shapes", shapes}, {"feeds", unchanging}};
 }

@@ -17,10 +17,13 @@ class Feeds {
   const Attrs& ForStartup() const { return startup_; }
 
  private:
+  Attrs AsGiven(int64_t step) const;
+
   std::function<Attrs(int64_t)> own_;
   // The steps wrap round these. Files give one set.
   std::vector<Attrs> main_;
   Attrs startup_;
+  Attrs shapes_;
   int64_t batch_;
   int64_t first_step_;
 };

@@ -80,6 +80,7 @@ LoadedModel LoadFromZoo(const Job& job, int rank) {
   if (!job.request.optimizer.empty() && job.request.train.empty() && options.has("optimizer")) {
     options.set("optimizer", job.request.optimizer);
   }
+  for (const auto& [key, value] : job.model_options) options.set(key, value);
   const Module module = EmptyModule(job, rank);
   ThrowIfError(model->build(model->data, Attr(options).c(), module.c()));
   return {module, [model, options = Attr(options), seed = job.seed](int64_t step) {
@@ -130,6 +131,12 @@ bool IsStoredModel(const RunOptions& options) {
   return name.find_first_of("./{") != std::string::npos || std::filesystem::exists(options.model, ignored);
 }
 
+bool TakesOption(const std::string& spec, std::string_view name) {
+  const TdmModel& model = GetEntry<TdmModel>(TDM_INTERFACE_MODEL, SplitSpec(spec).first);
+  return std::any_of(model.options, model.options + model.option_count,
+                     [&](const TdmOption& option) { return option.name == name; });
+}
+
 std::string ImporterOf(const RunOptions& options) {
   const size_t dot = options.model.rfind('.');
   if (!options.importer.empty() || !options.modules.empty() || dot == std::string::npos) return options.importer;
@@ -143,14 +150,12 @@ ModelFacts InspectModel(const RunOptions& options) {
   const absl::Cleanup restore = [earlier = Api().log_redirect(&silence)] { Api().log_redirect(earlier); };
   const Module module = ImporterOf(options).empty() ? ReadModule(options, 0) : Module();
   const auto seed = module.get<int64_t>("seed", -1);
-  if (module.has("world_size")) return {module.world_size(), seed};
-  int count = std::max<int>(1, static_cast<int>(options.modules.size()));
-  std::error_code ignored;
-  while (IsPerRank(options.model) && std::filesystem::exists(ForRank(options.model, count), ignored)) ++count;
+  if (module.has("world_size")) return {module.world_size(), seed, true};
+  int count = std::max(CountRankFiles(options.model), static_cast<int>(options.modules.size()));
   auto groups = module.get<std::vector<std::vector<int>>>("groups", {});
   for (const Mesh& mesh : Meshes(module)) groups.push_back(mesh.ranks);
   for (const std::vector<int>& ranks : groups) count = std::max(count, std::ranges::max(ranks) + 1);
-  return {count, seed};
+  return {count, seed, module.has("meshes")};
 }
 
 bool IsWrittenPerRank(const Module& module) {

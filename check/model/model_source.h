@@ -31,6 +31,8 @@ LoadedModel LoadTestedModel(Job job, int rank, const ModelBuilder& own, const Lo
 
 // Whether the request's model is a file or lies in memory, and so is not one of the zoo's.
 bool IsStoredModel(const RunOptions& options);
+// Whether the zoo model of `spec`, such as "gpt:size=tiny", has an option of this name.
+bool TakesOption(const std::string& spec, std::string_view name);
 // The name of the importer that reads the request's model, or "" if it is in one of Tandem's own forms.
 std::string ImporterOf(const RunOptions& options);
 
@@ -40,6 +42,7 @@ struct ModelFacts {
   int ranks = 1;
   // It is -1 if the model names none.
   int64_t seed = -1;
+  bool has_mesh = false;
 };
 ModelFacts InspectModel(const RunOptions& options);
 

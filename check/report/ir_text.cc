@@ -82,12 +82,20 @@ std::string ChangesWithContext(const std::vector<DiffLine>& lines) {
 
 }  // namespace
 
-std::string Outline(const Module& module) {
+Module WithoutBulk(const Module& module) {
   const Module copy = module.Clone();
   for (const Program program : copy.programs()) {
     for (const Op op : program.ops()) LeaveOutBulk(op, true);
   }
-  return copy.ToText();
+  return copy;
+}
+
+std::string Outline(const Module& module) { return WithoutBulk(module).ToText(); }
+
+std::string LocationOf(Op op) {
+  // New ops inherit the place in a text file too, which is not among an op's attributes.
+  const InsertBefore cursor(op);
+  return op.program().get<std::string>("loc", "");
 }
 
 std::string Excerpt(Op op) {

@@ -11,11 +11,16 @@
 
 namespace tandem::harness {
 
+// Gives a copy in which the contents of large tensors are left out.
+Module WithoutBulk(const Module& module);
 // Gives the module's text, with large tensors left out.
 std::string Outline(const Module& module);
 
 // Gives the op's line, marked, and those round it. They are cut to fit a terminal, and lack locations and layouts.
 std::string Excerpt(Op op);
+
+// The source line that the op comes from, or "".
+std::string LocationOf(Op op);
 
 struct DiffLine {
   // '-' for a line that only the first text has, '+' for one that only the second has, and otherwise ' '.

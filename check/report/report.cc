@@ -93,6 +93,9 @@ std::string Summary(const Request& options, const CheckResult& result) {
   for (const auto* list : {&result.unmet, &result.notes}) {
     for (const std::string& note : *list) notes += Element("li", note);
   }
+  for (const auto* list : {&result.not_covered, &result.one_sided}) {
+    for (const std::string& gap : *list) notes += Element("li", "Not covered: " + gap);
+  }
   return Element("pre", result.message) + (notes.empty() ? "" : "<ul>" + notes + "</ul>") +
          Facts({{"passes", absl::StrJoin(options.passes, "  ")},
                 {"on top of", absl::StrJoin(options.base_passes, "  ")},
@@ -102,6 +105,8 @@ std::string Summary(const Request& options, const CheckResult& result) {
                 {"mesh", options.mesh.empty() && options.ranks > 0 ? Str("dp=", options.ranks) : options.mesh},
                 {"device", options.device},
                 {"seed", Str(result.seed)},
+                {"situation", result.situation},
+                {"situations", absl::StrJoin(result.covered, ", ")},
                 {"rule", result.rule},
                 {"margin", Margin(result.margin)},
                 {"against the unsharded run", Margin(result.unsharded)}});

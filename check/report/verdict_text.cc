@@ -5,11 +5,15 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
 namespace tandem::harness {
 namespace {
+
+// The JSON and the report have all of them.
+constexpr size_t kMostBranchesShown = 3;
 
 std::string CostTable(const Cost& off, const Cost& on) {
   const auto row = [](const char* label, const Cost& cost) {
@@ -22,7 +26,10 @@ std::string CostTable(const Cost& off, const Cost& on) {
 std::string Margin(const ErrorPoint& point) {
   if (point.error == 0) return "bit for bit";
   return absl::StrFormat("at most %.2g of the bound '%s', for '%s' on rank %d %s", point.share(), point.test,
-                         point.name, point.rank, point.step < 0 ? "at startup" : Str("at step ", point.step));
+                         point.name, point.rank,
+                         !point.situation.empty() ? "in " + point.situation
+                         : point.step < 0         ? "at startup"
+                                                  : Str("at step ", point.step));
 }
 
 std::string Listing(const char* heading, const std::string& lines) {
@@ -102,12 +109,19 @@ std::string Shrinkage(const Reproduction& reproduction) {
 
 std::string VerdictText(const CheckResult& result) {
   std::string text = Str(ToString(result.verdict), ": ", result.message, "\n");
+  if (!result.situation.empty()) text += Str("  situation: ", result.situation, "\n");
   if (result.blame) {
     text += BlameText(*result.blame);
   } else if (result.verdict == Verdict::kSame && result.margin && !result.bit_exact) {
     text += Str("  margin: ", Margin(*result.margin), "\n");
   }
   if (result.unsharded && !result.blame) text += Str("  against the unsharded run: ", Margin(*result.unsharded), "\n");
+  if (!result.covered.empty()) text += Str("  situations: ", absl::StrJoin(result.covered, ", "), "\n");
+  for (const std::string& gap : result.not_covered) text += Str("  not covered: ", gap, "\n");
+  for (size_t i = 0; i < std::min(result.one_sided.size(), kMostBranchesShown); ++i) {
+    const size_t rest = i + 1 == kMostBranchesShown ? result.one_sided.size() - kMostBranchesShown : 0;
+    text += Str("  not covered: ", result.one_sided[i], rest == 0 ? "" : Str(", nor did ", rest, " more"), "\n");
+  }
   for (const std::string& note : result.notes) text += Str("  note: ", note, "\n");
   if (result.on.step_seconds > 0) text += CostTable(result.off, result.on);
   for (const std::string& violation : result.unmet) text += Str("  ", violation, "\n");

@@ -42,6 +42,8 @@ void VisitOptions(Options& options, const Visit& visit) {
   visit("unsharded", options.unsharded);
   visit("schedules", options.schedules);
   visit("timeout", options.timeout);
+  visit("numerics", options.numerics);
+  visit("is_situation", options.is_situation);
 }
 
 // Copies the plugins that do not come with Tandem, in the order of loading. Each is listed with the first thing that it
@@ -168,6 +170,8 @@ Case ReadManifest(const fs::path& folder, const Attrs& manifest, const LaunchOpt
   if (launch.threads > 0) options.threads = launch.threads;
   if (launch.timeout != LaunchOptions().timeout) options.timeout = launch.timeout;
   options.seed = manifest.get<int64_t>("seed");
+  // The folder holds the very state and feeds that showed the fault.
+  options.situations = {"given"};
   Require(options.steps >= 1 && options.steps <= kMostSteps, "'steps' must be from 1 to ", kMostSteps);
   if (manifest.has("variables")) options.load = Inside(folder, manifest.get<std::string>("variables"));
   LoadPlugins(folder, manifest.get<std::vector<Attrs>>("plugins", {}), options.plugins);

@@ -64,7 +64,7 @@ void Recordings::Add(int rank, const Recording& recording) {
 
 MatchResult Recordings::Match() const {
   MatchResult result;
-  for (const std::vector<Moment>& moments : moments_) {
+  for (const std::vector<CallsAfterPass>& moments : moments_) {
     for (const Steps* steps : moments.back().steps) result.calls += std::ssize(*steps);
   }
   // Origins are positions in the first snapshot, so they mean something only if that matches.
@@ -81,7 +81,7 @@ MatchResult Recordings::Match() const {
     mismatch = std::move(earlier);
   }
   Fault fault{mismatch->message, "", {"", mismatch->op, mismatch->tensor, mismatch->ranks[0]}, Verdict::kFailed};
-  if (const Moment& first_wrong = At(0, moment); !first_wrong.pass.empty()) {
+  if (const CallsAfterPass& first_wrong = At(0, moment); !first_wrong.pass.empty()) {
     result.pass_is_known = true;
     fault.message.insert(0, Str("after the pass '", first_wrong.pass, "', "));
     if (first_wrong.pass_is_tested) fault.blame.pass = first_wrong.pass;
@@ -92,7 +92,7 @@ MatchResult Recordings::Match() const {
   return result;
 }
 
-const Recordings::Moment& Recordings::At(int rank, size_t moment) const {
+const Recordings::CallsAfterPass& Recordings::At(int rank, size_t moment) const {
   return moments_[rank][std::min(moment, moments_[rank].size() - 1)];
 }
 

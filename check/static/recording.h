@@ -57,7 +57,7 @@ class Recordings {
   MatchResult Match() const;
 
  private:
-  struct Moment {
+  struct CallsAfterPass {
     // The pass that has just run, unless it is a required one.
     std::string pass;
     bool pass_is_tested = false;
@@ -65,12 +65,12 @@ class Recordings {
     std::vector<const Steps*> steps;
   };
 
-  const Moment& At(int rank, size_t moment) const;
+  const CallsAfterPass& At(int rank, size_t moment) const;
   bool ChangedAt(int rank, size_t moment) const;
   std::optional<Mismatch> MatchAt(size_t moment, bool compare_origins) const;
 
   // By rank. The last moment is that of the program that would run.
-  std::vector<std::vector<Moment>> moments_;
+  std::vector<std::vector<CallsAfterPass>> moments_;
   std::unordered_map<std::string, Call> calls_;
   std::map<int64_t, Group> groups_;
   std::set<Steps> steps_;

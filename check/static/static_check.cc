@@ -255,6 +255,7 @@ std::string FindPassByCompiling(const Job& job, const Models& models, WorkerLink
 
 ComparisonResult CheckCommunication(const Job& job, const LoadedModel& first,
                                     const std::function<LoadedModel(int rank)>& load, WorkerLink& link) {
+  link.Announce("compiling every rank");
   const Models models{first, load, !IsWrittenPerRank(first.module)};
   const AllRanks ranks(job, models, link);
   MatchResult match = ranks.Match();

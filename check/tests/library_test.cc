@@ -45,9 +45,39 @@ TEST_F(Library, BlamesAFaultAndReplaysIt) {
   EXPECT_EQ(result.blame.value().pass, "planted.average");
   EXPECT_EQ(result.blame.value().op, "all_reduce");
   EXPECT_THAT(result.text, StartsWith("different: "));
-  LaunchOptions options;
+  ReplayOptions options;
   options.temporary_folder = request.temporary_folder;
   EXPECT_EQ(Replay(result.reproduction.value().smallest, options).verdict, Verdict::kDifferent);
+}
+
+TEST_F(Library, ReplaysOnTheFoldersDevice) {
+  request.device = "sim";
+  request.shrink_seconds = 0;
+  const std::string folder = Check(With("planted.average")).reproduction.value().folder;
+  ReplayOptions options;
+  options.temporary_folder = request.temporary_folder;
+  // The host has no GPUs to choose from, so only `sim` gets as far as finding that there are too few.
+  options.gpus = "0";
+  EXPECT_THAT(Replay(folder, options).message, HasSubstr("2 ranks need as many GPUs"));
+}
+
+TEST_F(Library, RefusesFieldsThatItWouldNotHeed) {
+  Request fuzz = With("planted.average");
+  fuzz.static_only = true;
+  EXPECT_THAT([&] { Fuzz(fuzz); }, FailsWith(Code::kInvalidArgument, "static_only"));
+  Request check = request;
+  check.on_arguments = {{"a", 1}};
+  EXPECT_THAT([&] { Check(check); }, FailsWith(Code::kInvalidArgument, "on_arguments"));
+  request.modules = {Module().ToBinary()};
+  EXPECT_THAT([&] { harness::Run(request); }, FailsWith(Code::kInvalidArgument, "`model` or `modules`"));
+}
+
+TEST_F(Library, WorksInAProcessWithNoStandardInput) {
+  const int input = dup(STDIN_FILENO);
+  close(STDIN_FILENO);
+  EXPECT_EQ(harness::Run(request).message, "");
+  dup2(input, STDIN_FILENO);
+  close(input);
 }
 
 TEST_F(Library, TwoThreadsCheckAtOnce) {
@@ -90,6 +120,7 @@ TEST_F(Library, GivesBytesToTheImporterThatIsNamed) {
   const std::string graph = field(1, field(1, "x") + field(2, "y") + field(4, "Neg")) + field(2, "g") +
                             field(11, field(1, "x") + type) + field(12, field(1, "y") + type);
   request.modules = {"\x08\x08" + field(7, graph) + field(8, "\x10\x12")};
+  request.model.clear();
   request.importer = "onnx";
   request.batches = {{{{"x", Tensor::Of<float>({2}, {1, -2})}}}};
   const RunResult result = harness::Run(request);

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <sstream>
 
 #include "check/launch/job.h"
@@ -51,6 +52,7 @@ bool Worker::ForEachJob(const std::function<Record()>& work) {
     bool went_well = true;
     try {
       // Nothing of the tested side has happened yet, so a crash here is not its fault.
+      link_.EnterSituation("");
       link_.Announce({"setting up", Role::kReference});
       for (const std::string& plugin : job_.request.plugins) ReadingInput([&] { LoadPlugin(plugin); });
       AppendRecord(outcome(), work());
@@ -81,8 +83,15 @@ bool Worker::ServeWith(const std::function<void()>& body) {
 const LoadedModel& Worker::ModelOf(Role role, const ModelBuilder& own) {
   if (!reference_model_) reference_model_ = ReadingInput([&] { return LoadModel(job_, link_.rank(), own); });
   if (role != Role::kTested) return *reference_model_;
-  if (!tested_model_) {
-    tested_model_ = ReadingInput([&] { return LoadTestedModel(job_, link_.rank(), own, *reference_model_); });
+  try {
+    if (!tested_model_) tested_model_ = LoadTestedModel(job_, link_.rank(), own, *reference_model_);
+  } catch (const Error& error) {
+    // An invalid file is the fault of the tool that wrote it. One that is absent, or beyond Tandem, is bad input.
+    std::error_code ignored;
+    const bool is_file = std::filesystem::is_regular_file(ForRank(job_.request.against, link_.rank()), ignored);
+    if (!is_file || error.code() != Code::kInvalidArgument) throw BadInput(error);
+    link_.Announce({"loading the other model", Role::kTested});
+    throw;
   }
   return *tested_model_;
 }
@@ -110,8 +119,7 @@ Record Worker::DoTask(const ModelBuilder& own, const compare::Aligner& align) {
   if (job_.task == Task::kRun) return RunSteps(job_, ModelOf(job_.role, own), executor, link_, files_, print);
   const LoadedModel& reference = ModelOf(Role::kReference, own);
   const LoadedModel& tested = job_.task == Task::kComparePasses ? ModelOf(Role::kTested, own) : reference;
-  const ComparisonResult comparison = compare::CompareSides(job_, reference, tested, align, executor, link_, print);
-  return link_.rank() == 0 ? Record{{.comparison = comparison}} : Record();
+  return compare::CompareSides(job_, reference, tested, align, executor, link_, print);
 }
 
 }  // namespace tandem::harness

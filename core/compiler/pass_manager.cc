@@ -157,12 +157,19 @@ class Compilation {
     const uint64_t edits = module_.edits();
     const Attr options = listed.options;
     const Attr applied = applied_;
+    const double approximation =
+        listed.pass->size >= TDM_END_OF(TdmPass, approximation) ? listed.pass->approximation : 0;
     TdmPassRun run{
-        TDM_END_OF(TdmPassRun, applied),        module_.handle(), options.c(), target_.c(), listed.pass->numerics,
-        reinterpret_cast<TdmAttrs*>(&context_), applied.c()};
+        TDM_END_OF(TdmPassRun, approximation),  module_.handle(), options.c(),  target_.c(), listed.pass->numerics,
+        reinterpret_cast<TdmAttrs*>(&context_), applied.c(),      approximation};
     InContext([&] { return Str("the pass '", listed.name, "'"); },
               [&] { ThrowIfError(listed.pass->run(listed.pass->data, &run)); });
     own.set("numerics", run.numerics);
+    if (run.numerics == TDM_NUMERICS_APPROXIMATES) {
+      Require(run.approximation > 0 && run.approximation < 1, "the pass '", listed.name,
+              "' approximates, so its `approximation` must be above 0 and below 1, not ", run.approximation);
+      own.set("approximation", run.approximation);
+    }
     if (module_.edits() == edits) return;
     InContext([&] { return Str("the pass '", listed.name, "' left an invalid program"); }, [&] { Verify(module_); });
     module_.MarkValid();

@@ -20,13 +20,19 @@ Sizes ReadSizes(const Attrs& options) {
   Sizes sizes{CountOption(options, "layers", named.layers),
               CountOption(options, "width", named.width),
               CountOption(options, "heads", named.heads),
-              CountOption(options, "sequence", named.sequence),
+              SizeOption(options, "sequence", named.sequence),
               CountOption(options, "vocabulary", named.vocabulary),
               CountOption(options, "batch", named.batch),
               named.positions};
   sizes.positions = std::max(sizes.positions, sizes.sequence);
   Require(sizes.width % sizes.heads == 0, "the 'width' ", sizes.width, " must be a multiple of the ", sizes.heads,
           " 'heads'");
+  if (options.get<bool>("odd_sizes")) {
+    // Rotary positions need heads of an even width. The batch shrinks, since the sequence has grown.
+    sizes.width += 2 * sizes.heads;
+    sizes.vocabulary = (sizes.vocabulary + 746) | 1;
+    sizes.batch = (sizes.batch / 2) | 1;
+  }
   return sizes;
 }
 

@@ -12,7 +12,7 @@ class Llama : public Transformer {
   Llama(const Attrs& options, const Module& module)
       : Transformer(options, module),
         kv_heads_(CountOption(options, "kv_heads", sizes.heads % 2 == 0 ? sizes.heads / 2 : sizes.heads)),
-        hidden_(CountOption(options, "hidden", (width_ + 5) / 6 * 16)) {
+        hidden_(SizeOption(options, "hidden", (width_ + 5) / 6 * 16)) {
     Require(sizes.heads % kv_heads_ == 0, "the ", sizes.heads, " 'heads' must be a multiple of the ", kv_heads_,
             " 'kv_heads'");
     Require(sizes.head_dim() % 2 == 0, "rotary positions need an even 'width' / 'heads', not ", sizes.head_dim());

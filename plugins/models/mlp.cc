@@ -20,19 +20,19 @@ Value Linear(const Network& net, int64_t layer, Value x, int64_t outputs) {
 void BuildMlp(const Attrs& options, const Module& module) {
   Network net(options, module);
   const int64_t layers = CountOption(options, "layers");
-  Value x = net.Input("x", net.dtype(), {CountOption(options, "features")});
+  Value x = net.Input("x", net.dtype(), {SizeOption(options, "features")});
   const Value labels = net.Input("labels", DType::kI64, {});
   for (int64_t layer = 0; layer < layers; ++layer) {
     const ScopeGuard scope(net.main(), Str("block", layer));
-    x = net.EndBlock(net.Drop(Gelu(Linear(net, layer, x, CountOption(options, "width")))));
+    x = net.EndBlock(net.Drop(Gelu(Linear(net, layer, x, SizeOption(options, "width")))));
   }
-  net.Finish(Linear(net, layers, x, CountOption(options, "classes")), labels);
+  net.Finish(Linear(net, layers, x, SizeOption(options, "classes")), labels);
 }
 
 Attrs MakeUpBatch(const Attrs& options, int64_t seed, int64_t step) {
-  const int64_t features = CountOption(options, "features");
-  const int64_t candidates = std::min(features, CountOption(options, "classes"));
-  Tensor x = NewFeed({FloatOption(options), {CountOption(options, "batch"), features}});
+  const int64_t features = SizeOption(options, "features");
+  const int64_t candidates = std::min(features, SizeOption(options, "classes"));
+  Tensor x = NewFeed({FloatOption(options), {SizeOption(options, "batch"), features}});
   const Tensor labels = NewFeed({DType::kI64, {x.shape()[0]}});
   std::mt19937_64 generator = BatchGenerator(seed, step);
   std::vector<double> values(features);

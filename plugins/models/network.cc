@@ -1,5 +1,6 @@
 #include "plugins/models/network.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -9,12 +10,14 @@
 namespace tandem::zoo {
 
 std::vector<Option> WithNetworkOptions(std::vector<Option> own) {
-  own.insert(own.end(), {{"train", true, "Whether a step updates the weights. If not, `logits` is an output too."},
-                         {"optimizer", "adamw", "sgd, momentum or adamw, with any option, as in sgd:lr=0.1."},
-                         {"dtype", "f32", "f32 or f64."},
-                         {"dropout", 0.0, "The rate of dropout in training."},
-                         {"micro_batches", 0, "On a mesh with the axis pp: how many. 0 is one for each stage."},
-                         {"schedule", "1f1b", "On a mesh with the axis pp: gpipe or 1f1b."}});
+  own.insert(own.end(),
+             {{"train", true, "Whether a step updates the weights. If not, `logits` is an output too."},
+              {"optimizer", "adamw", "sgd, momentum or adamw, with any option, as in sgd:lr=0.1."},
+              {"odd_sizes", false, "Whether the sizes are changed to odd ones nearby, as a check does by itself."},
+              {"dtype", "f32", "f32 or f64."},
+              {"dropout", 0.0, "The rate of dropout in training."},
+              {"micro_batches", 0, "On a mesh with the axis pp: how many. 0 is one for each stage."},
+              {"schedule", "1f1b", "On a mesh with the axis pp: gpipe or 1f1b."}});
   return own;
 }
 
@@ -30,6 +33,11 @@ int64_t CountOption(const Attrs& options, const char* name, int64_t fallback) {
   const int64_t count = given == 0 ? fallback : given;
   Require(count >= 1 && count <= most, "the option '", name, "' must be from 1 to ", most, ", not ", count);
   return count;
+}
+
+int64_t SizeOption(const Attrs& options, const char* name, int64_t fallback) {
+  const int64_t size = CountOption(options, name, fallback);
+  return options.get<bool>("odd_sizes") ? (size + std::min<int64_t>(size, 64) + 2) | 1 : size;
 }
 
 std::mt19937_64 BatchGenerator(int64_t seed, int64_t step) {

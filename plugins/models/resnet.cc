@@ -10,15 +10,21 @@ namespace {
 
 constexpr int64_t kColors = 3;
 
+// With `odd_sizes` the channels double, so these sizes shrink to keep a step's time about the same.
+int64_t SmallerIfOdd(const Attrs& options, const char* name) {
+  const int64_t size = CountOption(options, name);
+  return options.get<bool>("odd_sizes") ? (size * 2 / 3) | 1 : size;
+}
+
 class ResNet {
  public:
   ResNet(const Attrs& options, const Module& module)
       : options_(options), module_(module), net_(options, module), is_training_(options.get<bool>("train")) {}
 
   void Build() {
-    const int64_t side = CountOption(options_, "side");
-    const int64_t classes = CountOption(options_, "classes");
-    int64_t width = CountOption(options_, "width");
+    const int64_t side = SmallerIfOdd(options_, "side");
+    const int64_t classes = SizeOption(options_, "classes");
+    int64_t width = SizeOption(options_, "width");
     Value x = net_.Input("images", net_.dtype(), {kColors, side, side});
     const Value labels = net_.Input("labels", DType::kI64, {});
     x = Relu(Norm("bn1", Convolve("conv1", x, x.dim(1), width, 3, 1)));
@@ -71,9 +77,9 @@ class ResNet {
 
 // Noise, with a brightness for each colour that tells the class.
 Attrs MakeUpImages(const Attrs& options, int64_t seed, int64_t step) {
-  const int64_t side = CountOption(options, "side");
-  const int64_t classes = CountOption(options, "classes");
-  Type type{FloatOption(options), {CountOption(options, "batch"), kColors, side, side}};
+  const int64_t side = SmallerIfOdd(options, "side");
+  const int64_t classes = SizeOption(options, "classes");
+  Type type{FloatOption(options), {SmallerIfOdd(options, "batch"), kColors, side, side}};
   type.Validate();
   Tensor images = NewFeed(type);
   const Tensor labels = NewFeed({DType::kI64, {type.shape[0]}});

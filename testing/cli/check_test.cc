@@ -61,7 +61,8 @@ TEST_F(Check, AgainstComparesTwoModels) {
               Exits(0, "same", "6 gradients"));
   EXPECT_THAT(Shell("sed 's/= gelu(/= silu(/' <(tandem opt mlp --seed 1) > c.tdm; tandem check mlp --against c.tdm"),
               Exits(1, "different", "first to differ: 'block0', from silu in block0 at "));
-  EXPECT_THAT(Shell("tandem check mlp --against mlp:width=32"), Exits(1, "different", "only their outputs"));
+  EXPECT_THAT(Shell("tandem check mlp --against mlp:width=32"),
+              Exits(1, "different", "can be matched with no variable", "'loss'"));
   EXPECT_THAT(Shell("tandem check mlp --against absent.tdm"), Exits(2, "absent.tdm"));
 }
 

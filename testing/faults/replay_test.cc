@@ -88,8 +88,8 @@ TEST_F(ReplayTest, FuzzingFindsAFaultOfUnevenShardsAndShrinksIt) {
 
 TEST_F(ReplayTest, MutatingAModelFindsWhatItsOwnBatchHides) {
   const std::string rest = " mlp --mesh dp=2 $FAULTS --pass faults.mean_of_means --seed 1 --shrink 0";
-  EXPECT_THAT(Shell("tandem check" + rest), Exits(0));
-  EXPECT_THAT(Shell("tandem fuzz --cases 50" + rest), Exits(1, "different: "));
+  EXPECT_THAT(Shell("tandem check --situations given" + rest), Exits(0));
+  EXPECT_THAT(Shell("tandem fuzz --cases 50 --situations given" + rest), Exits(1, "different: "));
 }
 
 // Even dice give it fewer than 20 cases.

@@ -207,6 +207,8 @@ void PrefetchWeights(const Module& module, bool sound) {
   std::map<std::string, std::pair<Op, Value>> last_gathers;
   for (const Op op : module.main().ops()) {
     if (!op.is("all_gather") || !op.operand(0).producer().is("read")) continue;
+    // Uneven shards are padded on some ranks only, and every rank cuts the padding off again.
+    if (std::ranges::any_of(op.result().users(), [](Op user) { return user.is("slice"); })) continue;
     const Value weight = op.operand(0);
     const auto [gather, last_weight] = std::exchange(last_gathers[ToString(weight.type())], {op, weight});
     if (!gather || weight.use_count() > 2 || weight == last_weight) continue;

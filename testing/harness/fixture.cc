@@ -103,7 +103,9 @@ CheckResult PassTest::Check(const Model& model, const CheckOptions& options) {
     WriteReport(request, result);
     return result;
   };
-  return Dispatch<CheckResult>(options, model, options.align != nullptr, launch,
+  Request request = options;
+  request.measured &= options.tolerance.rtol == Tolerance().rtol && options.tolerance.atol == Tolerance().atol;
+  return Dispatch<CheckResult>(request, model, options.align != nullptr, launch,
                                [&](Worker& worker) { return worker.Serve(BuilderOf(model), options.align); });
 }
 

@@ -23,10 +23,9 @@ struct Model {
 // number of sets of named tensors. It is called in the workers, for float64 runs too, so it must keep element types.
 using Alignment = std::function<std::vector<Attrs>(bool with_passes, std::vector<Attrs> steps)>;
 
+// A test that changes `tolerance.rtol` or `tolerance.atol` gets the fixed rule, as --rtol and --atol do.
 struct CheckOptions : Request {
-  CheckOptions() { measured = false; }
-
-  Alignment align;
+  Alignment align = nullptr;
 };
 
 }  // namespace tandem::harness

@@ -101,6 +101,8 @@ def tandem_pass_test(
         on_gpus = True,
         size = "small",
         tags = [],
+        numerics = None,
+        situations = [],
         **kwargs):
     """Passes if the verdict is `expect`. docs/command-line.md describes the arguments that are flags.
 
@@ -132,6 +134,8 @@ def tandem_pass_test(
       on_gpus: whether a test that names no device gets a twin, NAME_gpu, which --config=gpu runs.
       size: Bazel's test size.
       tags: Bazel's tags.
+      numerics: the tested side's claim, such as "lowers-precision" or "approximates=0.02".
+      situations: such as ["aged", "edges"], or ["given"] for no others. By default it is all of them.
       **kwargs: common attributes of tests.
     """
     for each in [model, against]:
@@ -144,7 +148,9 @@ def tandem_pass_test(
         "expect": expect,
         "gpus": gpus,
         "mesh": mesh,
+        "numerics": numerics,
         "ranks": ranks,
+        "situations": ",".join(situations) or None,
         "rtol": rtol,
         "steps": steps,
         "target-seed": seed,

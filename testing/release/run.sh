@@ -3,7 +3,7 @@
 # Builds the archive, and uses it as an outside team would, in a scratch folder. The parts are all of:
 #   archive      It runs where there is nothing else but glibc, and has the licence of every library in it.
 #   compiler     The commands that `tandem new-pass` prints give a verdict, and another once the pass is broken.
-#   cmake        The same project, and a program that embeds Tandem, build and pass under CMake.
+#   cmake        The same project, and programs that embed Tandem and its checker, build and pass under CMake.
 #   hosts        Plugins and programs built by GCC 12 and Clang 14 work with the core.
 #   old_headers  So do those built against the first release's headers, which come from git's history.
 #   workspace    The same project takes Tandem from a git URL in WORKSPACE, builds its plugin and analyses its tests.
@@ -30,7 +30,7 @@ test_archive() {
 
   for library in "$prefix"/lib/*.so*; do
     name="lib/${library##*/}"
-    [[ "$name" != lib/libtandem.so ]] || continue
+    [[ "$name" != lib/libtandem*.so ]] || continue
     package="$(awk -v name="$name:" '$1 == name { print $2 }' "$prefix/share/licenses/INDEX")"
     expect 0 '' grep -rqiE 'copyright|licen[cs]e' --exclude=PACKAGE "$prefix/share/licenses/${package:-none for $name}"
   done
@@ -86,6 +86,11 @@ test_cmake() {
   expect 0 '' embedding/train_test.sh embedding/build/train
   sed -i 's/Tandem 1/Tandem 2/' embedding/CMakeLists.txt
   expect 1 'requested version "2"' cmake embedding/build
+
+  cp -r "$checkout/examples/check" .
+  expect 0 '' cmake -S check -B check/build -DCMAKE_PREFIX_PATH="$prefix"
+  expect 0 '' cmake --build check/build
+  expect 0 'same' check/build/check_pass fuse_all_reduce
 }
 
 # Usage: build_and_run_v1_sources FOLDER C_COMPILER CXX_COMPILER COMPILER_FLAG...

@@ -104,6 +104,12 @@ void AddCheckFlags(CLI::App& app, Arguments& arguments) {
       ->type_name("X");
   app.add_option("--atol", options.tolerance.atol, "Compare only the fetches, within this; with only --rtol, 1e-8")
       ->type_name("X");
+  app.add_option("--numerics", options.numerics,
+                 "The tested side's claim: exact, reassociates, lowers-precision or approximates=E")
+      ->type_name("CLAIM");
+  AddRepeated(app, "--situations", options.situations, "LIST",
+              "all, given, or some of aged, large, edges, thresholds and sizes")
+      ->delimiter(',');
   AddRepeated(app, "--assert", options.asserts, "LIMIT",
               "A limit on the cost with the passes, such as 'all_reduce<=4' or 'peak_bytes<off'; repeatable");
   app.add_flag("!--no-unsharded", options.unsharded, "Do not compare a sharded model with its unsharded run");
@@ -136,12 +142,13 @@ void BorrowCheckFlags(CLI::App& app, Arguments& arguments, Loose& loose, std::se
 }
 
 void AddFuzzFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
-  BorrowCheckFlags(app, arguments, loose, {"--pass",     "--base-pass",     "-O",         "--auto-solve-conflict",
-                                           "--mesh",     "--ranks",         "--seed",     "--shrink",
-                                           "--feed",     "--batch",         "--train",    "--optimizer",
-                                           "--loss",     "--freeze",        "--dim",      "--shard",
-                                           "--cut",      "--micro-batches", "--schedule", "--load",
-                                           "--importer", "--rtol",          "--atol",     "--schedules"});
+  BorrowCheckFlags(app, arguments, loose, {"--pass",     "--base-pass",     "-O",           "--auto-solve-conflict",
+                                           "--mesh",     "--ranks",         "--seed",       "--shrink",
+                                           "--feed",     "--batch",         "--train",      "--optimizer",
+                                           "--loss",     "--freeze",        "--dim",        "--shard",
+                                           "--cut",      "--micro-batches", "--schedule",   "--load",
+                                           "--importer", "--numerics",      "--situations", "--rtol",
+                                           "--atol",     "--schedules"});
   app.add_option("MODEL", arguments.options.model, "A model to mutate, in place of generating programs");
   AddCount(app, "--steps", arguments.options.steps, "The steps of each case; 2 by default");
   AddCount(app, "--cases", arguments.options.fuzz_cases, "Stop after this many cases");

@@ -77,7 +77,7 @@ Attrs Describe(const EntryInfo& info) {
     fields.set("stage", pass->stage);
     fields.set("required", pass->required != 0);
     fields.set("kind", NameOf(pass->kind, {"computation", "communication", "parallel", "fusion"}));
-    fields.set("numerics", NameOf(pass->numerics, {"exact", "reassociates", "lowers precision"}));
+    fields.set("numerics", NameOf(pass->numerics, {"exact", "reassociates", "lowers precision", "approximates"}));
     fields.set("after", NameList(pass->after));
     fields.set("before", NameList(pass->before));
     fields.set("excludes", NameList(pass->excludes));

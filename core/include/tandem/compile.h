@@ -23,6 +23,7 @@ struct PassReport {
   Numerics numerics;
   double seconds;
   bool required;
+  double approximation = 0;
 
   static PassReport FromAttr(const Attr& attr) {
     const Attrs fields = attr.AsDict();
@@ -32,7 +33,8 @@ struct PassReport {
             fields.get<bool>("changed"),
             static_cast<Numerics>(fields.get<int>("numerics")),
             fields.get<double>("seconds"),
-            fields.get<bool>("required")};
+            fields.get<bool>("required"),
+            fields.get<double>("approximation", 0)};
   }
 };
 

@@ -18,6 +18,8 @@ enum class Numerics : int32_t {
   kExact = TDM_NUMERICS_EXACT,
   kReassociates = TDM_NUMERICS_REASSOCIATES,
   kLowersPrecision = TDM_NUMERICS_LOWERS_PRECISION,
+  // The pass loses accuracy on purpose, by as much as its `approximation` says.
+  kApproximates = TDM_NUMERICS_APPROXIMATES,
 };
 
 // A fusion pass hides ops from the other kinds, so it must follow those in its stage.
@@ -71,6 +73,13 @@ class PassRun : public PassRequest {
   PassContext context() const { return PassContext(raw_); }
   // Corrects the declared numerics for this application.
   void ReportNumerics(Numerics numerics) const { raw_->numerics = static_cast<int32_t>(numerics); }
+  // Says that this application may put each output and gradient off by `share` of its norm.
+  void ReportApproximation(double share) const {
+    Require(raw_->size >= TDM_END_OF(TdmPassRun, approximation),
+            "this Tandem cannot take an approximation; upgrade it");
+    ReportNumerics(Numerics::kApproximates);
+    raw_->approximation = share;
+  }
 
  private:
   TdmPassRun* raw_;
@@ -96,6 +105,8 @@ struct PassDefinition {
   std::vector<std::string> recommended_for = {};
   // The self-check. Called before any pass runs; throws an Error that says why this one cannot.
   std::function<void(const PassRequest&)> check = nullptr;
+  // With Numerics::kApproximates, the share of its norm by which each output and gradient may be off, such as 0.02.
+  double approximation = 0;
 };
 
 namespace internal {
@@ -125,12 +136,12 @@ inline void AddPass(Registrar& registrar, PassDefinition definition, std::functi
     });
   };
   registrar.Add(TDM_INTERFACE_PASS, kept.name,
-                TdmPass{TDM_END_OF(TdmPass, check), pass, kept.summary.c_str(), kept.stage.c_str(), kept.order,
+                TdmPass{TDM_END_OF(TdmPass, approximation), pass, kept.summary.c_str(), kept.stage.c_str(), kept.order,
                         kept.required ? 1 : 0, static_cast<int32_t>(kept.numerics),
                         static_cast<int32_t>(kept.options.size()), internal::KeepOptions(registrar, kept.options),
                         apply, static_cast<int32_t>(kept.kind), internal::KeepNames(registrar, kept.after),
                         internal::KeepNames(registrar, kept.before), internal::KeepNames(registrar, kept.excludes),
-                        internal::KeepNames(registrar, kept.recommended_for), check});
+                        internal::KeepNames(registrar, kept.recommended_for), check, kept.approximation});
 }
 
 // Adds a stage to the pipeline, right after an existing one.

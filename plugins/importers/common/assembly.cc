@@ -104,7 +104,13 @@ Values Assembly::AddInputs(const std::vector<DeclaredInput>& inputs) {
     if (const std::optional<Shape> fed = FedShape(input.name)) sizes.Bind(input, *fed);
   }
   Values values;
+  Attrs free_dims;
   for (const DeclaredInput& input : inputs) {
+    std::vector<std::string> names = input.dim_names;
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (names[i].empty() && input.type.shape[i] == kUnknownDim) names[i] = "?";
+    }
+    if (!IsKnown(input.type.shape)) free_dims.set(input.name, names);
     const std::optional<Shape> fed = FedShape(input.name);
     const Type type{input.type.dtype, fed ? *fed : sizes.Settle(input)};
     try {
@@ -114,6 +120,7 @@ Values Assembly::AddInputs(const std::vector<DeclaredInput>& inputs) {
     }
     values.push_back(Name(program().CreateTyped("input", {}, {{"name", input.name}}, {type}).result(), input.name));
   }
+  if (!free_dims.empty()) module_.set("free_dims", free_dims);
   if (!sizes.chosen().empty()) {
     TANDEM_LOG(TDM_LOG_WARNING, "Chose the dimensions ", sizes.chosen(), "; set others with --dim NAME=N or --feed");
   }

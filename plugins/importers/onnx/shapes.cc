@@ -160,6 +160,12 @@ Value SliceAxis(const Node& n, Value x, int axis, int64_t start, int64_t end, in
     return Take(x, axis,
                 n.Fold(Scale(Positions(n.program, count), static_cast<double>(step), static_cast<double>(start))));
   }
+  // The bound is lost here, so a check is told that it would take a longer input to reach it.
+  constexpr int64_t kMeansTheEnd = 1 << 20;
+  const Module module = n.program.module();
+  if (end >= length && end < kMeansTheEnd && module.has("free_dims")) {
+    module.set("longest_slice_bound", std::max(end, module.get<int64_t>("longest_slice_bound", 0)));
+  }
   start = Clamped(start, length, 0, length);
   const Value part = Part(x, axis, start, Clamped(end, length, start, length));
   return step == 1 || part.dim(axis) == 0 ? part : Squeeze(Unfold(part, axis, 1, step), axis);

@@ -67,13 +67,13 @@ TEST_F(SumModel, AWrongValueIsBlamedOnItsRankAndStep) {
 }
 
 TEST_F(SumModel, TheToleranceIsTheTests) {
+  options.measured = false;
   EXPECT_FALSE(Expecting(Verdict::kSame, "planted.scale:by=1.000001").bit_exact);
   options.tolerance = {0, 0};
   Expecting(Verdict::kDifferent, "planted.scale:by=1.000001");
 }
 
-TEST_F(SumModel, TheMeasuredRuleIsOneLineAway) {
-  options.measured = true;
+TEST_F(SumModel, TheMeasuredRuleIsTheDefault) {
   EXPECT_EQ(Expecting(Verdict::kDifferent, "planted.scale:by=1.000001").rule, "exact");
 }
 

@@ -432,7 +432,7 @@ std::vector<Sound> SoundCases() {
 }
 
 // SOAK_RUNS sets the number of runs, as the target `soak` does, and makes every other one a planted fault's twin. Each
-// has a seed of its own.
+// has a seed of its own. SOAK_FIRST skips that many runs, so that processes can share them out.
 TEST_F(Verdicts, SoundPassesRaiseNoAlarm) {
   const std::vector<Sound> cases = SoundCases();
   const char* given = std::getenv("SOAK_RUNS");
@@ -442,7 +442,8 @@ TEST_F(Verdicts, SoundPassesRaiseNoAlarm) {
   if (given != nullptr) options.plugins.emplace_back("testing/faults/planted_faults.so");
   const Request common = options;
   std::map<std::string, double> largest;
-  for (int run = 0; run < runs; ++run) {
+  const char* first = std::getenv("SOAK_FIRST");
+  for (int run = first == nullptr ? 0 : std::stoi(first); run < runs; ++run) {
     const size_t turn = given == nullptr ? run : run / 2;
     const bool is_twin = given != nullptr && run % 2 == 1;
     const Sound sound = is_twin ? TwinOf(faults::kRows[turn % std::size(faults::kRows)]) : cases[turn % cases.size()];

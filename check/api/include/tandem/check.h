@@ -8,7 +8,6 @@
 
 #include <exception>
 #include <functional>
-#include <optional>
 #include <string>
 
 #include "tandem/c/check.h"
@@ -93,9 +92,13 @@ inline RunResult Run(const RunOptions& options, const Callbacks& callbacks = {})
   return internal::CallChecker<RunResult>(&TdmCheckApi::run, internal::MessageToAttr(options), callbacks);
 }
 
-// Repeats the check in a reproduction folder, and loads the plugins there. The case keeps its ranks and its seed, and
-// also its device unless `options` name one.
-inline CheckResult Replay(const std::string& folder, const std::optional<LaunchOptions>& options = std::nullopt,
+struct ReplayOptions : LaunchOptions {
+  // Unless a device is named, the folder's is used.
+  ReplayOptions() { device.clear(); }
+};
+
+// Repeats the check in a reproduction folder, and loads the plugins there. The case keeps its ranks and its seed.
+inline CheckResult Replay(const std::string& folder, const ReplayOptions& options = {},
                           const Callbacks& callbacks = {}) {
   return internal::CallChecker<CheckResult>(&TdmCheckApi::replay, internal::MessageToAttr(options), callbacks,
                                             folder.c_str());

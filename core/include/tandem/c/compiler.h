@@ -74,7 +74,7 @@ typedef struct TdmOption {
   TdmAttr default_value;
 } TdmOption;
 
-enum { TDM_NUMERICS_EXACT, TDM_NUMERICS_REASSOCIATES, TDM_NUMERICS_LOWERS_PRECISION };
+enum { TDM_NUMERICS_EXACT, TDM_NUMERICS_REASSOCIATES, TDM_NUMERICS_LOWERS_PRECISION, TDM_NUMERICS_APPROXIMATES };
 
 typedef struct TdmPassRun {
   size_t size;
@@ -89,6 +89,8 @@ typedef struct TdmPassRun {
   TdmAttrs* context;
   /* A list of the names of the passes that have run, in order. */
   TdmAttr applied;
+  /* Starts as the pass's declared approximation. The pass corrects it for this application. */
+  double approximation;
 } TdmPassRun;
 
 /* A fusion pass hides ops from the other kinds, so it must follow those in its stage. */
@@ -117,6 +119,8 @@ typedef struct TdmPass {
   const char* const* recommended_for;
   /* Optional. Called before any pass runs; its error says why this one cannot. The arguments are as in TdmPassRun. */
   TdmError* (*check)(void* data, TdmAttr options, TdmAttr target);
+  /* With TDM_NUMERICS_APPROXIMATES, the share of its norm by which each output and gradient may be off. */
+  double approximation;
 } TdmPass;
 
 /* Watches a compilation. Either function may be NULL, and neither may change the module. `report` is a dictionary that
