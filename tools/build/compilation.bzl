@@ -37,7 +37,7 @@ def compilation(name, srcs, copts, deps, unity, testonly, others, implementation
         precompiled_objects(
             name = name + ".compiled",
             srcs = units,
-            hdrs = [source for source in srcs if source.endswith(".h")] + others.get("hdrs", []) + others.get("textual_hdrs", []),
+            hdrs = [source for source in srcs if source.endswith((".h", ".inc"))] + others.get("hdrs", []) + others.get("textual_hdrs", []),
             header = header,
             copts = copts,
             deps = deps + (implementation_deps or []) + private_deps,
