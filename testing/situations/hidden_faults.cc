@@ -8,7 +8,6 @@
 #include "tandem/op_definition.h"
 #include "tandem/ops/communication.h"
 #include "tandem/ops/elementwise.h"
-#include "tandem/ops/nn.h"
 #include "tandem/ops/reduce.h"
 #include "tandem/ops/shape.h"
 #include "tandem/pass.h"

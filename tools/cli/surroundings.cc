@@ -1,6 +1,7 @@
 #include "tools/cli/surroundings.h"
 
 #include <atomic>
+#include <cmath>
 #include <cstring>
 
 #include "absl/strings/ascii.h"
@@ -85,7 +86,7 @@ void Terminal::Show(const harness::Event& event) {
     const bool is_due = std::min(event.seconds, harness::Now() - last_progress_time_) >= kSecondsBetweenLines;
     if (!is_due || std::exchange(last_progress_, event.text) == event.text) return;
     last_progress_time_ = harness::Now();
-    text = Str("[", static_cast<int64_t>(event.seconds + 0.5), " s] ", event.text, "\n");
+    text = Str("[", std::lround(event.seconds), " s] ", event.text, "\n");
   }
   std::fwrite(text.data(), 1, text.size(), stderr);
 }
