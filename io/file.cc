@@ -76,10 +76,21 @@ Tensor FileBytes::TensorAt(size_t offset, const Type& type) const {
           "the file is cut off in a tensor of type ", type);
   DLTensor view = Tensor(Type{type.dtype, {0}}).ToDLPack();
   view.data = const_cast<char*>(bytes_.data()) + offset;
+  view.strides = nullptr;
   view.ndim = type.rank();
   view.shape = const_cast<int64_t*>(type.shape.data());
   const bool aligned = reinterpret_cast<uintptr_t>(view.data) % SizeOf(type.dtype) == 0;
   return Tensor::FromDLPack(view, aligned ? owner_.get() : nullptr);
+}
+
+void FileBytes::Evict() const {
+  const auto& content = *static_cast<const Content*>(owner_.get());
+  if (content.mapping != MAP_FAILED) madvise(content.mapping, content.size, MADV_DONTNEED);
+}
+
+bool IsSameFile(const std::string& a, const std::string& b) {
+  std::error_code absent;
+  return Target(a) == Target(b) || fs::equivalent(a, b, absent);
 }
 
 void RequireWritable(const std::string& path) {

@@ -25,11 +25,16 @@ class FileBytes {
   std::string_view bytes() const { return bytes_; }
   // The tensor at `offset`, which keeps the bytes alive. Throws if it does not lie inside them.
   Tensor TensorAt(size_t offset, const Type& type) const;
+  // Gives back the memory of the mapped bytes that have been read. They are read from the file again if need be.
+  void Evict() const;
 
  private:
   internal::Reference owner_;
   std::string_view bytes_;
 };
+
+// Whether two paths lead to the same file, which need not exist yet.
+bool IsSameFile(const std::string& a, const std::string& b);
 
 // Throws unless a file could be written there. For checking before long work.
 void RequireWritable(const std::string& path);

@@ -9,8 +9,8 @@ namespace tandem::io {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-StoredTensor ReadNpy(std::string_view bytes);
-TensorFile ReadNpz(std::string_view bytes);
+StoredTensor ReadNpy(const FileBytes& file);
+TensorFile ReadNpz(const FileBytes& mapped);
 void WriteNpz(const std::string& path, const Attrs& tensors);
 
 TensorFile ReadSafetensors(const FileBytes& file);

@@ -94,13 +94,16 @@ std::string ReadHeader(Source& source) {
 }
 
 // Reads no more than the header declares.
-StoredTensor ReadArray(Source& source) {
+StoredTensor ReadArray(Source& source, const FileBytes& file) {
   const std::string header = ReadHeader(source);
   const std::string_view descr = Field(header, "descr").substr(0, 5);
-  const auto* code =
-      std::find(std::begin(kTypeCodes), std::end(kTypeCodes), descr.size() < 5 ? "" : descr.substr(2, 2));
-  Require(code != std::end(kTypeCodes) && descr[0] == descr[4] && absl::StrContains("<>|=", descr[1]),
-          "the element type ", descr, " is not supported; save plain numbers, not objects, strings or records");
+  const std::string_view letters = descr.size() < 5 ? "" : descr.substr(2, 2);
+  // NumPy saves the bfloat16 of the package ml_dtypes as two bytes of no type.
+  const auto* code = std::find(std::begin(kTypeCodes), std::end(kTypeCodes), letters == "V2" ? "u2" : letters);
+  if (code == std::end(kTypeCodes) || descr[0] != descr[4] || !absl::StrContains("<>|=", descr[1])) {
+    return {.refusal = Str("the element type ", descr,
+                           " is not supported; save plain numbers, not objects, strings or records")};
+  }
   const std::string_view order = Field(header, "fortran_order");
   Require(order.starts_with("True") || order.starts_with("False"), "the .npy header's fortran_order is malformed");
   const Type type{static_cast<DType>(code - kTypeCodes), ParseShape(Field(header, "shape"))};
@@ -111,17 +114,22 @@ StoredTensor ReadArray(Source& source) {
   const Tensor tensor(type);
   auto* elements = static_cast<char*>(tensor.raw());
   source.left -= type.bytes();
-  source.fill(elements, type.bytes());
+  // The file's pages go as they are copied, so that a large array is not in memory twice.
+  constexpr int64_t kChunk = 8 << 20;
+  for (int64_t done = 0; done < type.bytes(); done += kChunk) {
+    source.fill(elements + done, std::min(kChunk, type.bytes() - done));
+    if (done > 0) file.Evict();
+  }
   if (descr[1] == '>') {
     const int64_t size = SizeOf(type.dtype);
     for (int64_t at = 0, end = type.bytes(); at < end; at += size) std::reverse(elements + at, elements + at + size);
   }
-  return Normalize(order.starts_with("True") ? FromFortranOrder(tensor) : tensor, *code == "u2");
+  return Normalize(order.starts_with("True") ? FromFortranOrder(tensor) : tensor, letters == "u2");
 }
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
-StoredTensor ReadMember(zip_t* archive, const zip_stat_t& facts) {
+StoredTensor ReadMember(zip_t* archive, const zip_stat_t& facts, const FileBytes& file) {
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> member(zip_fopen_index(archive, facts.index, 0), zip_fclose);
   Require(member != nullptr, zip_strerror(archive));
   const auto read = [&](void* buffer, size_t count) {
@@ -135,7 +143,8 @@ StoredTensor ReadMember(zip_t* archive, const zip_stat_t& facts) {
                     Require(got > 0, "the archive is damaged: the array is cut off");
                   }
                 }};
-  const StoredTensor stored = ReadArray(source);
+  const StoredTensor stored = ReadArray(source, file);
+  if (!stored.refusal.empty()) return stored;
   // Reading at the end also compares the checksum.
   char beyond = 0;
   Require(read(&beyond, 1) == 0, "the archive is damaged: there are more bytes than ", stored.tensor.type(), " has");
@@ -173,14 +182,18 @@ void RequireModestExpansion(const std::vector<zip_stat_t>& members, uint64_t arc
 
 }  // namespace
 
-StoredTensor ReadNpy(std::string_view bytes) {
+StoredTensor ReadNpy(const FileBytes& file) {
+  std::string_view bytes = file.bytes();
   Source source{bytes.size(), [&](void* buffer, size_t count) {
                   bytes.remove_prefix(bytes.copy(static_cast<char*>(buffer), count));
                 }};
-  return ReadArray(source);
+  const StoredTensor stored = ReadArray(source, file);
+  Require(stored.refusal.empty(), stored.refusal);
+  return stored;
 }
 
-TensorFile ReadNpz(std::string_view bytes) {
+TensorFile ReadNpz(const FileBytes& mapped) {
+  const std::string_view bytes = mapped.bytes();
   zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr);
   const Archive archive(zip_open_from_source(source, ZIP_RDONLY, nullptr), zip_discard);
   if (archive == nullptr) zip_source_free(source);
@@ -192,7 +205,7 @@ TensorFile ReadNpz(std::string_view bytes) {
     const std::string name = FromUtf8(absl::StripSuffix(member.name, ".npy"));
     Require(!file.tensors.contains(name), "it holds '", name, "' twice");
     file.tensors[name] =
-        core::InContext([&] { return Str("'", name, "'"); }, [&] { return ReadMember(archive.get(), member); });
+        core::InContext([&] { return Str("'", name, "'"); }, [&] { return ReadMember(archive.get(), member, mapped); });
   }
   return file;
 }

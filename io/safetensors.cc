@@ -1,5 +1,6 @@
 // A .safetensors file is the length of a JSON header, the header, and the tensors' bytes.
 #include <algorithm>
+#include <optional>
 
 #include "core/base/context.h"
 #include "io/formats.h"
@@ -20,16 +21,17 @@ struct Entry {
   int64_t offset;
 };
 
-Entry ParseEntry(const std::string& name, const Attrs& fields) {
+// Gives nothing if Tandem lacks the element type.
+std::optional<Entry> ParseEntry(const std::string& name, const Attrs& fields) {
   const auto dtype = fields.get<std::string>("dtype");
   const auto* known = std::find(std::begin(kTypeNames), std::end(kTypeNames), dtype == "U16" ? "BF16" : dtype);
-  Require(known != std::end(kTypeNames), "the element type ", dtype, " is not supported");
+  if (known == std::end(kTypeNames)) return std::nullopt;
   const Type type{static_cast<DType>(known - kTypeNames), fields.get<Shape>("shape")};
   type.Validate();
   const auto range = fields.get<Shape>("data_offsets");
   Require(range.size() == 2 && range[0] >= 0 && range[1] >= range[0] && range[1] - range[0] == type.bytes(),
           "the offsets ", range, " do not fit the type ", type);
-  return {name, type, dtype == "U16", range[0]};
+  return Entry{name, type, dtype == "U16", range[0]};
 }
 
 // Some tensors are copied, so shared bytes would let a small file fill the memory.
@@ -56,8 +58,11 @@ TensorFile ReadSafetensors(const FileBytes& file) {
                     [&] {
                       if (field.first == kMetadata) {
                         tensors.metadata = field.second.AsDict();
+                      } else if (const std::optional<Entry> entry = ParseEntry(field.first, field.second.AsDict())) {
+                        entries.push_back(*entry);
                       } else {
-                        entries.push_back(ParseEntry(field.first, field.second.AsDict()));
+                        tensors.tensors[field.first].refusal = Str(
+                            "the element type ", field.second.AsDict().get<std::string>("dtype"), " is not supported");
                       }
                     });
   }

@@ -1,8 +1,11 @@
 #include "io/tensor_file.h"
 
 #include <cmath>
+#include <filesystem>
 #include <limits>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "core/base/context.h"
 #include "io/formats.h"
 
@@ -24,7 +27,27 @@ T Narrow(long double value, bool from_float, int64_t index) {
   }
 }
 
+// torch.save writes a zip archive whose first member is the pickle. Older versions, and paddle.save, write it bare.
+bool IsPickle(std::string_view bytes) {
+  constexpr size_t kLongestZipHeader = 512;
+  if (bytes.starts_with("PK\3\4")) return absl::StrContains(bytes.substr(0, kLongestZipHeader), "/data.pkl");
+  return bytes.size() > 8 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5 && bytes[8] != '{';
+}
+
 }  // namespace
+
+void RefusePickle(const std::string& path) {
+  const char* script = path.ends_with(".pdparams")
+                           ? "import sys, paddle, safetensors.paddle as s; s.save_file(paddle.load(sys.argv[1]), sys.argv[2])"
+                           : "import sys, torch, safetensors.torch as s; s.save_file({k: v.contiguous().clone() for k, v "
+                             "in torch.load(sys.argv[1], \"cpu\", weights_only=True).items()}, sys.argv[2])";
+  const auto quoted = [](const std::string& word) { return Str("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'"); };
+  std::filesystem::path converted = path;
+  converted.replace_extension(".safetensors");
+  if (converted == path) converted.replace_extension(".converted.safetensors");
+  Fail(Code::kInvalidArgument, path, " is a pickle, which could run code and is never loaded. Convert it with\n  python -c '",
+       script, "' ", quoted(path), " ", quoted(converted));
+}
 
 StoredTensor Normalize(const Tensor& raw, bool is_uint16) {
   if (!is_uint16 && raw.dtype() != DType::kBool) return {raw};
@@ -40,6 +63,7 @@ StoredTensor Normalize(const Tensor& raw, bool is_uint16) {
 }
 
 Tensor ConvertStored(const StoredTensor& stored, DType dtype) {
+  Require(stored.refusal.empty(), stored.refusal);
   const Tensor& source = stored.tensor;
   if (source.dtype() == dtype) return source;
   const Tensor converted(Type{dtype, source.shape()});
@@ -58,15 +82,16 @@ Tensor ConvertStored(const StoredTensor& stored, DType dtype) {
 TensorFile ReadTensorFile(const std::string& path) {
   const FileBytes file(path);
   const std::string_view bytes = file.bytes();
+  if (IsPickle(bytes)) RefusePickle(path);
   return core::InContext(
       [&] { return path; },
       [&]() -> TensorFile {
-        if (bytes.starts_with(kNpyMagic)) return {{{"", ReadNpy(bytes)}}, {}};
+        if (bytes.starts_with(kNpyMagic)) return {{{"", ReadNpy(file)}}, {}};
         if (bytes.size() > 8 && bytes[8] == '{' && bytes[7] == '\0' && !bytes.starts_with("PK\3\4")) {
           return ReadSafetensors(file);
         }
         Require(bytes.starts_with("PK"), "it is not a .npz, .npy or .safetensors file");
-        return ReadNpz(bytes);
+        return ReadNpz(file);
       });
 }
 

@@ -10,9 +10,11 @@
 namespace tandem::io {
 
 struct StoredTensor {
-  Tensor tensor;
+  Tensor tensor = {};
   // Tandem has no uint16, so such an array is widened to i32. It may also be bfloat16, as PaddlePaddle stores that.
   bool was_uint16 = false;
+  // If Tandem lacks the element type, this says so, and the tensor is empty. That matters only to whoever uses it.
+  std::string refusal = {};
 };
 
 struct TensorFile {
@@ -28,6 +30,9 @@ TensorFile ReadTensorFile(const std::string& path);
 void RequireTensorFileWritable(const std::string& path);
 // By the extension: .npz, where bf16 becomes uint16, or .safetensors.
 void WriteTensorFile(const std::string& path, const Attrs& tensors, const Attrs& metadata = {});
+
+// Refuses a file that PyTorch or PaddlePaddle has pickled, with a command that converts it.
+[[noreturn]] void RefusePickle(const std::string& path);
 
 // An element, with no rounding even of 64-bit integers.
 inline long double ExactAt(const Tensor& tensor, int64_t index) {

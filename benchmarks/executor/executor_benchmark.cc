@@ -10,7 +10,7 @@ namespace tandem {
 namespace {
 
 std::string ChainText(int64_t op_count) {
-  std::string text = "tandem 1\nmain {\n  %x = input \"x\" : f32[4]\n  %h0 = neg(%x)\n";
+  std::string text = "main {\n  %x = input \"x\" : f32[4]\n  %h0 = neg(%x)\n";
   for (int64_t i = 1; i < op_count; ++i) {
     text += i % 2 == 0 ? Str("  %h", i, " = scale(%h", i - 1, ") {scale = 0.5, bias = 1.0} : f32[4]\n")
                        : Str("  %h", i, " = add(%h", i - 1, ", %x) : f32[4]\n");

@@ -19,7 +19,7 @@ struct Weight {
 // `ops` read the weights, and may assign them. The result %y stays on the device.
 void Time(benchmark::State& state, const std::vector<Weight>& weights, const std::string& ops,
           const std::vector<std::string>& passes = {}) {
-  std::string text = "tandem 1\n";
+  std::string text;
   std::string startup;
   std::string reads;
   for (const auto& [name, shape] : weights) {

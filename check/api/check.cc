@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <filesystem>
 
 #include "absl/strings/str_join.h"
 #include "check/launch/placement.h"
-#include "check/launch/run_files.h"
+#include "check/launch/request_files.h"
+#include "check/launch/run.h"
 #include "check/model/compilation.h"
 #include "check/report/cost.h"
 #include "check/report/verdict_text.h"
@@ -122,6 +124,7 @@ class Checker {
       if (std::ranges::count(result.notes, note) == 0) result.notes.push_back(note);
     }
     if (depth_ == Depth::kReproduction) FinishWorkersAndReproduce(result);
+    SaveTestedSide(result);
     if (depth_ >= Depth::kCosts && IsFault(result) && !request_.static_only && result.verdict != request_.expect)
       launcher_.KeepFolder();
     return result;
@@ -323,6 +326,10 @@ class Checker {
       }
     } catch (const Unavailable& unavailable) {
       obstacle = "as " + FirstLine(unavailable.message);
+    } catch (const MachineFault&) {
+      throw;
+    } catch (const io::DiskFull&) {
+      throw;
     } catch (const Error& error) {
       obstacle = "which the model does not take: " + FirstLine(error.what());
     }
@@ -368,7 +375,10 @@ class Checker {
     if (request_.optimize && request_.passes.empty()) return all.changing.empty() ? Str("-O", kAdvice) : "";
     std::vector<std::string> idle;
     for (int i = 0; i < std::ssize(job_.request.passes); ++i) {
-      if (!std::ranges::binary_search(all.changing, i)) idle.push_back(job_.request.passes[i]);
+      // A pass that is listed twice has had its chance if it changed something once.
+      const std::string& spec = job_.request.passes[i];
+      const auto is_this_pass = [&](int index) { return job_.request.passes[index] == spec; };
+      if (std::ranges::none_of(all.changing, is_this_pass) && std::ranges::count(idle, spec) == 0) idle.push_back(spec);
     }
     return idle.empty() ? "" : absl::StrJoin(idle, " and ", quoted) + kAdvice;
   }
@@ -379,8 +389,8 @@ class Checker {
       const bool is_tested = role == Role::kTested;
       const Job job = JobOfOneSide(role);
       const std::string name = is_tested ? "on" : "off";
-      JobResult outcome = launcher_.Launch(job, name);
-      outcome.message = WithLogs(outcome, launcher_.files(name));
+      auto run = std::make_unique<FollowedRun>(job, launcher_, name, /*reports_steps=*/false);
+      const JobResult outcome = run->Launch(/*is_last=*/false);
       if (!outcome.ok) {
         if (IsFault(result) && !job.request.check_nan) return;
         if (!is_tested) FailReference(outcome);
@@ -389,16 +399,25 @@ class Checker {
         result.blame->pass = pass;
         return;
       }
-      Cost& cost = is_tested ? result.on : result.off;
-      cost.step_seconds = std::ranges::min(CollectRun(job, launcher_.files(name), false).step_seconds);
-      for (int rank = 0; rank < job.world_size; ++rank) {
-        const Outcome own = launcher_.Result(name, rank).outcome;
-        TakeLargest(own.cost, cost);
-        if (job.records_timeline) (is_tested ? result.timeline_on : result.timeline_off).push_back(own.profile);
-      }
+      (is_tested ? result.on : result.off) = run->cost();
+      (is_tested ? result.timeline_on : result.timeline_off) = run->timelines();
+      if (is_tested) tested_run_ = std::move(run);
     }
     for (const CostAssertion& assertion : assertions_) {
       if (const auto violation = assertion.Violation(result.off, result.on)) result.unmet.push_back(*violation);
+    }
+  }
+
+  // This comes last, since everything before it may still read the checkpoint that it replaces, or find a fault.
+  void SaveTestedSide(CheckResult& result) const {
+    if (!tested_run_ || request_.save.empty()) return;
+    const bool would_replace = std::filesystem::exists(ForRank(request_.save, 0));
+    try {
+      Require(!IsFault(result) || !would_replace, request_.save, " is left as it was, since the tested side is at fault.");
+      tested_run_->Save();
+    } catch (const Error& error) {
+      if (!IsFault(result)) throw;
+      result.notes.emplace_back(error.what());
     }
   }
 
@@ -538,6 +557,7 @@ class Checker {
   Pipeline pipeline_;
   std::vector<std::string> notes_;
   bool has_hung_ = false;
+  std::unique_ptr<FollowedRun> tested_run_;
   // The job that went through the situations, and what it found there. See Launch.
   std::optional<std::pair<Job, ComparisonResult>> exploration_;
   std::vector<std::string> not_covered_;

@@ -13,7 +13,7 @@ namespace tandem::harness {
 CheckResult RunCheck(const Request& request, const Context& context);
 CheckResult RunFuzz(const Request& request, const Context& context);
 CheckResult RunReplay(const std::string& folder, const LaunchOptions& options, const Context& context);
-// Without `all_tensors`, the result has only the last step's outputs, and no variables.
+// Without `all_tensors`, the result has only the last step's outputs. The context's events have each step's scalars.
 RunResult RunModel(const RunOptions& options, const Context& context, bool all_tensors);
 
 // Writes the request's report, if it asks for one. This is a call of its own, so that a failure loses no verdict.

@@ -1,7 +1,6 @@
 #include "check/api/check.h"
 #include "check/fuzz/fuzz.h"
-#include "check/launch/run_files.h"
-#include "check/model/compilation.h"
+#include "check/launch/request_files.h"
 #include "check/report/report.h"
 #include "check/report/verdict_text.h"
 #include "check/reproduce/folder.h"
@@ -23,8 +22,9 @@ CheckResult RunCheck(const Request& request, const Context& context) {
     Require(path.ends_with(".html") || path.ends_with(".htm"), "a report's name must end in .html, unlike ", path);
     io::RequireWritable(path);
   }
+  RequireDistinctFiles(request);
   Launcher launcher(context, request);
-  return WithText(CheckCase({request}, launcher, Depth::kReproduction));
+  return WithText(CheckCase({WithPipesCopied(request, launcher.folder())}, launcher, Depth::kReproduction));
 }
 
 void WriteReport(const Request& request, const CheckResult& result) {
@@ -39,7 +39,7 @@ CheckResult RunFuzz(const Request& request, const Context& context) {
   const CaseChecker check = [&](const Case& checked, bool blames) {
     return CheckCase(checked, launcher, blames ? Depth::kBlame : Depth::kVerdict);
   };
-  auto [result, failing] = fuzz::FuzzPasses(request, context.cluster, check);
+  auto [result, failing] = fuzz::FuzzPasses(WithPipesCopied(request, launcher.folder()), context.cluster, check);
   if (!failing || !IsFault(result)) return WithText(result);
   // A race may not show twice, and then the result without blame stands.
   if (CheckResult again = CheckCase(*failing, launcher, Depth::kReproduction); IsFault(again)) {
@@ -55,30 +55,6 @@ CheckResult RunFuzz(const Request& request, const Context& context) {
 CheckResult RunReplay(const std::string& folder, const LaunchOptions& options, const Context& context) {
   Launcher launcher(context, options);
   return WithText(CheckCase(reproduce::ReadFolder(folder, options), launcher, Depth::kCosts));
-}
-
-RunResult RunModel(const RunOptions& options, const Context& context, bool all_tensors) {
-  constexpr const char* kName = "run";
-  Launcher launcher(context, options);
-  Job job = ResolveJob({{options}}, context.workers.has_model, context.cluster);
-  if (job.request.steps == 0) job.request.steps = 1;
-  job.keeps_variables = all_tensors || !options.save.empty();
-  RequireRunFilesWritable(job);
-  // Passes cannot be settled for a device that is absent, which the launch then reports.
-  if (job.placement.shortage.empty()) {
-    for (const std::string& notice : SettlePasses(job, /*tests_optimize=*/false).notices)
-      TANDEM_LOG(TDM_LOG_WARNING, notice);
-  }
-  JobResult outcome = launcher.Launch(job, kName, /*is_last=*/true);
-  outcome.message = WithLogs(outcome, launcher.files(kName));
-  if (!outcome.ok) return {outcome, job.seed};
-  try {
-    return CollectRun(job, launcher.files(kName), all_tensors);
-  } catch (const BadInput&) {
-    throw;
-  } catch (const Error& error) {
-    return {{.ok = false, .message = error.what(), .code = error.code()}, job.seed};
-  }
 }
 
 }  // namespace tandem::harness

@@ -10,12 +10,13 @@
 namespace tandem::harness::compare {
 namespace {
 
-// Views the same bytes as another type, since not every element type can be communicated.
+// Views the same bytes as another type, so that a communicator need carry only one.
 Tensor Reinterpreted(const Tensor& tensor, Type type) {
   if (tensor.bytes() == 0) return Tensor(type);
   const Attr holder = tensor;
   DLTensor view = Tensor(Type{type.dtype, {0}}).ToDLPack();
   view.data = tensor.raw();
+  view.strides = nullptr;
   view.ndim = type.rank();
   view.shape = type.shape.data();
   return Tensor::FromDLPack(view, holder.c().owner);

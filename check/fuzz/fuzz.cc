@@ -4,7 +4,7 @@
 #include <map>
 
 #include "check/fuzz/generator.h"
-#include "check/launch/job.h"
+#include "check/launch/launcher.h"
 #include "check/launch/process.h"
 #include "check/model/compilation.h"
 
@@ -150,6 +150,10 @@ class Fuzzer {
       CountFirings(result.changed_passes);
       const bool is_unavailable = result.verdict == Verdict::kUntested && result.rule.empty();
       if (IsFault(result) || is_unavailable) return {result, drawn};
+    } catch (const MachineFault&) {
+      throw;
+    } catch (const io::DiskFull&) {
+      throw;
     } catch (const Error& error) {
       TANDEM_LOG(1, "Skipping case ", summary_.cases - 1, ": ", error.what());
       if (summary_.skipped++ == 0) summary_.first_skip = error.what();

@@ -38,6 +38,8 @@ bool IsStandardPlugin(const std::string& file);
 struct Cancelled {
   // Completes "rank 0 ...", as in "was stopped by signal 2".
   std::string how;
+  // Whether the user will not wait for a run to finish its step and save.
+  bool is_urgent = false;
 };
 
 struct Context {

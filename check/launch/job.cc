@@ -68,6 +68,7 @@ Job ResolveJob(const Case& checked, bool has_model, const Cluster* cluster) {
       request.load.empty() ? CheckpointFacts() : InspectCheckpoint(ForRank(request.load, 0));
   job.seed = ChooseSeed(request, checkpoint.seed >= 0 ? checkpoint.seed : model.seed);
   job.first_step = checkpoint.steps;
+  job.checkpoint_config = checkpoint.config;
   Require(job.first_step <= INT64_MAX / 2 - request.steps, "too many steps");
   return job;
 }

@@ -45,7 +45,7 @@ void Launcher::Log(int level, const std::string& message) {
   }
 }
 
-JobResult Launcher::Launch(Job job, const std::string& name, bool is_last) {
+JobResult Launcher::Launch(Job job, const std::string& name, bool is_last, const std::function<void()>& on_wake) {
   constexpr int kMaxRanks = 256;
   const int ranks = RunsOnEveryRank(job) ? job.world_size : 1;
   if (context_.cluster != nullptr) context_.cluster->RequireRoomFor(ranks);
@@ -67,7 +67,8 @@ JobResult Launcher::Launch(Job job, const std::string& name, bool is_last) {
   timeout_ = job.request.timeout;
   const bool is_side = job.task == Task::kRun && job.model_key > 0;
   is_quiet_ = job.is_quiet;
-  const JobResult result = Wait(ranks, &job_files, is_last, is_side ? Str("passes ", name, ": ") : "");
+  JobResult result = Wait(ranks, &job_files, is_last, is_side ? Str("passes ", name, ": ") : "",
+                          on_wake ? on_wake : context_.throw_if_cancelled);
   is_quiet_ = false;
   for (std::unique_ptr<WatchedWorker>& worker : workers_) {
     if (worker && (worker->busy() || worker->ended() || is_last)) worker.reset();
@@ -75,7 +76,17 @@ JobResult Launcher::Launch(Job job, const std::string& name, bool is_last) {
   if (std::filesystem::exists(job_files.printed())) {
     context_.on_event({EventKind::kLog, std::string(io::FileBytes(job_files.printed()).bytes())});
   }
+  // A full disk may show as any failure, such as a communicator's that cannot meet its peers.
+  std::error_code unknown;
+  if (!result.ok && !result.is_machine_fault && std::filesystem::space(folder(), unknown).available == 0) {
+    result.message.insert(0, Str("the disk of ", folder(), " is full; free some space, or set TMPDIR\n  "));
+    result.is_machine_fault = true;
+  }
   if (!result.ok && !result.bad_input) failed_jobs_.insert(name);
+  if (result.is_machine_fault) {
+    result.message = WithLogs(result, job_files);
+    throw MachineFault(result);
+  }
   return result;
 }
 
@@ -101,23 +112,22 @@ JobResult Launcher::Finish() {
   for (const std::unique_ptr<WatchedWorker>& worker : workers_) {
     if (worker) worker->Dismiss();
   }
-  const JobResult result = Wait(static_cast<int>(workers_.size()), nullptr, /*until_exit=*/true, "");
+  const JobResult result = Wait(static_cast<int>(workers_.size()), nullptr, /*until_exit=*/true, "", context_.throw_if_cancelled);
   workers_.clear();
   return result;
 }
 
-JobResult Launcher::Wait(int ranks, const JobFiles* files, bool until_exit, const std::string& label) {
+JobResult Launcher::Wait(int ranks, const JobFiles* files, bool until_exit, const std::string& label, const std::function<void()>& watch) {
   // News from other hosts takes longer, and a worker there is harder to replace.
   constexpr double kClusterGraceSeconds = 3;
   const double grace = context_.cluster == nullptr ? context_.workers.grace_seconds : kClusterGraceSeconds;
   // Under GLOG_v all of a worker's output is passed on, and otherwise only the lines that glog marks as warnings.
   const auto on_output = [&](int rank, const std::string& line) {
-    const size_t prefix_end = line.find("] ");
     if (Api().log_enabled(1) != 0) return Log(1, Str("[", label, "rank ", rank, "] ", line));
-    if (line.starts_with("W2") && prefix_end != std::string::npos) Log(TDM_LOG_WARNING, line.substr(prefix_end + 2));
+    if (const std::optional<std::string> warning = WarningIn(line)) Log(TDM_LOG_WARNING, *warning);
   };
   const auto on_wake = [&, start = Now()] {
-    context_.throw_if_cancelled();
+    watch();
     if (files == nullptr) return;
     context_.on_event({EventKind::kProgress, Str(label, "rank 0 is ", Describe(workers_[0]->phase())), Now() - start});
   };

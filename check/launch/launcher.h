@@ -13,6 +13,16 @@
 
 namespace tandem::harness {
 
+// A job could not be done, for a cause outside the programs that it ran. So it says nothing of a pass.
+class MachineFault : public Error {
+ public:
+  explicit MachineFault(JobResult failure) : Error(failure.code, failure.message), failure_(std::move(failure)) {}
+  const JobResult& failure() const { return failure_; }
+
+ private:
+  JobResult failure_;
+};
+
 // Worker R is rank R of every job that has such a rank. It is started when it is first needed, and again after it has
 // died or hung. While a launcher lives, what its thread logs becomes the context's events.
 class Launcher {
@@ -25,8 +35,9 @@ class Launcher {
 
   // Returns when no worker is busy. The job's files go into a new folder called `name`. If the job fails for another
   // reason than bad input, the folder is kept. If the job's devices or workers are not to be had, that is bad input
-  // with the code Unavailable. A job that `is_last` succeeds only if its workers also exit well.
-  JobResult Launch(Job job, const std::string& name, bool is_last = false);
+  // with the code Unavailable. A job that `is_last` succeeds only if its workers also exit well. Throws MachineFault.
+  // If there is an `on_wake`, it is called several times a second, and must itself ask whether the call is cancelled.
+  JobResult Launch(Job job, const std::string& name, bool is_last = false, const std::function<void()>& on_wake = nullptr);
   // Lets the workers exit. Fails if one exits badly though its last job went well. A later job gets new workers.
   JobResult Finish();
   // Deletes a job's files. Its failure is then no reason to keep the work folder.
@@ -35,11 +46,12 @@ class Launcher {
 
   JobFiles files(const std::string& name) const { return {folder_.path() + "/" + name}; }
   Record Result(const std::string& name, int rank) const { return RecordReader(files(name).outcome(rank)).Next(); }
+  const std::string& folder() const { return folder_.path(); }
   const Context& context() const { return context_; }
 
  private:
   // Waits for the workers of the first `ranks` ranks.
-  JobResult Wait(int ranks, const JobFiles* files, bool until_exit, const std::string& label);
+  JobResult Wait(int ranks, const JobFiles* files, bool until_exit, const std::string& label, const std::function<void()>& watch);
   // Returns false if the job needs a worker that cannot be started.
   bool StartWorkers(const Job& job, int ranks);
   void Log(int level, const std::string& message);

@@ -54,6 +54,7 @@ void WatchedWorker::Assign(const JobFiles& files) {
 
 void WatchedWorker::NoteOutput(const std::string& line) {
   constexpr size_t kLinesKept = 30;
+  if (WarningIn(line)) return;
   last_lines_.push_back(line);
   if (last_lines_.size() > kLinesKept) last_lines_.pop_front();
 }
@@ -189,6 +190,12 @@ bool WorkerProcess::Update(const LineHandler& on_output) {
   const std::optional<Phase> phase = board_->ReadIfChanged();
   if (phase) phase_ = *phase;
   return moved_on || phase;
+}
+
+std::optional<std::string> WarningIn(const std::string& line) {
+  const size_t prefix_end = line.find("] ");
+  if (!line.starts_with("W2") || prefix_end == std::string::npos) return std::nullopt;
+  return line.substr(prefix_end + 2);
 }
 
 int CoreCount() {

@@ -64,7 +64,8 @@ class WatchedWorker {
   // If the worker's host can no longer be heard, this says so.
   const std::string& loss() const { return loss_; }
   const Phase& phase() const { return phase_; }
-  // The last lines that it printed in its current job, each on a new line.
+  // The last lines that it printed in its current job, each on a new line. Warnings are left out, since they have
+  // been passed on.
   std::string LastOutput() const;
 
  protected:
@@ -122,6 +123,9 @@ class WorkerProcess final : public WatchedWorker {
   Pipe socket_;
   std::unique_ptr<PhaseBoard> board_;
 };
+
+// Gives the text of the warning, if glog has marked a line of a worker's output as one.
+std::optional<std::string> WarningIn(const std::string& line);
 
 // The number of cores that this process may run on.
 int CoreCount();

@@ -12,7 +12,7 @@ size_t Padded(size_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAl
 
 }  // namespace
 
-void AppendRecord(const std::string& path, const Record& record) {
+size_t AppendRecord(const std::string& path, const Record& record) {
   RecordHeader header{record.outcome};
   for (const auto& [name, tensor, global_shape, offsets, stored_shape] : record.shards) {
     header.shards.push_back({name, tensor.dtype(), tensor.shape(), global_shape, offsets, stored_shape});
@@ -27,19 +27,32 @@ void AppendRecord(const std::string& path, const Record& record) {
   add(bytes);
   for (const Shard& shard : record.shards) add(io::BytesOf(shard.tensor));
   io::AppendToFile(path, parts);
+  size_t total = 0;
+  for (const std::string_view part : parts) total += part.size();
+  return total;
 }
 
 Record RecordReader::Next() {
-  if (position_ >= file_.bytes().size()) Fail(Code::kInternal, path_, " lacks a result");
+  const std::optional<Record> record = NextIfWhole();
+  if (!record) Fail(Code::kInternal, path_, " lacks a result");
+  return *record;
+}
+
+std::optional<Record> RecordReader::NextIfWhole() {
+  const size_t size = file_.bytes().size();
+  if (position_ + sizeof(uint64_t) > size) return std::nullopt;
   const auto length = *file_.TensorAt(position_, {DType::kU64, {}}).data<uint64_t>();
+  size_t end = position_ + Padded(sizeof length + length);
+  if (length > size || end > size) return std::nullopt;
   const auto header = Parse<RecordHeader>(file_.bytes().substr(position_ + sizeof length, length));
-  position_ += Padded(sizeof length + length);
   Record record{header.outcome};
   for (const ShardHeader& shard : header.shards) {
-    const Tensor tensor = file_.TensorAt(position_, {shard.dtype, shard.shape});
-    position_ += Padded(tensor.bytes());
-    record.shards.push_back({shard.name, tensor, shard.global_shape, shard.offsets, shard.stored_shape});
+    const Type type{shard.dtype, shard.shape};
+    if (end + Padded(type.bytes()) > size) return std::nullopt;
+    record.shards.push_back({shard.name, file_.TensorAt(end, type), shard.global_shape, shard.offsets, shard.stored_shape});
+    end += Padded(type.bytes());
   }
+  position_ = end;
   return record;
 }
 

@@ -20,18 +20,22 @@ struct Record {
   std::vector<Shard> shards = {};
 };
 
-void AppendRecord(const std::string& path, const Record& record);
+// Returns the number of bytes that it takes.
+size_t AppendRecord(const std::string& path, const Record& record);
 
 class RecordReader {
  public:
-  explicit RecordReader(const std::string& path) : path_(path), file_(path) {}
+  explicit RecordReader(const std::string& path, size_t position = 0) : path_(path), file_(path), position_(position) {}
   // Throws at the end of the file. The tensors are mapped, not copied.
   Record Next();
+  // Gives nothing at the end of the file, and if the record is still being written.
+  std::optional<Record> NextIfWhole();
+  size_t position() const { return position_; }
 
  private:
   std::string path_;
   io::FileBytes file_;
-  size_t position_ = 0;
+  size_t position_;
 };
 
 }  // namespace tandem::harness

@@ -1,5 +1,6 @@
 #include "check/launch/supervisor.h"
 
+#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,20 +20,40 @@ JobResult FailureOf(const WatchedWorker& worker, int rank, const std::string& me
   return {{.ok = false, .message = message, .failed_rank = rank, .code = code}, worker.phase()};
 }
 
+JobResult AsMachineFault(JobResult failure) {
+  failure.is_machine_fault = true;
+  return failure;
+}
+
+// No program brings these on itself by a fault of its own.
+bool ComesFromOutside(int signal) {
+  return signal == SIGKILL || signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
+}
+
+JobResult DeathOf(const WatchedWorker& worker, int rank, int signal) {
+  JobResult death = FailureOf(worker, rank, Str("rank ", rank, " died of signal ", signal, " (", strsignal(signal), ")"));
+  death.signal = signal;
+  death.is_machine_fault = ComesFromOutside(signal);
+  if (death.is_machine_fault) {
+    death.message += Str(", which came from outside", signal == SIGKILL ? ", as when memory runs out," : ",");
+  }
+  death.message += Str(" while ", Doing(worker), worker.LastOutput());
+  return death;
+}
+
 // Says how a worker's job went, once it is done or the worker has ended. `files` is null if it writes no outcome.
 JobResult ResultOf(const WatchedWorker& worker, int rank, const JobFiles* files) {
   const std::string name = Str("rank ", rank);
   if (!worker.loss().empty()) {
-    return FailureOf(worker, rank, Str(name, " was lost while ", Doing(worker), ": ", worker.loss()),
-                     Code::kUnavailable);
+    return AsMachineFault(FailureOf(worker, rank, Str(name, " was lost while ", Doing(worker), ": ", worker.loss()),
+                     Code::kUnavailable));
   }
   const int status = worker.exit_status().value_or(0);
-  if (WIFSIGNALED(status)) {
-    JobResult death = FailureOf(worker, rank,
-                                Str(name, " died of signal ", WTERMSIG(status), " (", strsignal(WTERMSIG(status)),
-                                    ") while ", Doing(worker), worker.LastOutput()));
-    death.signal = WTERMSIG(status);
-    return death;
+  if (WIFSIGNALED(status)) return DeathOf(worker, rank, WTERMSIG(status));
+  if (WEXITSTATUS(status) == kExitDiskFull) {
+    return AsMachineFault(FailureOf(
+        worker, rank, Str(name, " has no room on the disk for its results; free some space, or set TMPDIR", worker.LastOutput()),
+        Code::kResourceExhausted));
   }
   std::error_code missing;
   const bool lacks_outcome =

@@ -31,8 +31,10 @@ struct JobFiles {
   std::string job() const { return folder + "/job"; }
   std::string rendezvous() const { return folder + "/rendezvous"; }
   std::string log(int rank) const { return Str(folder, "/rank-", rank, ".log"); }
-  // It has a record for each step of a run.
-  std::string fetched(int rank) const { return Str(folder, "/rank-", rank, ".fetched"); }
+  // The names of a StepLog's files start with this.
+  std::string steps(int rank) const { return Str(folder, "/rank-", rank, ".steps"); }
+  // The launcher makes this file to ask a run to give its variables and stop.
+  std::string stop() const { return folder + "/stop"; }
   // It has what PassPrinting asks of rank 0.
   std::string printed() const { return folder + "/passes.txt"; }
   // It has one record, which is written last, with what else the rank has to tell or with its failure.

@@ -115,6 +115,8 @@ JobResult CurrentFailure(const WorkerLink& link) {
     throw;
   } catch (const BadInput&) {
     failure.bad_input = true;
+  } catch (const io::DiskFull&) {
+    failure.is_machine_fault = true;
   } catch (...) {
     failure.failed_step = link.phase().step;
   }

@@ -18,6 +18,9 @@ namespace tandem::harness {
 // This variable tells a new worker its rank and the descriptors of its socket and its board, separated by spaces.
 inline constexpr const char* kWorkerVariable = "TANDEM_WORKER";
 
+// A worker exits with this status if the disk is too full for it even to report that.
+inline constexpr int kExitDiskFull = 74;
+
 // What a worker is doing, in memory that it shares with its watcher. A message would wake the watcher at every step,
 // and so take a core from a rank.
 class PhaseBoard {

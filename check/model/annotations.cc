@@ -3,8 +3,10 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "check/model/model_source.h"
 #include "core/base/suggest.h"
@@ -51,24 +53,37 @@ void ApplyShard(const Module& module, const std::string& flag) {
     matched = true;
   };
   for (const Op input : InputsOf(module.main())) offer(input.get<std::string>("name"), input.result());
-  for (const Value variable : module.variables()) offer(variable.name(), variable);
+  for (const Value variable : module.variables()) {
+    for (const std::string& name : NamesOf(variable)) offer(name, variable);
+  }
   if (const Value value = module.main().Find(pattern); value && !matched) offer(pattern, value);
   if (!matched)
     Fail(Code::kInvalidArgument, "cannot shard '", pattern, "': no tensor has that name",
          core::Suggest(pattern, names));
 }
 
-bool IsAnnotated(const Module& module) {
-  const auto annotated = [](const Values& values) {
-    return std::any_of(values.begin(), values.end(), [](Value value) { return value.has("shard"); });
-  };
-  if (annotated(module.variables())) return true;
-  for (const Program program : module.programs()) {
-    for (Op op = program.first(); op; op = op.next()) {
-      if (annotated(op.results())) return true;
+std::vector<Sharding> Annotations(const Module& module) {
+  std::vector<Sharding> shardings;
+  const auto add = [&](const Values& values) {
+    for (const Value value : values) {
+      if (value.has("shard")) shardings.push_back(value.get<Sharding>("shard"));
     }
+  };
+  add(module.variables());
+  for (const Program program : module.programs()) {
+    for (Op op = program.first(); op; op = op.next()) add(op.results());
   }
-  return false;
+  return shardings;
+}
+
+std::set<std::string> UsedAxes(const Module& module) {
+  std::set<std::string> used;
+  for (const Sharding& sharding : Annotations(module)) {
+    used.insert(sharding.partial.begin(), sharding.partial.end());
+    for (const AxisNames& axes : sharding.dims) used.insert(axes.begin(), axes.end());
+  }
+  if (module.has("pipeline")) used.insert(module.get<Attrs>("pipeline").get<std::string>("axis", "pp"));
+  return used;
 }
 
 // A global program slices one feed, so giving each rank another would drop rows in silence.
@@ -77,19 +92,42 @@ void ApplyPerRankFeeds(const Module& module, const Job& job) {
   const bool is_per_rank = std::ranges::any_of(feeds, IsPerRank) || job.request.batches.size() > 1;
   if (job.world_size == 1 || !is_per_rank || IsWrittenPerRank(module)) return;
   Require(
-      !IsAnnotated(module) && !module.has("pipeline") && TrainedValue(job.request).empty(),
+      Annotations(module).empty() && !module.has("pipeline") && TrainedValue(job.request).empty(),
       "a feed with {rank} is for programs that are written per rank; give a sharded or trained model the whole batch");
   module.set("per_rank", true);
 }
 
-void SplitInputsByDefault(const Module& module) {
+// An input with an annotation may well be a weight, so one is split only if there is no other.
+void SplitBatchByDefault(const Module& module) {
   const std::optional<Mesh> mesh = MainMesh(module);
-  if (!mesh || mesh->AxisIndex("dp") < 0 || IsWrittenPerRank(module) || IsAnnotated(module)) return;
-  for (const Op input : InputsOf(module.main())) {
+  if (!mesh || mesh->AxisIndex("dp") < 0 || IsWrittenPerRank(module) || UsedAxes(module).contains("dp")) return;
+  const auto is_settled = [&](const Sharding& sharding) { return sharding.mesh != mesh->name || module.has("stage"); };
+  if (std::ranges::any_of(Annotations(module), is_settled)) return;
+  std::vector<Op> inputs = InputsOf(module.main());
+  std::erase_if(inputs, [](Op input) { return input.result().rank() == 0; });
+  bool has_split = false;
+  for (const Op input : inputs) {
+    if (input.result().has("shard")) continue;
     std::vector<std::string> dims(input.result().rank(), "_");
-    if (dims.empty()) continue;
     dims[0] = "dp";
     ShardTensor(input.result(), *mesh, dims);
+    has_split = true;
+  }
+  if (has_split || inputs.empty()) return;
+  auto sharding = inputs[0].result().get<Sharding>("shard");
+  if (sharding.dims.empty()) return;
+  sharding.dims[0].insert(sharding.dims[0].begin(), "dp");
+  inputs[0].result().set("shard", sharding.ToAttr());
+}
+
+void WarnOfUnusedAxes(const Module& module) {
+  const std::optional<Mesh> mesh = MainMesh(module);
+  if (!mesh || IsWrittenPerRank(module)) return;
+  const std::set<std::string> used = UsedAxes(module);
+  for (const std::string& axis : mesh->axes) {
+    if (used.contains(axis) || mesh->AxisSize(axis) == 1) continue;
+    TANDEM_LOG(TDM_LOG_WARNING, "Nothing is split over the axis '", axis,
+               "', so the ranks along it repeat each other's work; see --shard and --cut");
   }
 }
 
@@ -128,9 +166,11 @@ void Freeze(const Module& module, const std::string& glob) {
   std::vector<std::string> names;
   bool matched = false;
   for (const Value variable : module.variables()) {
-    if (!Matches(glob, names.emplace_back(variable.name()))) continue;
-    variable.set("trainable", {});
-    matched = true;
+    for (const std::string& name : NamesOf(variable)) {
+      if (!Matches(glob, names.emplace_back(name))) continue;
+      variable.set("trainable", {});
+      matched = true;
+    }
   }
   if (!matched) {
     Fail(Code::kInvalidArgument, "cannot freeze '", glob, "': no variable has that name", core::Suggest(glob, names));
@@ -148,7 +188,43 @@ void ApplyTraining(const Module& module, const RunOptions& options) {
   Minimize(loss, options.optimizer);
 }
 
+// A fetch of a tied weight's other name, or of its gradient, becomes an output.
+void AddFetchedAliases(const Module& module, const RunOptions& options) {
+  const Program main = module.main();
+  for (const std::string& fetch : std::set(options.fetches.begin(), options.fetches.end())) {
+    for (const Value variable : module.variables()) {
+      for (const std::string& alias : variable.get<std::vector<std::string>>("aliases", {})) {
+        if (!fetch.starts_with(alias) || main.Find(fetch)) continue;
+        if (const Value value = main.Find(variable.name() + fetch.substr(alias.size()))) main.Output(fetch, value);
+      }
+    }
+  }
+}
+
 }  // namespace
+
+std::string DescribeTraining(const Module& module, const RunOptions& options) {
+  constexpr size_t kMostNamed = 8;
+  if (TrainedValue(options).empty()) return "";
+  std::set<std::string> updated;
+  for (const Op op : module.main().ops()) {
+    if (op.is("assign") && op.get<std::string>("role", "") == "update") updated.insert(op.get<std::string>("name"));
+  }
+  int64_t trained = 0;
+  std::vector<std::string> left;
+  for (const Value variable : module.variables()) {
+    if (updated.contains(variable.name())) {
+      trained += variable.get("trainable", false) ? 1 : 0;
+    } else if (IsFloat(variable.dtype())) {
+      left.push_back(variable.name());
+    }
+  }
+  const std::string text = Str("Training ", trained, trained == 1 ? " tensor" : " tensors");
+  if (left.empty()) return text + ", which is all that the model has.";
+  const size_t count = left.size();
+  left.resize(std::min(count, kMostNamed));
+  return Str(text, ", and leaving ", count, ": ", absl::StrJoin(left, ", "), count > kMostNamed ? ", ..." : ".");
+}
 
 std::string TrainedValue(const RunOptions& options) {
   return !options.loss.empty() && !(options.train + options.optimizer).empty() ? kLoss : options.train;
@@ -181,8 +257,10 @@ void ApplyShardingAndTraining(const Module& module, const Job& job) {
   for (const std::string& flag : job.request.shards) ApplyShard(module, flag);
   ApplyPipeline(module, job.request);
   ApplyPerRankFeeds(module, job);
-  SplitInputsByDefault(module);
+  SplitBatchByDefault(module);
+  WarnOfUnusedAxes(module);
   ApplyTraining(module, job.request);
+  AddFetchedAliases(module, job.request);
 }
 
 }  // namespace tandem::harness

@@ -5,26 +5,19 @@
 #include <string>
 #include <vector>
 
+#include "check/model/checkpoint_files.h"
 #include "check/model/shard.h"
 #include "tandem/executor.h"
 
 namespace tandem::harness {
 
-inline constexpr int kCheckpointFormat = 1;
+// Puts this rank's shards of a checkpoint into the scope, and takes their initialisation out of `compiled`'s
+// startup program. docs/command-line.md says which variables of `original` the checkpoint must have, and how its names
+// may differ. `pattern` is a path that may hold "{rank}". Returns the name of a tensor that the model has no use for, or "".
+std::string LoadCheckpoint(const std::string& pattern, const Module& original, const Module& compiled, const Scope& scope);
 
-// How far the run that wrote a checkpoint had come. Another tool's file has no seed, which is -1 here, and no steps.
-struct CheckpointFacts {
-  int64_t seed = -1;
-  int64_t steps = 0;
-};
-// Throws if the file is of a newer format.
-CheckpointFacts InspectCheckpoint(const std::string& path);
-Attrs CheckpointMetadata(const CheckpointFacts& facts);
-
-// Puts this rank's shards into the scope, and takes their initialisation out of `compiled`'s startup program. The file
-// must have every trainable variable of `original`; other state that it lacks starts fresh. Names may differ by a
-// leading "transformer.", as Hugging Face's do. `pattern` is a path that may hold "{rank}".
-void LoadCheckpoint(const std::string& pattern, const Module& original, const Module& compiled, const Scope& scope);
+// Gives the name of a variable that the main program has made NaN or, if it is trainable, infinite. Otherwise gives "".
+std::string FindDiverged(const Module& compiled, const std::vector<Shard>& variables);
 
 std::vector<Shard> VariableShards(const Module& compiled, const Scope& scope);
 

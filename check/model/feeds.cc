@@ -13,18 +13,15 @@ namespace {
 
 using Stored = std::map<std::string, io::StoredTensor>;
 
-// `flag` is FILE or NAME=FILE.npy.
 void ReadFeedFile(const std::string& flag, Stored& merged) {
-  std::error_code ignored;
-  const size_t equals = std::filesystem::exists(flag, ignored) ? std::string::npos : flag.find('=');
-  const bool named = equals != std::string::npos;
-  const std::string path = named ? flag.substr(equals + 1) : flag;
+  const auto [given_name, path] = SplitFeed(flag);
+  const bool named = !given_name.empty();
   Stored tensors = io::ReadTensorFile(path).tensors;
   const bool single = tensors.size() == 1 && tensors.contains("");
   Require(named || !single, path, " holds one unnamed array; feed it as NAME=", path);
-  Require(!named || single, path, " names its own tensors; feed it without '", flag.substr(0, equals + 1), "'");
+  Require(!named || single, path, " names its own tensors; feed it without '", given_name, "='");
   for (auto& [name, tensor] : tensors) {
-    const std::string input = named ? flag.substr(0, equals) : name;
+    const std::string input = named ? given_name : name;
     Require(merged.emplace(input, std::move(tensor)).second, "the feed '", input, "' is in ", path,
             " and in an earlier file");
   }
@@ -113,11 +110,19 @@ Tensor Resized(const Tensor& tensor, const Shape& shape) {
 
 }  // namespace
 
+std::pair<std::string, std::string> SplitFeed(const std::string& flag) {
+  std::error_code ignored;
+  const size_t equals = std::filesystem::exists(ForRank(flag, 0), ignored) ? std::string::npos : flag.find('=');
+  if (equals == std::string::npos) return {"", flag};
+  return {flag.substr(0, equals), flag.substr(equals + 1)};
+}
+
 Feeds::Feeds(const Job& job, int rank, const LoadedModel& model)
     : own_(job.request.feeds.empty() && job.request.batches.empty() ? model.batch : nullptr),
       shapes_(job.feed_shapes),
       batch_(job.request.batch),
-      first_step_(job.first_step) {
+      first_step_(job.first_step),
+      resumed_step_(job.resumed_step) {
   const std::vector<Stored> steps = GivenFeeds(job.request, rank);
   std::vector<std::string> inputs;
   startup_ = TakeForInputs(model.module.startup(), steps[0], inputs);
@@ -144,6 +149,7 @@ Attrs Feeds::ForStep(int64_t step) const {
 }
 
 Attrs Feeds::AsGiven(int64_t step) const {
+  step += resumed_step_;
   if (own_) return own_(first_step_ + step);
   if (batch_ == 0) return main_[step % std::ssize(main_)];
   Attrs feeds;
@@ -159,6 +165,7 @@ Attrs DescribeFeeds(const Job& job, int rank) {
   Attrs shapes;
   Attrs unchanging;
   for (const auto& [name, stored] : steps[0]) {
+    if (!stored.refusal.empty()) continue;
     Shape shape = stored.tensor.shape();
     if (job.request.batch > 0 && !shape.empty()) {
       shape[0] = job.request.batch;

@@ -6,6 +6,9 @@
 
 namespace tandem::harness {
 
+// Gives the NAME and the FILE of a feed that is written NAME=FILE.npy. The name is empty if it is written FILE.
+std::pair<std::string, std::string> SplitFeed(const std::string& flag);
+
 class Feeds {
  public:
   // Reads the files, and converts their tensors to the inputs' element types.
@@ -26,6 +29,7 @@ class Feeds {
   Attrs shapes_;
   int64_t batch_;
   int64_t first_step_;
+  int64_t resumed_step_;
 };
 
 // Gives an importer's options `feed_shapes` and `feeds`, which it has to know before there is a model.

@@ -4,7 +4,10 @@
 #include <filesystem>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "check/model/annotations.h"
+#include "check/model/bucket_starts.h"
 #include "check/model/drawn_feeds.h"
 #include "check/model/feeds.h"
 #include "io/file.h"
@@ -80,6 +83,7 @@ LoadedModel LoadFromZoo(const Job& job, int rank) {
   if (!job.request.optimizer.empty() && job.request.train.empty() && options.has("optimizer")) {
     options.set("optimizer", job.request.optimizer);
   }
+  if (!job.checkpoint_config.empty()) options.set("checkpoint_config", job.checkpoint_config);
   for (const auto& [key, value] : job.model_options) options.set(key, value);
   const Module module = EmptyModule(job, rank);
   ThrowIfError(model->build(model->data, Attr(options).c(), module.c()));
@@ -90,9 +94,7 @@ LoadedModel LoadFromZoo(const Job& job, int rank) {
           }};
 }
 
-}  // namespace
-
-LoadedModel LoadModel(const Job& job, int rank, const ModelBuilder& own) {
+LoadedModel LoadAlone(const Job& job, int rank, const ModelBuilder& own) {
   const Request& request = job.request;
   if (job.is_prepared) return {LoadStored(job, rank), nullptr};
   const bool is_own = own && request.modules.empty();
@@ -111,6 +113,30 @@ LoadedModel LoadModel(const Job& job, int rank, const ModelBuilder& own) {
   return model;
 }
 
+bool FusesAllReduces(const Request& request) {
+  const auto fuses = [](const std::string& spec) { return SplitSpec(spec).first == "fuse_all_reduce"; };
+  return std::ranges::any_of(request.passes, fuses) || std::ranges::any_of(request.base_passes, fuses);
+}
+
+}  // namespace
+
+LoadedModel LoadModel(const Job& job, int rank, const ModelBuilder& own) {
+  const Request& request = job.request;
+  const LoadedModel model = LoadAlone(job, rank, own);
+  const bool texts_differ = request.modules.empty() ? own || IsPerRank(request.model) : request.modules.size() > 1;
+  if (!texts_differ || job.world_size == 1 || !FusesAllReduces(request) || !IsWrittenPerRank(model.module)) return model;
+  // A process may load many ranks of one model, which it then surveys only once.
+  thread_local std::pair<Attr, std::optional<BucketStarts>> survey;
+  const Attr key = std::vector<Attr>{job.model_key, request.model, request.arguments};
+  if (job.model_key == 0 || survey.first != key) {
+    survey = {key, BucketStarts(job.world_size, [&](int each) {
+                return each == rank ? model.module : LoadAlone(job, each, own).module;
+              })};
+  }
+  survey.second.value().Mark(model.module);
+  return model;
+}
+
 LoadedModel LoadTestedModel(Job job, int rank, const ModelBuilder& own, const LoadedModel& reference) {
   Request& request = job.request;
   if (IsOneModel(request)) return reference;
@@ -119,7 +145,9 @@ LoadedModel LoadTestedModel(Job job, int rank, const ModelBuilder& own, const Lo
   request.model = request.against;
   request.modules.clear();
   // The other model may well be in another format, which its extension then tells.
-  if (request.model.ends_with(".tdm") || request.model.ends_with(".tdmb")) request.importer.clear();
+  if (absl::EndsWithIgnoreCase(request.model, ".tdm") || absl::EndsWithIgnoreCase(request.model, ".tdmb")) {
+    request.importer.clear();
+  }
   return {LoadModel(job, rank).module, reference.batch};
 }
 
@@ -141,7 +169,10 @@ std::string ImporterOf(const RunOptions& options) {
   const size_t dot = options.model.rfind('.');
   if (!options.importer.empty() || !options.modules.empty() || dot == std::string::npos) return options.importer;
   const std::string extension = options.model.substr(dot + 1);
-  return FindEntry<TdmImporter>(TDM_INTERFACE_IMPORTER, extension) == nullptr ? "" : extension;
+  for (const std::string& name : {extension, absl::AsciiStrToLower(extension)}) {
+    if (FindEntry<TdmImporter>(TDM_INTERFACE_IMPORTER, name) != nullptr) return name;
+  }
+  return "";
 }
 
 ModelFacts InspectModel(const RunOptions& options) {
@@ -165,6 +196,12 @@ bool IsWrittenPerRank(const Module& module) {
     }
   }
   return module.get("per_rank", false);
+}
+
+std::vector<std::string> NamesOf(Value variable) {
+  auto names = variable.get<std::vector<std::string>>("aliases", {});
+  names.insert(names.begin(), variable.name());
+  return names;
 }
 
 std::vector<Op> InputsOf(Program program) {

@@ -49,6 +49,9 @@ ModelFacts InspectModel(const RunOptions& options);
 // Whether the module is for one rank, and so is not partitioned.
 bool IsWrittenPerRank(const Module& module);
 
+// A variable's own name, and then the others that it has as a tied weight.
+std::vector<std::string> NamesOf(Value variable);
+
 // The program's `input` ops, in order.
 std::vector<Op> InputsOf(Program program);
 

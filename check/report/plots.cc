@@ -93,6 +93,18 @@ std::vector<ErrorPoint> WorstOfNeighbours(const std::vector<ErrorPoint>& points)
   return columns;
 }
 
+// Gives columns that are at least `stride` apart. Those over their bounds come first, from the left.
+std::vector<size_t> LabelledColumns(const std::vector<ErrorPoint>& columns, size_t stride) {
+  std::vector<size_t> chosen;
+  for (const bool must_fail : {true, false}) {
+    for (size_t i = 0; i < columns.size(); ++i) {
+      const auto is_near = [&](size_t other) { return std::max(i, other) - std::min(i, other) < stride; };
+      if ((!must_fail || Severity(columns[i]) > 1) && std::ranges::none_of(chosen, is_near)) chosen.push_back(i);
+    }
+  }
+  return chosen;
+}
+
 std::string Tooltip(const ErrorPoint& point) {
   return Str(point.name, point.op.empty() ? "" : " = " + point.op, point.rank < 0 ? "" : Str(", rank ", point.rank),
              point.step < 0 ? "" : Str(", step ", point.step), "\nerror ", Number(point.error), ", bound ",
@@ -159,7 +171,7 @@ std::string ErrorPlot(const std::vector<ErrorPoint>& points, bool by_step) {
   const LogAxis axis(columns);
   const double pitch = (kWidth - kLeft) / static_cast<double>(columns.size());
   const double reach = std::min(pitch / 2, 40.0);
-  const auto label_stride = static_cast<size_t>(std::ceil((by_step ? 40 : 200) / pitch));
+  const auto label_stride = static_cast<size_t>(std::ceil((by_step ? 40 : 260) / pitch));
   std::string body = axis.Grid(kLeft);
   for (size_t i = 0; i < columns.size(); ++i) {
     const ErrorPoint& point = columns[i];
@@ -170,10 +182,29 @@ std::string ErrorPlot(const std::vector<ErrorPoint>& points, bool by_step) {
                 Line("bound", x - reach, bound, x + reach, bound),
                 StrFormat("<circle class='%s' cx='%.1f' cy='%.1f' r='%.1f'/></g>",
                           Severity(point) > 1 ? "over" : "within", x, error, std::clamp(pitch / 2.5, 2.0, 5.0)));
-    if (i % label_stride != label_stride / 2 || x + (by_step ? 0 : 90) > kWidth) continue;
-    body += Label(x, LogAxis::kZeroY + 22, "middle", by_step ? Str(point.step) : Shortened(point.name, 26));
   }
-  return Svg(axis.is_all_zero() ? LogAxis::kZeroY - 16 : 0, LogAxis::kZeroY + 30,
+  for (const size_t i : LabelledColumns(columns, label_stride)) {
+    const double x = kLeft + pitch * (static_cast<double>(i) + 0.5);
+    const double y = LogAxis::kZeroY + 22;
+    if (by_step) {
+      body += Label(x, y, "middle", Str(columns[i].step));
+    } else {
+      body += Line("grid", x, LogAxis::kZeroY + 4, x, y - 12) +
+              Label(std::clamp(x, 90.0, kWidth - 90), y, "middle", Shortened(columns[i].name, 26));
+    }
+  }
+  // Failing tensors may lie too close together for the axis to name them all.
+  constexpr size_t kMostListed = 12;
+  std::vector<std::string> failing;
+  for (const ErrorPoint& point : points) {
+    if (!by_step && Severity(point) > 1) failing.push_back(point.name);
+  }
+  double bottom = LogAxis::kZeroY + 30;
+  for (size_t i = 0; i < std::min(failing.size(), kMostListed); ++i, bottom += 16) {
+    const size_t rest = i + 1 == kMostListed ? failing.size() - kMostListed : 0;
+    body += Label(kLeft, bottom + 10, "start", Str("over its bound: ", Shortened(failing[i], 100), rest == 0 ? "" : Str(", and ", rest, " more")));
+  }
+  return Svg(axis.is_all_zero() ? LogAxis::kZeroY - 16 : 0, bottom,
              by_step ? "error and bound by step" : "error and bound by op", body);
 }
 

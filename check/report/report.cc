@@ -180,7 +180,8 @@ std::string Gains(const Cost& off, const Cost& on) {
                                Change("bytes sent", off.bytes_sent, on.bytes_sent, Bytes),
                                Change("peak memory", off.peak_bytes, on.peak_bytes, Bytes)};
   if (off.step_seconds > 0 && on.step_seconds > 0) {
-    totals.push_back(Change("fastest step", off.step_seconds, on.step_seconds, Duration));
+    // A few steps are too few to tell a change in time from noise.
+    totals.push_back({"fastest of a few steps", Duration(off.step_seconds), Duration(on.step_seconds), ""});
   }
   std::set<std::string> names;
   for (const Cost* cost : {&off, &on}) {

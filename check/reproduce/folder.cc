@@ -1,5 +1,6 @@
 #include "check/reproduce/folder.h"
 
+#include "check/model/checkpoint_files.h"
 #include <algorithm>
 #include <filesystem>
 #include <map>
@@ -106,12 +107,21 @@ std::vector<std::string> WriteFeeds(const fs::path& folder, const std::vector<st
   return names;
 }
 
-// Gives the copies' name, which has "{rank}" if `path` has.
+// Shards are joined into one file. Gives the copies' name, which has "{rank}" if `path` has.
 std::string CopyCheckpoint(const fs::path& folder, const std::string& path, int ranks) {
   const bool per_rank = IsPerRank(path);
   const std::string name = per_rank ? "variables-{rank}.safetensors" : "variables.safetensors";
   for (int rank = 0; rank < (per_rank ? ranks : 1); ++rank) {
-    fs::copy_file(ForRank(path, rank), folder / ForRank(name, rank));
+    if (const auto shards = FindCheckpointFiles(ForRank(path, rank)).shards; shards.size() == 1) {
+      fs::copy_file(shards[0], folder / ForRank(name, rank));
+      continue;
+    }
+    const io::TensorFile checkpoint = ReadCheckpoint(ForRank(path, rank));
+    std::vector<Attrs::Entry> tensors;
+    for (const auto& [key, stored] : checkpoint.tensors) {
+      if (stored.refusal.empty()) tensors.emplace_back(key, stored.tensor);
+    }
+    io::WriteTensorFile(folder / ForRank(name, rank), Attrs(std::move(tensors)), checkpoint.metadata);
   }
   return name;
 }

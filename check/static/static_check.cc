@@ -159,7 +159,7 @@ class AllRanks {
   // A failure to compile is a fault too.
   MatchResult Match() const {
     if (failure_) {
-      if (failure_->bad_input) throw BadInput({failure_->code, failure_->message});
+      if (failure_->bad_input || failure_->is_machine_fault) throw BadInput({failure_->code, failure_->message});
       const bool is_tested = failure_->failed_in.role == Role::kTested;
       const Blame blame{.pass = is_tested ? failure_->failed_in.pass : "", .rank = failure_->failed_rank};
       return {Fault{failure_->message, "", blame, Verdict::kFailed}, is_tested};

@@ -6,11 +6,14 @@
 
 #include "check/compare/rewrites.h"
 #include "check/launch/process.h"
+#include "check/launch/step_log.h"
+#include "check/model/annotations.h"
 #include "check/model/checkpoint.h"
 #include "check/model/compilation.h"
 #include "check/model/feeds.h"
 #include "check/report/cost.h"
 #include "check/report/ir_text.h"
+#include "check/worker/save_schedule.h"
 
 namespace tandem::harness {
 namespace {
@@ -51,6 +54,29 @@ std::string DescribeScalars(const Attrs& results) {
   return text;
 }
 
+void Resume(const Request& request, const Module& original, const Module& compiled, const Scope& scope) {
+  const std::string unused = LoadCheckpoint(request.load, original, compiled, scope);
+  if (unused.empty() || request.save.empty()) return;
+  const std::string file = FindCheckpointFiles(ForRank(request.load, compiled.rank())).shards[0];
+  Require(!io::IsSameFile(file, ForRank(request.save, compiled.rank())), "saving over ", file, " would lose '", unused,
+          "', which is no variable of this model; save to another file");
+}
+
+// A checkpoint has a tied weight under each of its names, as PyTorch's state_dict() does.
+Record VariablesRecord(const Request& request, const Module& compiled, const Scope& scope) {
+  const std::vector<Shard> variables = VariableShards(compiled, scope);
+  Record record;
+  for (const Shard& shard : variables) {
+    for (const std::string& name : NamesOf(compiled.FindVariable(shard.name))) {
+      if (name == shard.name || !request.save.empty()) record.shards.emplace_back(shard).name = name;
+    }
+  }
+  record.outcome.holds_variables = true;
+  record.outcome.diverged = FindDiverged(compiled, variables);
+  record.outcome.config = compiled.get<Attrs>("config", {});
+  return record;
+}
+
 }  // namespace
 
 Record RunSteps(const Job& job, const LoadedModel& model, const Executor& executor, WorkerLink& link,
@@ -61,6 +87,9 @@ Record RunSteps(const Job& job, const LoadedModel& model, const Executor& execut
   // There is a compilation for each signature of the feeds.
   std::map<std::string, CompiledModel> compilations;
   Module module;
+  StepLog log(files, rank);
+  SaveSchedule saves(job, executor, files, rank);
+  int64_t temporary_bytes = 0;
 
   for (int64_t step = 0; step < request.steps; ++step) {
     const Attrs feeds = ReadingInput([&] { return source.ForStep(step); });
@@ -74,8 +103,7 @@ Record RunSteps(const Job& job, const LoadedModel& model, const Executor& execut
     module = compiled.module;
     if (step == 0) {
       link.Announce("running the startup program");
-      if (!request.load.empty())
-        ReadingInput([&] { LoadCheckpoint(request.load, model.module, module, executor.scope()); });
+      if (!request.load.empty()) ReadingInput([&] { Resume(request, model.module, module, executor.scope()); });
       RunProgram(executor, module.startup(), FeedsFor(module.startup(), source.ForStartup()));
     }
 
@@ -83,24 +111,32 @@ Record RunSteps(const Job& job, const LoadedModel& model, const Executor& execut
     const Attrs own_feeds = FeedsFor(module.main(), feeds);
     const double start = Now();
     const Attrs results = RunProgram(executor, module.main(), own_feeds);
-    Record record{{.step_seconds = Now() - start}};
+    Record record;
+    record.outcome.step_seconds = Now() - start;
+    record.outcome.profile = executor.TakeProfile();
+    if (step == 0) record.outcome.training = DescribeTraining(model.module, request);
     if (rank == 0)
       TANDEM_LOG(TDM_LOG_INFO, "Step ", step, " took ", record.outcome.step_seconds, " s", DescribeScalars(results));
+    const bool is_last = step + 1 == request.steps;
     for (const auto& [name, tensor] : results) {
-      record.shards.push_back(MakeShard(name, tensor.AsTensor(), compiled.results.at(name)));
+      Shard shard = MakeShard(name, tensor.AsTensor(), compiled.results.at(name));
+      if (is_last || job.keeps_outputs || ElementCount(shard.global_shape) == 1) record.shards.push_back(std::move(shard));
     }
-    AppendRecord(files.fetched(rank), record);
+    log.Append(record);
+    if (is_last) temporary_bytes = executor.statistics().get<int64_t>("temporary_bytes");
+
+    const SaveSchedule::Decision decision = saves.After(step + 1);
+    if (decision != SaveSchedule::Decision::kGoOn) log.Append(VariablesRecord(request, module, executor.scope()));
+    if (decision == SaveSchedule::Decision::kSaveAndStop) break;
   }
 
   link.Announce({.activity = "writing its results"});
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
-  return {{.cost = CostOf(module, executor.statistics().get<int64_t>("temporary_bytes")),
+  return {{.cost = CostOf(module, temporary_bytes),
            .absent_fetches = AbsentFetches(job, model.module),
            .peak_tensor_bytes = executor.statistics().get<int64_t>("peak_bytes"),
-           .peak_rss_bytes = usage.ru_maxrss * 1024,
-           .profile = executor.TakeProfile()},
-          job.keeps_variables ? VariableShards(module, executor.scope()) : std::vector<Shard>()};
+           .peak_rss_bytes = usage.ru_maxrss * 1024}};
 }
 
 }  // namespace tandem::harness

@@ -8,6 +8,7 @@
 
 #include "check/launch/job.h"
 #include "check/messages/wire.h"
+#include "check/model/annotations.h"
 #include "check/reproduce/folder.h"
 #include "check/static/static_check.h"
 #include "check/worker/steps.h"
@@ -60,7 +61,11 @@ bool Worker::ForEachJob(const std::function<Record()>& work) {
       const JobResult failure = CurrentFailure(link_);
       TANDEM_LOG(TDM_LOG_ERROR, failure.message);
       unlink(outcome().c_str());
-      AppendRecord(outcome(), {{failure}});
+      try {
+        AppendRecord(outcome(), {{failure}});
+      } catch (const io::DiskFull&) {
+        _exit(kExitDiskFull);
+      }
       went_well = false;
     }
     link_.Done();
@@ -119,7 +124,10 @@ Record Worker::DoTask(const ModelBuilder& own, const compare::Aligner& align) {
   if (job_.task == Task::kRun) return RunSteps(job_, ModelOf(job_.role, own), executor, link_, files_, print);
   const LoadedModel& reference = ModelOf(Role::kReference, own);
   const LoadedModel& tested = job_.task == Task::kComparePasses ? ModelOf(Role::kTested, own) : reference;
-  return compare::CompareSides(job_, reference, tested, align, executor, link_, print);
+  Record record = compare::CompareSides(job_, reference, tested, align, executor, link_, print);
+  const std::string training = job_.is_prepared ? "" : DescribeTraining(reference.module, job_.request);
+  if (record.outcome.comparison && !training.empty()) record.outcome.comparison->result.notes.push_back(training);
+  return record;
 }
 
 }  // namespace tandem::harness

@@ -1,7 +1,7 @@
 // Modules, programs, ops, values and attributes.
 #include "core/api/table.h"
 #include "core/format/format.h"
-#include "core/ir/misspelling.h"
+#include "core/ir/unknown_attrs.h"
 #include "core/ir/transform.h"
 #include "core/ir/verifier.h"
 

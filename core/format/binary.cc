@@ -200,7 +200,7 @@ stored::File ParseFile(std::string_view bytes) {
   stored::File file;
   const bool parsed =
       bytes.starts_with(kMagicField) && file.ParseFromCodedStream(&input) && input.ConsumedEntireMessage();
-  if (file.version() != 0) RequireKnownVersion(file.version());
+  if (file.version() != 0) RequireKnownVersion(file.version(), kBinaryVersion);
   Require(parsed && file.version() != 0 && file.has_module(), "the file is cut off or damaged");
   return file;
 }
@@ -212,7 +212,7 @@ std::string PrintBinary(const Module& module) {
   Verify(module);
   stored::File file;
   file.set_magic(kMagicField.substr(2));
-  file.set_version(kFormatVersion);
+  file.set_version(kBinaryVersion);
   Write(module, *file.mutable_module());
   RequireProtobufSize(file.ByteSizeLong());
   return file.SerializeAsString();

@@ -10,8 +10,12 @@
 
 namespace tandem::core {
 
-inline constexpr int kFormatVersion = 1;
+inline constexpr int kBinaryVersion = 1;
+inline constexpr int kTextVersion = 2;
+// The text of this version is the same, but may have unknown attributes.
+inline constexpr int kLenientTextVersion = 1;
 
+// A module that has unknown attributes is written in the lenient version, so that it opens again.
 std::string PrintText(const Module& module);
 // Verifies the module. Errors start with "SOURCE:LINE:COLUMN: ".
 ModulePtr ParseText(std::string_view text, std::string_view source_name);
@@ -22,10 +26,10 @@ bool LooksBinary(std::string_view bytes);
 ModulePtr ParseBinary(std::string_view bytes, std::string_view source_name);
 
 // Shared by both readers.
-inline void RequireKnownVersion(int64_t version) {
-  if (version == kFormatVersion) return;
-  Fail(Code::kInvalidArgument, "the file has format version ", version, ", but this Tandem reads version ",
-       kFormatVersion, version > kFormatVersion ? "; upgrade Tandem" : "");
+inline void RequireKnownVersion(int64_t version, int newest) {
+  if (version >= 1 && version <= newest) return;
+  Fail(Code::kInvalidArgument, "the file has format version ", version, ", but this Tandem reads up to version ", newest,
+       version > newest ? "; upgrade Tandem" : "");
 }
 
 inline void AddAttrs(const Attrs& attrs, AttrTable& table) {

@@ -7,7 +7,7 @@
 #include "core/base/suggest.h"
 #include "core/format/format.h"
 #include "core/format/lexer.h"
-#include "core/ir/misspelling.h"
+#include "core/ir/unknown_attrs.h"
 #include "core/ir/verifier.h"
 #include "tandem/sharding.h"
 
@@ -53,12 +53,13 @@ class Parser {
                      [&] {
                        RefuseTooManyOps();
                        lexer_.Start();
-                       if (!lexer_.TakeIf("tandem")) lexer_.Unexpected("a first line of 'tandem 1'");
-                       RequireKnownVersion(Integer());
+                       if (lexer_.peek().kind == Token::kEnd) UnexpectedDeclaration();
+                       const int64_t version = lexer_.TakeIf("tandem") ? Integer() : kTextVersion;
+                       RequireKnownVersion(version, kTextVersion);
                        ModulePtr module = ParseModule();
                        if (lexer_.peek().kind != Token::kEnd) UnexpectedDeclaration();
                        VerifyWithPlaces(*module);
-                       WarnOfMisspeltAttrs(*module);
+                       ReportUnknownAttrs(*module, version);
                        return module;
                      });
   }
@@ -97,6 +98,14 @@ class Parser {
     } catch (const Error&) {
       lexer_.Blame(culprit == nullptr ? 0 : op_offsets_[culprit]);
       throw;
+    }
+  }
+
+  void ReportUnknownAttrs(const Module& module, int64_t version) {
+    for (const auto& [message, op] : FindUnknownAttrs(module)) {
+      lexer_.Blame(op == nullptr ? 0 : op_offsets_[op]);
+      Require(version == kLenientTextVersion, message);
+      TANDEM_LOG(TDM_LOG_WARNING, message);
     }
   }
 

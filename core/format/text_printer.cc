@@ -7,15 +7,25 @@
 #include "absl/strings/escaping.h"
 #include "core/format/format.h"
 #include "core/format/lexer.h"
+#include "core/ir/unknown_attrs.h"
 #include "tandem/sharding.h"
 
 namespace tandem::core {
 namespace {
 
+int VersionFor(const Module& module) {
+  try {
+    return FindUnknownAttrs(module).empty() ? kTextVersion : kLenientTextVersion;
+  } catch (const Error&) {
+    // An invalid module is printed only for people to read.
+    return kTextVersion;
+  }
+}
+
 class Printer {
  public:
   std::string PrintFile(const Module& module) && {
-    out_ = Str("tandem ", kFormatVersion);
+    out_ = Str("tandem ", VersionFor(module));
     PrintModule(module);
     out_ += '\n';
     return std::move(out_);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "core/base/suggest.h"
@@ -22,6 +23,24 @@ Attr ParseValue(Attr::Kind kind, std::string_view text) {
   return {};
 }
 
+// A comma inside a string, as in text=a,b.txt or optimizer=sgd:lr=0.1,momentum=0.9, does not end its option.
+std::vector<std::string> SplitOptions(std::string_view text, const Attrs& defaults) {
+  const auto kind_of = [&](std::string_view item) {
+    return defaults.attr(absl::StripAsciiWhitespace(item.substr(0, item.find('=')))).kind();
+  };
+  std::vector<std::string> items;
+  for (const std::string_view part : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+    const bool follows_string = !items.empty() && kind_of(items.back()) == Attr::Kind::kString;
+    if (follows_string && kind_of(part) == Attr::Kind::kNone &&
+        (!absl::StrContains(part, '=') || absl::StrContains(items.back(), ':'))) {
+      items.back() += Str(",", part);
+    } else {
+      items.emplace_back(part);
+    }
+  }
+  return items;
+}
+
 }  // namespace
 
 Attrs ParseOptions(std::string_view subject, std::span<const TdmOption> declared, std::string_view text) {
@@ -32,7 +51,7 @@ Attrs ParseOptions(std::string_view subject, std::span<const TdmOption> declared
     names.emplace_back(option.name);
   }
   Attrs given;
-  for (const std::string_view item : absl::StrSplit(text, ',', absl::SkipWhitespace())) {
+  for (const std::string_view item : SplitOptions(text, values)) {
     const size_t equals = item.find('=');
     const std::string name(absl::StripAsciiWhitespace(item.substr(0, equals)));
     const Attr::Kind kind = values.attr(name).kind();

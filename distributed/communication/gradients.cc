@@ -1,7 +1,7 @@
 // The gradients of collectives, for programs that are written per rank.
 //
-// The job has one loss. A result that is equal on all members is one value, and each member holds the whole of its
-// gradient, so that gradient is never summed over the group.
+// A result that is equal on all members is one value, and these rules are given the whole of its gradient on every
+// member. The pass `differentiate` sees to that.
 #include "distributed/communication/attributes.h"
 #include "distributed/communication/registration.h"
 #include "tandem/ops/communication.h"

@@ -6,15 +6,9 @@
 namespace tandem::communication {
 namespace {
 
-Type Carried(Type type) {
-  Require(type.dtype != DType::kI16 && type.dtype != DType::kU32 && type.dtype != DType::kU64, type.dtype,
-          " cannot be communicated; cast it to bool, i8, u8, i32, i64, f16, bf16, f32 or f64");
-  return type;
-}
-
 Type OnlyOperand(Op op) {
   RequireOperands(op, 1);
-  return Carried(op.operand(0).type());
+  return op.operand(0).type();
 }
 
 Type Reduced(Op op, Type type) {
@@ -46,8 +40,9 @@ Type Parted(Type type, int axis, const Group& group) {
 
 Types InferAllReduce(Op op, const Group&) {
   Require(op.operand_count() > 0, "expected at least one operand");
+  op.get<bool>("starts_bucket", false);
   Types types;
-  for (const Value operand : op.operands()) types.push_back(Reduced(op, Carried(operand.type())));
+  for (const Value operand : op.operands()) types.push_back(Reduced(op, operand.type()));
   return types;
 }
 
@@ -85,7 +80,7 @@ void RequireOtherPeer(Op op, const Group& group) {
 }
 
 Type Expected(DType dtype, const Shape& shape) {
-  const Type type = Carried({dtype, shape});
+  const Type type{dtype, shape};
   Require(IsKnown(shape), "cannot receive ", type, "; give every dimension, or use a recv with dynamic_shape");
   return type;
 }
@@ -102,8 +97,9 @@ Types InferRecv(Op op, const Group& group) {
   RequireOtherPeer(op, group);
   const auto dtype = op.get<DType>("dtype", DType::kF32);
   if (!IsDynamic(op)) return {Expected(dtype, op.get<Shape>("out_shape"))};
-  if (op.get<bool>("resolved", false) && op.result_count() == 1) return {Carried({dtype, op.result().shape()})};
-  return {Carried({dtype, Shape(std::max<size_t>(op.get<Shape>("out_shape", {}).size(), 1), kUnknownDim)})};
+  const auto out_shape = op.get<Shape>("out_shape", {});
+  if (op.get<bool>("resolved", false) && op.result_count() == 1) return {Type{dtype, op.result().shape()}};
+  return {Type{dtype, Shape(std::max<size_t>(out_shape.size(), 1), kUnknownDim)}};
 }
 
 Types InferExchange(Op op, const Group& group) {
@@ -117,7 +113,7 @@ Types InferExchange(Op op, const Group& group) {
   Types to_self;
   for (int i = 0; i < op.operand_count(); ++i) {
     group.RequireMember("peer", send_peers[i]);
-    const Type type = Carried(op.operand(i).type());
+    const Type type = op.operand(i).type();
     if (send_peers[i] == group.self()) to_self.push_back(type);
   }
   Types types;

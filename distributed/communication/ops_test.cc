@@ -50,18 +50,6 @@ TEST(CommunicationOpsTest, ADynamicRecvHasUnknownDimensions) {
   EXPECT_EQ(TypeOfY(Parse("%y = recv() {peer = 0, dynamic_shape = true, out_shape = [2, 3]}")), "f32[?,?]");
 }
 
-TEST(CommunicationOpsTest, RefusesOtherElementTypes) {
-  for (const std::string dtype : {"i16", "u32", "u64"}) {
-    for (const std::string& op : std::vector<std::string>{
-             "send(%x) {peer = 0}", "%y = recv() {peer = 0, out_shape = [], dtype = \"" + dtype + "\"}",
-             "%y = recv() {peer = 0, dynamic_shape = true, dtype = \"" + dtype + "\"}", "%y = all_reduce(%x)",
-             "%y = all_gather(%x)", "%y = reduce_scatter(%x)", "%y = broadcast(%x) {root = 0}",
-             "%y = reduce(%x) {root = 0}", "%y = all_to_all(%x)", "exchange(%x) {send_peers = [0]}"}) {
-      EXPECT_THAT([&] { Parse(op, dtype + "[3]"); }, Refused(dtype + " cannot be communicated")) << op;
-    }
-  }
-  EXPECT_THAT([] { Parse("%y = all_reduce(%x) {reduction = \"mean\"}", "bool[]"); }, Refused("bool has no mean"));
-}
 
 TEST(CommunicationOpsTest, RefusesBadAttributes) {
   const std::pair<const char*, const char*> cases[] = {

@@ -35,6 +35,7 @@ void AddStep(Registrar& registrar, const char* stage, const char* summary, Numer
 void AddReshardOp(Registrar& registrar) {
   AddOp(registrar, "reshard", "The identity, across which shardings do not propagate.", [](Op op) -> Types {
     RequireOperands(op, 1);
+    op.get<std::string>("how", "");
     return {op.operand(0).type()};
   });
   AddGradient(registrar, "reshard", [](const GradientRequest& request) { return request.result_gradients; });

@@ -66,6 +66,8 @@ struct AttentionSizes {
   bool masked;
   // Whether weights that come out as NaN count as 0.
   bool nan_to_zero;
+  // Whether a score is minus infinity wherever the mask is, even if the product is NaN or infinite.
+  bool mask_hides;
   bool has_16_bits;
 
   double scale() const { return score_scale; }
@@ -92,6 +94,7 @@ inline AttentionSizes Sizes(Op op) {
           op.get<double>("scale", 1 / std::sqrt(std::max<int64_t>(q[3], 1))),
           IsMasked(op),
           op.get<bool>("nan_to_zero", false),
+          op.get<bool>("mask_hides", false),
           SizeOf(op.operand(0).dtype()) == 2};
 }
 

@@ -82,6 +82,10 @@ constexpr MatMulDims kRightTransposed{.batch_dims = 2, .transpose_b = true};
 Value Scores(Value q, Value k, Value mask, const AttentionSizes& sizes) {
   Value scores = MatMul(q, k, kRightTransposed) * sizes.scale();
   if (sizes.masked) scores = scores + mask;
+  if (sizes.masked && sizes.mask_hides) {
+    const Value hidden = Scalar(q, -std::numeric_limits<double>::infinity());
+    scores = Select(Equal(mask, hidden), hidden, scores);
+  }
   if (!sizes.causal) return scores;
   const Type grid{DType::kI64, {sizes.queries, sizes.keys}};
   const Value key = Iota(q.program(), grid, 1);
@@ -145,6 +149,7 @@ Values DifferentiateAttention(const GradientRequest& request) {
   if (IsMasked(op)) {
     operands.push_back(MaskOf(op));
     attrs.set("masked", true);
+    attrs.set("mask_hides", op.attr("mask_hides"));
   }
   const Op backward = op.program().Create("attention_grad", operands, attrs);
   Values gradients = backward.results();

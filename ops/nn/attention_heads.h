@@ -149,7 +149,13 @@ class AttentionHeads {
     Gemm::MultiplyPacked({rows, seen, sizes_.key_dim}, q.From(first), keys, scores, false,
                          IfCausal(Triangle::kLowerResult, first));
     for (int64_t i = 0; sizes_.masked && i < rows; ++i) {
-      loops_->scale_and_add(Width(first + i, seen), scale_, mask.From(first + i).data, scores.From(i).data);
+      const int64_t width = Width(first + i, seen);
+      const T* mask_row = mask.From(first + i).data;
+      T* row = scores.From(i).data;
+      for (int64_t key = 0; sizes_.mask_hides && key < width; ++key) {
+        if (mask_row[key] == -std::numeric_limits<T>::infinity()) row[key] = 0;
+      }
+      loops_->scale_and_add(width, scale_, mask_row, row);
     }
     for (int64_t i = 0; sizes_.causal && i < rows && first + i < seen; ++i) {
       std::fill(scores.From(i, first + i + 1).data, scores.From(i, Width(first + i, seen)).data,

@@ -8,9 +8,24 @@
 namespace tandem::zoo {
 namespace {
 
+Architecture GptArchitecture() {
+  return {"gpt2",
+          {{"layers", "n_layer", 12}, {"width", "n_embd", 768}, {"heads", "n_head", 12}, {"vocabulary", "vocab_size", 50257},
+           {"positions", "n_positions", 1024}, {"epsilon", "layer_norm_epsilon", 1e-5}, {"tied", "tie_word_embeddings", true}},
+          {{"activation_function", {"gelu_new", "gelu_fast", "gelu_pytorch_tanh"}}, {"scale_attn_weights", {true}},
+           {"scale_attn_by_inverse_layer_idx", {false}}, {"add_cross_attention", {false}}, {"quantization_config", {}}}};
+}
+
+Attrs GptOptions(const Attrs& given) {
+  const auto config = given.get<Attrs>("checkpoint_config", {});
+  Architecture architecture = GptArchitecture();
+  architecture.limits.push_back({"n_inner", {4 * config.get<int64_t>("n_embd", 768)}});
+  return WithCheckpointConfig(architecture, config, given);
+}
+
 class Gpt : public Transformer {
  public:
-  using Transformer::Transformer;
+  Gpt(const Attrs& options, const Module& module) : Transformer(options, module, /*is_tied_by_default=*/true) {}
 
   void Build() {
     const Value embeddings = Weight("transformer.wte.weight", {Tp(sizes.vocabulary), width_}, normal_);
@@ -25,7 +40,9 @@ class Gpt : public Transformer {
       x = Residual(x + Drop(FeedForward(block + ".mlp", Norm(block + ".ln_2", x))));
       EndBlock(x);
     }
-    Finish(Inner(MatMul(Norm("transformer.ln_f", x), embeddings, {.transpose_b = true}), 2), labels);
+    x = Norm("transformer.ln_f", x);
+    Finish(Inner(MatMul(x, OutputWeight(embeddings, normal_), {.transpose_b = true}), 2), labels);
+    RecordConfig(GptArchitecture(), {{"positions", sizes.positions}});
   }
 
  private:
@@ -70,8 +87,9 @@ class Gpt : public Transformer {
 }  // namespace
 
 void AddGpt(Registrar& registrar) {
-  AddModel(registrar, {"gpt", "GPT-2, which loads Hugging Face's checkpoints.", WithLanguageOptions({}),
-                       [](const Attrs& options, const Module& module) { Gpt(options, module).Build(); }, ReadTokens});
+  AddModel(registrar, {"gpt", "GPT-2, which loads Hugging Face's checkpoints.", WithLanguageOptions({{"positions", 0, "The rows of the table of positions. 0 is enough for `sequence`."}}),
+                       [](const Attrs& options, const Module& module) { Gpt(GptOptions(options), module).Build(); },
+ [](const Attrs& options, int64_t seed, int64_t step) { return ReadTokens(GptOptions(options), seed, step); }});
 }
 
 }  // namespace tandem::zoo

@@ -9,7 +9,7 @@ namespace tandem::zoo {
 namespace {
 
 Sizes NamedSizes(const std::string& name) {
-  if (name == "tiny") return {2, 64, 4, 32, 256, 8, 0};
+  if (name.empty() || name == "tiny") return {2, 64, 4, 32, 256, 8, 0};
   if (name == "small") return {4, 256, 4, 128, 256, 16, 0};
   Require(name == "distilgpt2", "unknown size '", name, "'; use tiny, small or distilgpt2");
   return {6, 768, 12, 128, 50257, 4, 1024};
@@ -24,6 +24,11 @@ Sizes ReadSizes(const Attrs& options) {
               CountOption(options, "vocabulary", named.vocabulary),
               CountOption(options, "batch", named.batch),
               named.positions};
+  if (const auto positions = options.get<int64_t>("positions", 0); positions != 0) {
+    sizes.positions = CountOption(options, "positions");
+    if (options.get<int64_t>("sequence") == 0) sizes.sequence = std::min(sizes.sequence, positions);
+    Require(sizes.sequence <= positions, "the 'sequence' ", sizes.sequence, " is longer than the ", positions, " 'positions'");
+  }
   sizes.positions = std::max(sizes.positions, sizes.sequence);
   Require(sizes.width % sizes.heads == 0, "the 'width' ", sizes.width, " must be a multiple of the ", sizes.heads,
           " 'heads'");
@@ -80,6 +85,12 @@ std::vector<int64_t> MakeUpPassage(const Sizes& sizes, std::mt19937_64& generato
   return passage;
 }
 
+bool IsTied(const Attrs& options, bool by_default) {
+  const auto tied = options.get<std::string>("tied");
+  Require(tied.empty() || tied == "true" || tied == "false", "the option 'tied' must be true or false, not '", tied, "'");
+  return tied.empty() ? by_default : tied == "true";
+}
+
 std::optional<Text> OpenText(const Attrs& options, const Sizes& sizes) {
   const auto path = options.get<std::string>("text");
   return path.empty() ? std::nullopt : std::make_optional<Text>(path, sizes);
@@ -88,7 +99,7 @@ std::optional<Text> OpenText(const Attrs& options, const Sizes& sizes) {
 }  // namespace
 
 std::vector<Option> WithLanguageOptions(std::vector<Option> own) {
-  own.insert(own.begin(), {{"size", "tiny", "tiny, small or distilgpt2. It settles each count that is left at 0."},
+  own.insert(own.begin(), {{"size", "", "tiny, small or distilgpt2. It settles each count that is left at 0. By default the checkpoint's config does, or else tiny."},
                            {"text", "", "A file whose bytes are the tokens. Without one, they are made up."},
                            {"layers", 0, "The number of blocks."},
                            {"width", 0, "The width of the residual stream."},
@@ -96,9 +107,23 @@ std::vector<Option> WithLanguageOptions(std::vector<Option> own) {
                            {"sequence", 0, "The tokens in a row of the batch."},
                            {"vocabulary", 0, "The number of different tokens."},
                            {"batch", 0, "The rows in a step of the model's own data, over all ranks."},
+                           {"epsilon", 0.0, "What the norms add to the variance. 0 is 1e-5."},
+                           {"tied", "", "Whether the embeddings also give the logits: true or false. By default gpt's do."},
                            {"plain_ops", false, "Whether attention, norms and GELU are spelt out in plain ops."},
                            {"sequence_parallel", false, "Whether tp also splits the residual stream's sequence."}});
   return WithNetworkOptions(std::move(own));
+}
+
+Attrs WithCheckpointConfig(const Architecture& architecture, const Attrs& config, Attrs options) {
+  if (config.empty()) return options;
+  if (const auto size = options.get<std::string>("size"); !size.empty()) {
+    const Sizes named = NamedSizes(size);
+    for (const auto& [name, count] : {std::pair("layers", named.layers), {"width", named.width}, {"heads", named.heads},
+                                      {"vocabulary", named.vocabulary}}) {
+      options.set(name, CountOption(options, name, count));
+    }
+  }
+  return architecture.Apply(config, options);
 }
 
 Attrs ReadTokens(const Attrs& options, int64_t seed, int64_t step) {
@@ -115,15 +140,35 @@ Attrs ReadTokens(const Attrs& options, int64_t seed, int64_t step) {
   return {{"tokens", tokens}, {"labels", labels}};
 }
 
-Transformer::Transformer(const Attrs& options, const Module& module)
+Transformer::Transformer(const Attrs& options, const Module& module, bool is_tied_by_default)
     : Network(options, module),
       sizes(ReadSizes(options)),
-      layers(options.get<bool>("plain_ops")),
+      epsilon(PositiveOption(options, "epsilon", 1e-5)),
+      is_tied(IsTied(options, is_tied_by_default)),
+      layers(options.get<bool>("plain_ops"), epsilon),
       tokens(Input("tokens", DType::kI64, {sizes.sequence})),
       labels(Input("labels", DType::kI64, {sizes.sequence})),
-      sequence_parallel_(options.get<bool>("sequence_parallel") && has_axis("tp")) {
+      sequence_parallel_(options.get<bool>("sequence_parallel") && has_axis("tp")),
+      has_odd_sizes_(options.get<bool>("odd_sizes")) {
   // A bad file is refused before anything is launched.
   OpenText(options, sizes);
+}
+
+Value Transformer::OutputWeight(Value embeddings, const Initializer& initializer) const {
+  constexpr const char* kName = "lm_head.weight";
+  if (!is_tied) return Weight(kName, {Tp(sizes.vocabulary), sizes.width}, initializer);
+  main().module().FindVariable(embeddings.producer().get<std::string>("name")).set("aliases", std::vector<std::string>{kName});
+  return embeddings;
+}
+
+void Transformer::RecordConfig(const Architecture& architecture, Attrs own) const {
+  // Those sizes would be made odd a second time when the checkpoint is loaded.
+  if (has_odd_sizes_) return;
+  for (const auto& [name, value] : Attrs{{"layers", sizes.layers}, {"width", sizes.width}, {"heads", sizes.heads},
+                                         {"vocabulary", sizes.vocabulary}, {"epsilon", epsilon}, {"tied", is_tied}}) {
+    own.set(name, value);
+  }
+  main().module().set("config", architecture.ConfigOf(own));
 }
 
 Value Transformer::Residual(Value x) const { return sequence_parallel_ ? Shard(x, {"dp", "tp", "_"}) : x; }

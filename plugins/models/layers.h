@@ -17,15 +17,15 @@ namespace tandem::zoo {
 
 class Layers {
  public:
-  explicit Layers(bool plain_ops) : plain_ops_(plain_ops) {}
+  Layers(bool plain_ops, double epsilon) : plain_ops_(plain_ops), epsilon_(epsilon) {}
 
   Value RmsNorm(Operand x, Value gain) const {
-    if (!plain_ops_) return tandem::RmsNorm(x, gain);
-    return x * Rsqrt(Mean(x * x, {-1}, true) + 1e-5) * gain;
+    if (!plain_ops_) return tandem::RmsNorm(x, gain, epsilon_);
+    return x * Rsqrt(Mean(x * x, {-1}, true) + epsilon_) * gain;
   }
 
   Value LayerNorm(Operand x, Value gain, Value bias) const {
-    return plain_ops_ ? RmsNorm(x - Mean(x, {-1}, true), gain) + bias : tandem::LayerNorm(x, gain, bias);
+    return plain_ops_ ? RmsNorm(x - Mean(x, {-1}, true), gain) + bias : tandem::LayerNorm(x, gain, bias, epsilon_);
   }
 
   Value Gelu(Operand x) const {
@@ -57,6 +57,7 @@ class Layers {
   }
 
   bool plain_ops_;
+  double epsilon_;
 };
 
 }  // namespace tandem::zoo

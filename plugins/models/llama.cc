@@ -1,5 +1,7 @@
 // Llama: RMS norm, rotary positions, grouped-query attention and SwiGLU. Weights have the names of Hugging Face's
 // checkpoints, and their outputs first.
+#include <algorithm>
+
 #include "plugins/models/language_model.h"
 
 namespace tandem::zoo {
@@ -7,20 +9,44 @@ namespace {
 
 constexpr MatMulDims kLinear{.transpose_b = true};
 
+Architecture LlamaArchitecture() {
+  return {"llama",
+          {{"layers", "num_hidden_layers", 32}, {"width", "hidden_size", 4096}, {"heads", "num_attention_heads", 32},
+           {"kv_heads", "num_key_value_heads", 32}, {"hidden", "intermediate_size", 11008}, {"vocabulary", "vocab_size", 32000},
+           {"rope_theta", "rope_theta", 10000}, {"epsilon", "rms_norm_eps", 1e-6}, {"tied", "tie_word_embeddings", false}},
+          {{"hidden_act", {"silu", "swish"}}, {"attention_bias", {false}}, {"mlp_bias", {false}}, {"rope_type", {"default"}},
+           {"type", {"default"}}, {"partial_rotary_factor", {1}}, {"rope_interleaved", {false}}, {"quantization_config", {}}}};
+}
+
+Attrs LlamaOptions(const Attrs& given) {
+  auto config = given.get<Attrs>("checkpoint_config", {});
+  if (config.empty()) return given;
+  // Each version of the library has the rotary settings in another place.
+  for (const char* group : {"rope_scaling", "rope_parameters"}) {
+    for (const auto& [key, value] : config.get<Attrs>(group, {})) config.set(key, value);
+  }
+  const auto heads = config.get<int64_t>("num_attention_heads", 32);
+  if (!config.has("num_key_value_heads")) config.set("num_key_value_heads", heads);
+  Architecture architecture = LlamaArchitecture();
+  architecture.limits.push_back({"head_dim", {config.get<int64_t>("hidden_size", 4096) / std::max<int64_t>(heads, 1)}});
+  return WithCheckpointConfig(architecture, config, given);
+}
+
 class Llama : public Transformer {
  public:
   Llama(const Attrs& options, const Module& module)
-      : Transformer(options, module),
+      : Transformer(options, module, /*is_tied_by_default=*/false),
         kv_heads_(CountOption(options, "kv_heads", sizes.heads % 2 == 0 ? sizes.heads / 2 : sizes.heads)),
-        hidden_(SizeOption(options, "hidden", (width_ + 5) / 6 * 16)) {
+        hidden_(SizeOption(options, "hidden", (width_ + 5) / 6 * 16)),
+        rope_theta_(PositiveOption(options, "rope_theta", 10000)) {
     Require(sizes.heads % kv_heads_ == 0, "the ", sizes.heads, " 'heads' must be a multiple of the ", kv_heads_,
             " 'kv_heads'");
     Require(sizes.head_dim() % 2 == 0, "rotary positions need an even 'width' / 'heads', not ", sizes.head_dim());
   }
 
   void Build() {
-    Value x = Embedding(Weight("model.embed_tokens.weight", {Tp(sizes.vocabulary), width_}, normal_), tokens);
-    x = Residual(Drop(x));
+    const Value embeddings = Weight("model.embed_tokens.weight", {Tp(sizes.vocabulary), width_}, normal_);
+    Value x = Residual(Drop(Embedding(embeddings, tokens)));
     for (int64_t layer = 0; layer < sizes.layers; ++layer) {
       const ScopeGuard scope(main(), Str("block", layer));
       const std::string block = Str("model.layers.", layer);
@@ -29,7 +55,8 @@ class Llama : public Transformer {
       EndBlock(x);
     }
     x = Norm("model.norm", x);
-    Finish(Linear("lm_head", x, sizes.vocabulary), labels);
+    Finish(Inner(MatMul(x, OutputWeight(embeddings, normal_), kLinear), 2), labels);
+    RecordConfig(LlamaArchitecture(), {{"kv_heads", kv_heads_}, {"hidden", hidden_}, {"rope_theta", rope_theta_}});
   }
 
  private:
@@ -49,8 +76,8 @@ class Llama : public Transformer {
 
   Value SelfAttention(const std::string& name, Value x) const {
     const ScopeGuard scope(main(), "attention");
-    const Value q = Rotary(ToHeads(name + ".q_proj", x, sizes.heads));
-    const Value k = Rotary(ToHeads(name + ".k_proj", x, kv_heads_));
+    const Value q = Rotary(ToHeads(name + ".q_proj", x, sizes.heads), rope_theta_);
+    const Value k = Rotary(ToHeads(name + ".k_proj", x, kv_heads_), rope_theta_);
     const Value v = ToHeads(name + ".v_proj", x, kv_heads_);
     const Value w_out =
         Weight(name + ".o_proj.weight", {width_, Tp(sizes.heads), sizes.head_dim()}, normal_, {width_, width_});
@@ -68,6 +95,7 @@ class Llama : public Transformer {
   const int64_t width_ = sizes.width;
   const int64_t kv_heads_;
   const int64_t hidden_;
+  const double rope_theta_;
   const Initializer normal_ = NormalInit(0.02);
 };
 
@@ -76,9 +104,11 @@ class Llama : public Transformer {
 void AddLlama(Registrar& registrar) {
   const std::vector<Option> options =
       WithLanguageOptions({{"kv_heads", 0, "The heads of keys and values. 0 is half of `heads`, if that is even."},
-                           {"hidden", 0, "The width inside the feed-forward layers. 0 is about 8/3 of `width`."}});
+                           {"hidden", 0, "The width inside the feed-forward layers. 0 is about 8/3 of `width`."},
+                           {"rope_theta", 0.0, "The base of the rotary positions' angles. 0 is 10000."}});
   AddModel(registrar, {"llama", "A Llama-style language model.", options,
-                       [](const Attrs& given, const Module& module) { Llama(given, module).Build(); }, ReadTokens});
+                       [](const Attrs& given, const Module& module) { Llama(LlamaOptions(given), module).Build(); },
+ [](const Attrs& given, int64_t seed, int64_t step) { return ReadTokens(LlamaOptions(given), seed, step); }});
 }
 
 }  // namespace tandem::zoo

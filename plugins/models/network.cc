@@ -35,6 +35,12 @@ int64_t CountOption(const Attrs& options, const char* name, int64_t fallback) {
   return count;
 }
 
+double PositiveOption(const Attrs& options, const char* name, double fallback) {
+  const auto given = options.get<double>(name);
+  Require(given >= 0 && std::isfinite(given), "the option '", name, "' must be finite and above 0, not ", given);
+  return given == 0 ? fallback : given;
+}
+
 int64_t SizeOption(const Attrs& options, const char* name, int64_t fallback) {
   const int64_t size = CountOption(options, name, fallback);
   return options.get<bool>("odd_sizes") ? (size + std::min<int64_t>(size, 64) + 2) | 1 : size;

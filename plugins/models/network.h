@@ -26,6 +26,8 @@ std::vector<Option> WithNetworkOptions(std::vector<Option> own);
 DType FloatOption(const Attrs& options);
 // An option that counts something. If there is a `fallback`, 0 stands for it.
 int64_t CountOption(const Attrs& options, const char* name, int64_t fallback = 0);
+// The same, for a real number above 0.
+double PositiveOption(const Attrs& options, const char* name, double fallback);
 // The same, for the length of a dimension. With the option `odd_sizes`, it is odd, and up to twice as long.
 int64_t SizeOption(const Attrs& options, const char* name, int64_t fallback = 0);
 

@@ -53,6 +53,7 @@ class ResNet {
     const Value bias = net_.Weight(name + ".bias", {x.dim(1)}, ConstantInit(0));
     const Moments running{Variable(module_, name + ".running_mean", gain.type(), ConstantInit(0)),
                           Variable(module_, name + ".running_var", gain.type(), ConstantInit(1))};
+    for (const Value read : {running.mean, running.variance}) module_.FindVariable(read.name()).set("statistic", true);
     if (!is_training_) return BatchNorm(x, gain, bias, running);
     const Moments batch = ChannelMoments(x);
     for (const auto part : {&Moments::mean, &Moments::variance}) {

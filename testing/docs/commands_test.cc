@@ -23,7 +23,7 @@ class PageTest : public cli::ShellTest, public ::testing::WithParamInterface<std
 
   void ReadModule(const Block& block) const {
     const std::string file = block.marks.contains("file") ? block.marks.at("file") : "block.tdm";
-    Write(file, (block.text.starts_with("tandem ") ? "" : "tandem 1\n") + block.text);
+    Write(file, block.text);
     EXPECT_THAT(Shell("tandem opt " + file), Exits(0));
   }
 };

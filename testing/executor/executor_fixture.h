@@ -20,7 +20,7 @@ namespace test {
 inline Tensor Floats(const std::vector<float>& values) { return Tensor::Of<float>({std::ssize(values)}, values); }
 
 // `text` lacks only the version line, and starts with a line break.
-inline Module ParseModule(const std::string& text) { return Module::Parse("tandem 1" + text, "test.tdm"); }
+inline Module ParseModule(const std::string& text) { return Module::Parse("tandem 2" + text, "test.tdm"); }
 inline Module ParseMain(const std::string& ops) { return ParseModule("\nmain {" + ops + "\n}\n"); }
 
 inline int64_t Statistic(const Executor& executor, const char* name) {

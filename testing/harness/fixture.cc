@@ -140,9 +140,13 @@ LaunchResult PassTest::RunOnRanks(const LaunchOptions& options,
                                   const std::function<void(const ExecutorOptions&)>& body) {
   const auto launch = [](const Request& request, const Context& context) -> LaunchResult {
     Launcher launcher(context, request);
-    JobResult result = launcher.Launch(ResolveJob({request}, true, nullptr), "run", /*is_last=*/true);
-    result.message = WithLogs(result, launcher.files("run"));
-    return result;
+    try {
+      JobResult result = launcher.Launch(ResolveJob({request}, true, nullptr), "run", /*is_last=*/true);
+      result.message = WithLogs(result, launcher.files("run"));
+      return result;
+    } catch (const MachineFault& fault) {
+      return fault.failure();
+    }
   };
   return Dispatch<LaunchResult>({{options}}, {}, false, launch, [&](Worker& worker) {
     return worker.ServeWith([&] { body(worker.executor_options()); });

@@ -66,7 +66,7 @@ void AddModelFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
 void AddLaunchFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
   harness::RunOptions& options = arguments.options;
   AddCount(app, "--steps", options.steps, "By default 1 for run, and 3 for check");
-  app.add_option("--load", options.load, "Start from these variables")->type_name("FILE");
+  app.add_option("--load", options.load, "Start from a checkpoint: a file, an index of shards, or a model's folder")->type_name("PATH");
   app.add_option("--save", options.save, "Save the variables, whole, as .safetensors")->type_name("FILE");
   app.add_option("--out", options.out, "Save the last step's fetches, as .npz or .safetensors")->type_name("FILE");
   app.add_option("--json", arguments.json, "Write the results for programs")->type_name("FILE");
@@ -191,6 +191,10 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
   CLI::App& new_pass = *app.add_subcommand("new-pass", "Write a project with a working pass and its tests");
   for (CLI::App* command : {&run, &check, &opt}) AddModelFlags(*command, arguments, loose);
   for (CLI::App* command : {&run, &check}) AddLaunchFlags(*command, arguments, loose);
+  run.add_option("--save-every", arguments.options.save_every,
+                 "Also save on the way: every N steps, or after a time such as 30s or 1h; 5m by default")
+      ->type_name("N|TIME")
+      ->needs("--save");
   AddCheckFlags(check, arguments);
   AddFuzzFlags(fuzz, arguments, loose);
   BorrowCheckFlags(replay, arguments, loose, {"--wrapper", "--wrapper-rank"});

@@ -1,6 +1,8 @@
+#include <fcntl.h>
 #include <signal.h>
 #include <unistd.h>
 
+#include "check/launch/request_files.h"
 #include "io/json.h"
 #include "tandem/embed.h"
 #include "tools/cli/commands.h"
@@ -24,6 +26,21 @@ void ReturnToUsersFolder() {
   unsetenv("BUILD_WORKING_DIRECTORY");
 }
 
+// Otherwise the next file that is opened would take the place of a stream that the caller has closed.
+void FillClosedStreams() {
+  int descriptor = 0;
+  while ((descriptor = open("/dev/null", O_RDWR)) >= 0 && descriptor <= STDERR_FILENO) continue;
+  close(descriptor);
+}
+
+// The checker has its own way to pass warnings on. This is for those that come before it, or without it.
+void PrintWarningsPlainly() {
+  static const TdmLogSink kSink{nullptr, [](void*, int32_t level, const char* message) {
+                                  std::fprintf(stderr, "%s%s\n", level == TDM_LOG_WARNING ? "warning: " : "", message);
+                                }};
+  Api().log_redirect(&kSink);
+}
+
 int Complain(const std::exception& error, int status) {
   std::fprintf(stderr, "error: %s\n", error.what());
   return status;
@@ -31,11 +48,8 @@ int Complain(const std::exception& error, int status) {
 
 // Runs the command, and keeps the file of --json true to this run.
 int WithJson(const Arguments& arguments, const std::function<int()>& command) {
-  const harness::RunOptions& options = arguments.options;
   if (!arguments.json.empty()) {
-    Require(arguments.json != options.out && arguments.json != options.save && arguments.json != options.load &&
-                arguments.json != options.model,
-            "--json would overwrite ", arguments.json, "; give it a file of its own");
+    harness::RequireDistinctFiles(arguments.options, {{"--json", arguments.json}});
     io::RequireWritable(arguments.json);
   }
   try {
@@ -88,6 +102,7 @@ int Dispatch(Arguments arguments) {
 int Main(int argc, char** argv) {
   // Past a limit on file size, a write is to fail with a message.
   signal(SIGXFSZ, SIG_IGN);
+  FillClosedStreams();
   ReturnToUsersFolder();
   try {
     Initialize();
@@ -101,6 +116,7 @@ int Main(int argc, char** argv) {
   }
   const std::variant<Arguments, int> parsed = ParseArguments(argc, argv);
   if (const int* status = std::get_if<int>(&parsed)) return *status;
+  PrintWarningsPlainly();
   return Dispatch(std::get<Arguments>(parsed));
 }
 

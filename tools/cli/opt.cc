@@ -1,4 +1,8 @@
 // `tandem opt`.
+#include <algorithm>
+
+#include "check/launch/request_files.h"
+#include "check/launch/work_folder.h"
 #include "check/model/compilation.h"
 #include "check/model/feeds.h"
 #include "check/report/canonical_text.h"
@@ -20,7 +24,8 @@ Module Optimise(const harness::Job& job, int rank, const std::string& stage) {
   harness::PrintPasses(job.request.print, [](const std::string& text) { std::fputs(text.c_str(), stderr); }, options);
   const Compiled compiled = Compile(model.module, options);
   for (const PassReport& pass : compiled.passes) {
-    if (pass.index < 0 || pass.changed) continue;
+    const auto is_it_at_work = [&](const PassReport& other) { return other.name == pass.name && other.changed; };
+    if (pass.index < 0 || std::ranges::any_of(compiled.passes, is_it_at_work)) continue;
     std::fprintf(stderr, "warning: the pass '%s' changed nothing\n", pass.name.c_str());
   }
   return compiled.module;
@@ -40,7 +45,8 @@ bool IsAsExpected(const Module& module, const std::string& path) {
 }  // namespace
 
 int OptCommand(const Arguments& arguments) {
-  harness::Request options = arguments.options;
+  const harness::WorkFolder folder(arguments.options.temporary_folder);
+  harness::Request options = harness::WithPipesCopied(arguments.options, folder.path());
   options.seed = options.seed.value_or(0);
   harness::Job job = harness::ResolveJob({options}, false, nullptr);
   for (const std::string& notice : harness::SettlePasses(job, /*tests_optimize=*/false).notices) {

@@ -23,47 +23,65 @@ std::string Summarise(const Tensor& tensor) {
   return tensor.elements() > kMostShown ? text + " ..." : text;
 }
 
-void PrintRun(const harness::RunResult& result) {
-  constexpr size_t kMostLines = 20;
-  const size_t steps = result.step_seconds.size();
-  const size_t stride = (steps + kMostLines - 1) / kMostLines;
-  std::string text = Str("seed ", result.seed, "\n");
-  for (size_t step = 0; step < steps; ++step) {
-    if (step % stride != 0 && step + 1 != steps) continue;
-    text += Str("step ", step, ": ");
-    for (const auto& [name, value] : result.scalars[step]) {
-      text += Str(name, " = ", value.kind() == Attr::Kind::kInt ? Str(value.AsInt()) : Str(value.AsFloat()), ", ");
-    }
-    text += Str(static_cast<double>(static_cast<int64_t>(result.step_seconds[step] * 1e5)) / 100, " ms\n");
-  }
-  for (const auto& [name, tensor] : result.outputs.back()) {
-    if (tensor.AsTensor().elements() != 1) text += Str(name, ": ", Summarise(tensor.AsTensor()), "\n");
-  }
-  Print(text);
-}
-
 }  // namespace
 
 int RunCommand(const Arguments& arguments, const harness::Context& context) {
-  const harness::RunResult result = RunModel(arguments.options, context, /*all_tensors=*/false);
+  std::vector<double> step_seconds;
+  std::vector<Attrs> scalars;
+  std::optional<int64_t> seed;
+  std::string output_error;
+  harness::Context printing = context;
+  printing.on_event = [&](const harness::Event& event) {
+    if (event.kind != harness::EventKind::kStep) return context.on_event(event);
+    if (!arguments.json.empty()) {
+      step_seconds.push_back(event.seconds);
+      scalars.push_back(event.scalars);
+    }
+    try {
+      Print(std::exchange(seed, event.seed) ? event.text : Str("seed ", event.seed, "\n", event.text));
+    } catch (const Error& error) {
+      output_error = error.what();
+    }
+  };
+  printing.throw_if_cancelled = [&] {
+    context.throw_if_cancelled();
+    if (!output_error.empty()) throw harness::Cancelled{Str("was stopped, since it ", output_error)};
+  };
+  const auto write_json = [&](Attrs fields) {
+    fields.set("step_seconds", step_seconds);
+    fields.set("scalars", scalars);
+    WriteJson(arguments, fields);
+  };
+
+  harness::RunResult result;
+  try {
+    result = RunModel(arguments.options, printing, /*all_tensors=*/false);
+  } catch (const harness::Cancelled& cancelled) {
+    Attrs fields{{"error", "the run " + cancelled.how}};
+    if (seed) fields.set("seed", *seed);
+    write_json(fields);
+    // A signal speaks for itself, and ends the process.
+    context.throw_if_cancelled();
+    std::fprintf(stderr, "error: the run %s\n", cancelled.how.c_str());
+    return kExitFault;
+  }
   if (!result.ok) {
     std::fprintf(stderr, "error: %s\n", result.message.c_str());
-    WriteJson(arguments, {{"error", result.message}, {"seed", result.seed}});
+    write_json({{"error", result.message}, {"seed", result.seed}});
     if (result.bad_input) return result.code == Code::kUnavailable ? kExitUntested : kExitBadInput;
     std::fprintf(stderr, "  Repeat it with --seed %s\n", Str(result.seed).c_str());
     return kExitFault;
   }
-  WriteJson(arguments, {{"seed", result.seed},
-                        {"step_seconds", result.step_seconds},
-                        {"peak_rss_bytes", result.peak_rss_bytes},
-                        {"scalars", result.scalars}});
-  PrintRun(result);
+  write_json({{"seed", result.seed}, {"peak_rss_bytes", result.peak_rss_bytes}});
+  Require(output_error.empty(), output_error);
+  for (const auto& [name, tensor] : result.outputs.back()) {
+    if (tensor.AsTensor().elements() != 1) Print(Str(name, ": ", Summarise(tensor.AsTensor()), "\n"));
+  }
   return kExitSuccess;
 }
 
 int VerdictCommand(const Arguments& arguments, const harness::Context& context) {
   const harness::Request& request = arguments.options;
-  Require(request.report.empty() || request.report != arguments.json, "--report and --json need different files");
   const harness::CheckResult result = arguments.command == "check"  ? RunCheck(request, context)
                                       : arguments.command == "fuzz" ? RunFuzz(request, context)
                                                                     : RunReplay(arguments.folder, request, context);

@@ -13,8 +13,20 @@
 namespace tandem::cli {
 namespace {
 
-constexpr int kSignals[] = {SIGINT, SIGTERM, SIGHUP};
+constexpr int kSignals[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
 std::atomic<int> pending_signal;
+std::atomic<double> signal_time;
+std::atomic<bool> is_urgent;
+
+// One request to stop may arrive twice at once, from a parent and through the process group. A later Ctrl-C insists.
+void NoteSignal(int number) {
+  int none = 0;
+  if (pending_signal.compare_exchange_strong(none, number)) {
+    signal_time = harness::Now();
+  } else if (number == SIGINT && harness::Now() > signal_time + 1) {
+    is_urgent = true;
+  }
+}
 
 std::string Variable(const char* name) {
   const char* value = std::getenv(name);
@@ -58,7 +70,7 @@ void ApplyEnvironment(harness::RunOptions& options, bool heeds_seed) {
 Terminal::Terminal(const harness::LaunchOptions& options) {
   for (size_t i = 0; i < std::size(kSignals); ++i) {
     struct sigaction action{};
-    action.sa_handler = [](int number) { pending_signal = number; };
+    action.sa_handler = NoteSignal;
     if (kSignals[i] == SIGINT && !options.wrapper.empty()) action.sa_handler = [](int) {};
     action.sa_flags = SA_RESTART;
     sigaction(kSignals[i], nullptr, &earlier_actions_[i]);
@@ -74,13 +86,14 @@ Terminal::~Terminal() {
 harness::Context Terminal::ContextFor(harness::WorkerProgram workers) {
   const auto throw_if_cancelled = [] {
     const int number = pending_signal;
-    if (number != 0) throw harness::Cancelled{Str("was stopped by signal ", number, " (", strsignal(number), ")")};
+    if (number != 0) throw harness::Cancelled{Str("was stopped by signal ", number, " (", strsignal(number), ")"), is_urgent};
   };
   return {std::move(workers), [this](const harness::Event& event) { Show(event); }, throw_if_cancelled};
 }
 
 void Terminal::Show(const harness::Event& event) {
   constexpr double kSecondsBetweenLines = 2;
+  if (event.kind == harness::EventKind::kStep) return;
   std::string text = event.kind == harness::EventKind::kWarning ? Str("warning: ", event.text, "\n") : event.text;
   if (event.kind == harness::EventKind::kProgress) {
     const bool is_due = std::min(event.seconds, harness::Now() - last_progress_time_) >= kSecondsBetweenLines;

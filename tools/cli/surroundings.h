@@ -15,7 +15,7 @@ namespace tandem::cli {
 // It also takes spaces and empty items out of CUDA_VISIBLE_DEVICES, since the driver stops reading at the first.
 void ApplyEnvironment(harness::RunOptions& options, bool heeds_seed = true);
 
-// While it lives, SIGINT, SIGTERM and SIGHUP cancel the checker's work, so that no worker or work folder is left. The
+// While it lives, SIGINT, SIGTERM, SIGHUP and SIGPIPE cancel the checker's work, so that no worker or work folder is left. The
 // signal is raised again when the object goes. Only one may live at a time.
 class Terminal {
  public:
@@ -31,7 +31,7 @@ class Terminal {
  private:
   void Show(const harness::Event& event);
 
-  std::array<struct sigaction, 3> earlier_actions_;
+  std::array<struct sigaction, 4> earlier_actions_;
   std::string last_progress_;
   double last_progress_time_ = 0;
 };

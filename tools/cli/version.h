@@ -13,11 +13,12 @@ namespace tandem::cli {
 inline constexpr const char* kRelease = "1.0.0";
 
 inline std::string VersionText() {
-  // The core keeps this version to itself, but its text starts with "tandem VERSION".
+  // The core keeps these versions to itself. Its text starts with "tandem VERSION", and its binary form has the version
+  // in the byte after the magic field and a tag.
   const std::string text = Module().ToText();
-  const int module_format = std::stoi(text.substr(text.find(' ')));
-  return Str("tandem ", kRelease, "\nABI version ", TDM_ABI_VERSION, "\nformat versions: .tdm and .tdmb ",
-             module_format, ", checkpoint ", harness::kCheckpointFormat, ", reproduction folder ",
+  const int text_format = std::stoi(text.substr(text.find(' ')));
+  const int binary_format = static_cast<uint8_t>(Module().ToBinary().at(9));
+  return Str("tandem ", kRelease, "\nABI version ", TDM_ABI_VERSION, "\nformat versions: .tdm ", text_format, ", .tdmb ", binary_format, ", checkpoint ", harness::kCheckpointFormat, ", reproduction folder ",
              harness::reproduce::kFolderFormat);
 }
 

@@ -2,6 +2,7 @@
 #ifndef TANDEM_TENSOR_H_
 #define TANDEM_TENSOR_H_
 
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
@@ -22,6 +23,7 @@ class Tensor {
   explicit Tensor(Type type) : type_(std::move(type)) {
     type_.Validate();
     Require(IsKnown(type_.shape), "a tensor needs known dimensions, not ", type_);
+    SetStrides();
     auto* memory = new Memory;
     owner_ = internal::Reference::Adopt(memory);
     data_ = memory->address = std::aligned_alloc(64, (bytes() / 64 + 1) * 64);
@@ -62,9 +64,9 @@ class Tensor {
     Type type{FromDLPack(source.dtype), Shape(source.shape, source.shape + source.ndim)};
     type.Validate();
     if (source.strides != nullptr && type.elements() > 0) {
-      const Shape dense = DenseStrides(type.shape);
-      for (int i = 0; i < source.ndim; ++i) {
-        Require(type.shape[i] == 1 || source.strides[i] == dense[i], "a DLPack tensor must be dense and row-major");
+      int64_t dense = 1;
+      for (int i = source.ndim; i-- > 0; dense *= type.shape[i]) {
+        Require(type.shape[i] == 1 || source.strides[i] == dense, "a DLPack tensor must be dense and row-major");
       }
     }
     void* data = static_cast<char*>(source.data) + source.byte_offset;
@@ -78,7 +80,8 @@ class Tensor {
   DLTensor ToDLPack() const {
     const internal::DTypeFacts& facts = internal::Facts(dtype());
     const DLDataType element{facts.dlpack_code, static_cast<uint8_t>(facts.bytes * 8), 1};
-    return {data_, {kDLCPU, 0}, type_.rank(), element, const_cast<int64_t*>(shape().data()), nullptr, 0};
+    auto* const dims = const_cast<int64_t*>(shape().data());
+    return {data_, {kDLCPU, 0}, type_.rank(), element, dims, const_cast<int64_t*>(strides_.data()), 0};
   }
 
   const Type& type() const { return type_; }
@@ -135,7 +138,16 @@ class Tensor {
   };
 
   Tensor(Type type, void* data, internal::Reference owner)
-      : type_(std::move(type)), data_(data), owner_(std::move(owner)) {}
+      : type_(std::move(type)), data_(data), owner_(std::move(owner)) {
+    SetStrides();
+  }
+
+  // The product is unsigned, since it may overflow beside a dimension of 0.
+  void SetStrides() {
+    Require(type_.rank() <= TDM_MAX_RANK, "a tensor has at most ", TDM_MAX_RANK, " dimensions");
+    uint64_t stride = 1;
+    for (int i = type_.rank(); i-- > 0; stride *= type_.shape[i]) strides_[i] = static_cast<int64_t>(stride);
+  }
 
   static DType FromDLPack(DLDataType element) {
     for (int i = 0; i < internal::kDTypeCount; ++i) {
@@ -170,6 +182,8 @@ class Tensor {
   }
 
   Type type_;
+  // DLPack asks for these even of a dense tensor.
+  std::array<int64_t, TDM_MAX_RANK> strides_ = {1};
   void* data_ = nullptr;
   internal::Reference owner_;
 };

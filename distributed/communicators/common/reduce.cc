@@ -99,6 +99,9 @@ Folder FolderFor(DType dtype, int reduction) {
     case DType::kI8: return Fold<int8_t, int32_t>;
     case DType::kU8: return Fold<uint8_t, int32_t>;
     case DType::kI32: return reduction == TDM_MEAN ? Fold<int32_t, int64_t> : Fold<int32_t, int32_t>;
+    case DType::kI16: return Fold<int16_t, int32_t>;
+    case DType::kU32: return reduction == TDM_MEAN ? Fold<uint32_t, uint64_t> : Fold<uint32_t, uint32_t>;
+    case DType::kU64: return Fold<uint64_t, uint64_t>;
     case DType::kI64: return Fold<int64_t, int64_t>;
     case DType::kF16: return Fold<Float16, float>;
     case DType::kBF16: return Fold<BFloat16, float>;

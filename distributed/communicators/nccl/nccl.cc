@@ -27,10 +27,11 @@ bool Reduces(const Call& call) {
 
 bool GetsResult(const Call& call, int member) { return call.kind() != TDM_REDUCE || member == call.root(); }
 
-// Whether the members must gather the addends and fold them themselves. A sum of f16 may overflow where its mean does
-// not.
+// Whether the members must gather the addends and fold them themselves. NCCL has no i16, and a sum of f16 may
+// overflow where its mean does not.
 bool NeedsFold(const Call& call, const TdmTransfer& transfer) {
   const DType dtype = TypeOf(transfer);
+  if (dtype == DType::kI16) return true;
   if (call.reduction() == TDM_MEAN) return !IsFloat(dtype) || dtype == DType::kF16;
   return IsFloat(dtype) && (call.reduction() == TDM_MAX || call.reduction() == TDM_MIN);
 }
@@ -40,7 +41,9 @@ ncclDataType_t NcclType(const TdmTransfer& transfer) {
   switch (TypeOf(transfer)) {
     case DType::kI8: return ncclInt8;
     case DType::kI32: return ncclInt32;
+    case DType::kU32: return ncclUint32;
     case DType::kI64: return ncclInt64;
+    case DType::kU64: return ncclUint64;
     case DType::kF16: return ncclFloat16;
     case DType::kBF16: return ncclBfloat16;
     case DType::kF32: return ncclFloat32;

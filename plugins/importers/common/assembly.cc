@@ -127,13 +127,23 @@ Values Assembly::AddInputs(const std::vector<DeclaredInput>& inputs) {
   return values;
 }
 
-Value Assembly::AddWeight(const std::string& name, const Tensor& tensor) {
-  if (!IsFloat(tensor.dtype()) || tensor.shape().empty() || named_.contains(program().Find(name))) {
+Value Assembly::AddWeight(const std::string& name, const Tensor& tensor, WeightKind kind, const std::vector<std::string>& aliases) {
+  const bool is_state = kind == WeightKind::kParameter || kind == WeightKind::kBuffer || !tensor.shape().empty();
+  if (!IsFloat(tensor.dtype()) || !is_state || named_.contains(program().Find(name))) {
     return program().Constant(tensor);
   }
   module_.AddVariable(name, tensor.type());
-  weights_[name].tensor = tensor;
+  if (!aliases.empty()) module_.FindVariable(name).set("aliases", aliases);
+  weights_[name] = {tensor, kind == WeightKind::kParameter || kind == WeightKind::kUnknown};
   return Name(program().Create("read", {}, {{"name", name}}).result(), name);
+}
+
+Tensor Assembly::WeightOf(Value value) const {
+  Op op = value.producer();
+  // Name may have made a copy.
+  while (op.is("cast")) op = op.operand(0).producer();
+  Require(op.is("read") || op.is("constant"), "'", value.name(), "' is fed, and so is no weight");
+  return op.is("read") ? weights_.at(op.get<std::string>("name")).tensor : op.get<Tensor>("value");
 }
 
 Value Assembly::Name(Value value, const std::string& name) {
@@ -253,10 +263,12 @@ void Assembly::FinishWeight(const std::string& name, const Weight& weight) {
   Require(!is_training() || !weight.is_statistic || !weight.scales_a_norm, "the initializer '", name,
           "' is both a statistic and a parameter of batch normalisation, as the exporter merged equal tensors; ",
           "export with optimize=False, or in training mode");
-  if (weight.is_fixed && is_training()) {
+  if (weight.is_fixed && weight.is_parameter && is_training()) {
     TANDEM_LOG(TDM_LOG_WARNING, "Not training '", name, "', on which a shape or a setting depends");
   }
-  if (!weight.is_fixed && !weight.is_statistic) module_.FindVariable(name).set("trainable", true);
+  const Value variable = module_.FindVariable(name);
+  if (weight.is_statistic) variable.set("statistic", true);
+  if (weight.is_parameter && !weight.is_fixed && !weight.is_statistic) variable.set("trainable", true);
   const AttrGuard place(module_.startup(), "loc", Str("the initializer '", name, "'"));
   module_.startup().Assign(name, module_.startup().Constant(weight.tensor));
 }

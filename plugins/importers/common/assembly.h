@@ -22,6 +22,9 @@ struct DeclaredInput {
   std::vector<std::string> dim_names;
 };
 
+// What a file says of a stored tensor. One of which it says nothing counts as a parameter, unless it is a scalar.
+enum class WeightKind : uint8_t { kUnknown, kParameter, kBuffer, kConstant };
+
 class Assembly {
  public:
   // The options are those that docs/onnx.md lists for every importer.
@@ -35,8 +38,12 @@ class Assembly {
 
   // Settles their dimensions, and adds them in order.
   Values AddInputs(const std::vector<DeclaredInput>& inputs);
-  // A variable if it is floating-point and has dimensions, and otherwise a constant.
-  Value AddWeight(const std::string& name, const Tensor& tensor);
+  // Gives a variable, unless the tensor is of integers, or is a scalar that is neither a parameter nor a buffer. Only a
+  // parameter is trainable. `aliases` are the other names of a tied one.
+  Value AddWeight(const std::string& name, const Tensor& tensor, WeightKind kind = WeightKind::kUnknown,
+                  const std::vector<std::string>& aliases = {});
+  // The elements of a value that AddWeight gave.
+  Tensor WeightOf(Value value) const;
   // A value has one name. So if this one has another already, and the new one is kept, a copy is returned.
   Value Name(Value value, const std::string& name);
 
@@ -57,6 +64,7 @@ class Assembly {
  private:
   struct Weight {
     Tensor tensor;
+    bool is_parameter = true;
     bool is_fixed = false;
     bool is_statistic = false;
     bool scales_a_norm = false;

@@ -11,6 +11,7 @@
 #include "plugins/importers/common/errors.h"
 #include "plugins/importers/onnx/model_file.h"
 #include "plugins/importers/onnx/node.h"
+#include "plugins/importers/onnx/pytorch.h"
 #include "plugins/importers/onnx/survey.h"
 #include "tandem/guards.h"
 
@@ -104,6 +105,7 @@ class Importer {
         folder_(std::move(folder)),
         model_(std::move(model)),
         functions_(model_),
+        pytorch_(model_),
         assembly_(module, options),
         program_(module.main()) {}
 
@@ -112,6 +114,10 @@ class Importer {
     const onnx::GraphProto& graph = model_.graph();
     Frame frame{OpsetOf(model_.opset_import(), 0)};
     RequireSupported(graph.node(), frame.opset, functions_);
+    if (assembly_.is_training()) {
+      pytorch_.RequireTrainable(graph);
+      for (NodeProto& node : *model_.mutable_graph()->mutable_node()) RestoreTrainingMode(node);
+    }
     const std::vector<const NodeProto*> order = InRunningOrder(graph.node());
     frame.read = NamesReadBy(graph.node());
     for (const onnx::ValueInfoProto& output : graph.output()) frame.read.insert(output.name());
@@ -165,7 +171,8 @@ class Importer {
       At(Str("the initializer '", proto.name(), "'"), [&] {
         Require(!proto.name().empty(), "it has no name");
         const std::string name = frame.prefix.value_or("") + proto.name();
-        Define(proto.name(), assembly_.AddWeight(name, ReadTensor(proto, folder_)), frame);
+        const Tensor tensor = ReadTensor(proto, folder_);
+        Define(proto.name(), assembly_.AddWeight(name, tensor, pytorch_.KindOf(name), pytorch_.AliasesOf(name)), frame);
       });
     }
   }
@@ -230,6 +237,10 @@ class Importer {
       if (frame.depth == 0 && IsPaddleWeight(node)) {
         outputs[i] = assembly_.AddWeight(node.output(i), assembly_.Evaluate(outputs[i]));
       }
+      if (frame.depth == 0 && pytorch_.IsMergedWeight(node) && !overridden_.contains(node.input(0))) {
+        outputs[i] = assembly_.AddWeight(node.output(i), assembly_.WeightOf(outputs[i]));
+      }
+      if (i == 0 && assembly_.is_training()) outputs[i] = WithAtenGradient(node, inputs, outputs[i]);
       Define(node.output(i), assembly_.Fold(outputs[i]), frame);
     }
   }
@@ -319,6 +330,7 @@ class Importer {
   WeightFolder folder_;
   onnx::ModelProto model_;
   LocalFunctions functions_;
+  PyTorchExport pytorch_;
   Assembly assembly_;
   Program program_;
   // The inputs, which beat initializers of the same name.

@@ -104,7 +104,7 @@ Values BatchNormalization(const Node& n) {
   const Value y = As(BatchNorm(x, gain, vector(2), moments, n.get<double>("epsilon")), n[0].dtype());
   if (!is_training && n.assembly.is_training()) {
     TANDEM_LOG(TDM_LOG_WARNING, "The file has batch norm in inference mode, so its statistics stay as they are; for ",
-               "training mode, export from PyTorch with dynamo=False, training=torch.onnx.TrainingMode.TRAINING");
+               "training mode, export the module after train(), with optimize=False");
   }
   if (!is_training) return {y};
 

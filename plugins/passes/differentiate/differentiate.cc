@@ -3,10 +3,12 @@
 //   %y = exp(%x)                    %y = exp(%x)
 //   %dx = gradient(%y, %x)    ->    %1 = fill_constant() {value = 1.0, role = "backward", forward = "y"}
 //                                   %dx = mul(%1, %y) {role = "backward", forward = "y"}
+#include <optional>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
+#include "plugins/passes/differentiate/replicas.h"
 #include "tandem/op_definition.h"
 #include "tandem/ops/creation.h"
 #include "tandem/ops/elementwise.h"
@@ -52,7 +54,7 @@ class Backpropagation {
 
   void Run() {
     PushOpsBefore(marker_, 0);
-    if (const Value loss = marker_.operand(0); varying_.contains(loss)) gradients_[loss] = Filled(loss, 1);
+    if (const Value loss = marker_.operand(0); varying_.contains(loss)) gradients_[loss] = {Filled(loss, 1), {}};
     while (!gradients_.empty()) {
       const Pending pending = pending_.back();
       pending_.pop_back();
@@ -66,6 +68,12 @@ class Backpropagation {
   }
 
  private:
+  struct Gradient {
+    // Null stands for zeros.
+    Value sum;
+    Crossings crossings;
+  };
+
   struct Pending {
     Op op;
     // How many decompositions it came from.
@@ -78,7 +86,8 @@ class Backpropagation {
       pending_.push_back({op, depth});
       bool varies = false;
       for (const Value operand : op.operands()) varies = varies || varying_.contains(operand);
-      varies = varies && !op.is("stop_gradient");
+      // What the root broadcasts may vary, which the other members cannot see.
+      varies = (varies && !op.is("stop_gradient")) || (op.is("broadcast") && Replicates(op));
       for (const Value result : op.results()) {
         if (wanted_.contains(result) || (varies && IsFloat(result.dtype()))) varying_.insert(result);
       }
@@ -88,11 +97,11 @@ class Backpropagation {
   // All users of the op's results have been visited, so their gradients are complete.
   void Visit(const Pending& pending) {
     const Op op = pending.op;
-    Values incoming;
+    std::vector<Gradient> incoming;
     bool reached = false;
     for (const Value result : op.results()) {
       incoming.push_back(TakeGradient(result));
-      reached = reached || incoming.back();
+      reached = reached || incoming.back().sum;
     }
     std::vector<uint8_t> needed;
     bool any_needed = false;
@@ -100,6 +109,7 @@ class Backpropagation {
       needed.push_back(varying_.contains(operand) ? 1 : 0);
       any_needed = any_needed || needed.back() != 0;
     }
+    if (reached && Replicates(op) && (any_needed || op.is("broadcast"))) MakeWhole(op, incoming, needed);
     if (!reached || !any_needed) return;
 
     for (const Value operand : op.operands()) RequireKnownShape(operand);
@@ -111,27 +121,42 @@ class Backpropagation {
     }
   }
 
-  // Null stands for zeros.
-  Value TakeGradient(Value value) {
+  void MakeWhole(Op op, std::vector<Gradient>& incoming, const std::vector<uint8_t>& needed) const {
+    const BackwardGuard cursor(marker_, op);
+    for (int i = 0; i < op.result_count(); ++i) {
+      auto& [sum, crossings] = incoming[i];
+      if (sum && op.result(i) != marker_.operand(0)) sum = WholeGradient(op, sum, crossings, needed[i] != 0);
+    }
+  }
+
+  Gradient TakeGradient(Value value) {
     const auto entry = gradients_.extract(value);
     if (entry.empty()) return {};
     if (const auto wanted = wanted_.find(value); wanted != wanted_.end()) {
-      for (const int position : wanted->second) answers_[position] = entry.mapped();
+      for (const int position : wanted->second) answers_[position] = entry.mapped().sum;
     }
     return entry.mapped();
   }
 
-  void ApplyRule(const TdmGradient& rule, Op op, const Values& incoming, const std::vector<uint8_t>& needed) {
+  void ApplyRule(const TdmGradient& rule, Op op, const std::vector<Gradient>& incoming, const std::vector<uint8_t>& needed) {
     const BackwardGuard cursor(marker_, op);
     std::vector<TdmValue*> raw_incoming;
-    for (const Value gradient : incoming) raw_incoming.push_back(gradient.c_or_null());
+    std::optional<Crossings> all;
+    for (const auto& [sum, crossings] : incoming) {
+      raw_incoming.push_back(sum.c_or_null());
+      if (!sum) continue;
+      if (!all) all = crossings;
+      all->AddOtherPaths(crossings);
+    }
+    Crossings crossings = all.value_or(Crossings());
+    crossings.Cross(op);
     std::vector<TdmValue*> outgoing(needed.size());
     ThrowIfError(rule.build(rule.data, op.c(), raw_incoming.data(), needed.data(), outgoing.data()));
-    for (int i = 0; i < op.operand_count(); ++i) Accumulate(op.operand(i), Value(outgoing[i]));
+    for (int i = 0; i < op.operand_count(); ++i) Accumulate(op.operand(i), {Value(outgoing[i]), crossings});
   }
 
   // Replaces the op by its decomposition, whose ops are visited next.
-  void Decompose(const Pending& pending, const Values& incoming) {
+  void Decompose(const Pending& pending, const std::vector<Gradient>& incoming) {
     constexpr int kMaxDepth = 64;
     const Op op = pending.op;
     const auto* rule = FindEntry<TdmDecomposition>(TDM_INTERFACE_DECOMPOSITION, op.name());
@@ -154,14 +179,17 @@ class Backpropagation {
     op.ReplaceWith(replacements);
   }
 
-  void Accumulate(Value value, Value gradient) {
+  void Accumulate(Value value, const Gradient& addend) {
+    const Value gradient = addend.sum;
     if (!gradient || !varying_.contains(value)) return;
     if (gradient.type() != value.type()) {
       Fail(Code::kInvalidArgument, "its rule gave a gradient of type ", gradient.type(), " for %", value.name(),
            ", which is ", value.type());
     }
-    Value& total = gradients_[value];
-    total = total ? total + gradient : gradient;
+    const auto [total, is_first] = gradients_.try_emplace(value, addend);
+    if (is_first) return;
+    total->second.sum = total->second.sum + gradient;
+    total->second.crossings.AddOtherPaths(addend.crossings);
   }
 
   Value Filled(Value like, double number) const {
@@ -191,7 +219,7 @@ class Backpropagation {
   // The ops that have yet to be visited, in program order.
   std::vector<Pending> pending_;
   // The sums so far, for the results of pending ops.
-  std::unordered_map<Value, Value> gradients_;
+  std::unordered_map<Value, Gradient> gradients_;
   Values answers_;
 };
 
@@ -211,6 +239,7 @@ void Differentiate(const PassRun& run) {
 
 TANDEM_PLUGIN(registrar) {
   tandem::AddOp(registrar, "gradient", "The gradients of the first operand by the others.", tandem::MarkerTypes);
+  tandem::AddAssertOp(registrar);
   tandem::AddPass(registrar,
                   {.name = "differentiate",
                    .summary = "Expands each gradient marker into backward ops.",

@@ -10,6 +10,7 @@
 //
 // Ranks compile on their own, yet must find the same buckets. So a bucket depends only on the order and sizes of its
 // kind of all-reduce and on which communication needs their results: not on the ops in between, nor on other buckets.
+// Where only some ranks' communication needs a result, the all-reduce that follows has `starts_bucket` on all of them.
 // The fused op reduces each tensor where it lies, so nothing is copied into a bucket.
 #include <algorithm>
 #include <map>
@@ -21,6 +22,7 @@
 #include <vector>
 
 #include "plugins/passes/common/training_step.h"
+#include "tandem/analysis.h"
 
 namespace tandem {
 namespace {
@@ -82,24 +84,10 @@ bool InvolvesAll(Op op, int ring_id) {
   return std::ranges::all_of(module.Group(ring_id), [&](int rank) { return std::ranges::binary_search(ranks, rank); });
 }
 
-// For each op, the position of the first communication that needs its results, however indirectly.
-std::unordered_map<Op, size_t> FindDeadlines(const std::vector<Op>& ops) {
-  std::unordered_map<Op, size_t> deadlines;
-  for (const Op op : ops) deadlines[op] = SIZE_MAX;
-  for (size_t position = ops.size(); position-- > 0;) {
-    const size_t needed_at = ops[position].communicates() ? position : deadlines[ops[position]];
-    for (const Value operand : ops[position].operands()) {
-      size_t& deadline = deadlines[operand.producer()];
-      deadline = std::min(deadline, needed_at);
-    }
-  }
-  return deadlines;
-}
-
 // Those of two members or more.
 std::vector<Bucket> FindBuckets(Program program, int64_t max_bytes) {
   const std::vector<Op> ops = program.ops();
-  const std::unordered_map<Op, size_t> deadlines = FindDeadlines(ops);
+  const std::unordered_map<Op, size_t> deadlines = FirstCommunicationNeeding(ops);
   std::vector<Bucket> buckets;
   std::map<Key, size_t> newest;
   // Where each rank has a text of its own, what needs a result on one rank may not on another.
@@ -110,6 +98,9 @@ std::vector<Bucket> FindBuckets(Program program, int64_t max_bytes) {
     if (texts_differ && op.communicates()) {
       std::erase_if(newest,
                     [&](const auto& open) { return open.first != key && InvolvesAll(op, std::get<0>(open.first)); });
+    }
+    if (op.is("all_reduce") && op.get<bool>("starts_bucket", false)) {
+      std::erase_if(newest, [&](const auto& open) { return std::get<0>(open.first) == op.get<int>("ring_id", 0); });
     }
     if (!key) continue;
     int64_t bytes = 0;
@@ -145,6 +136,7 @@ void Fuse(const Bucket& bucket) {
   // If ranks do find different buckets, their error then says so.
   fused.set("reason", Str("a bucket of ", bucket.members.size(),
                           " all-reduces, which fuse_all_reduce must find on every rank of the group"));
+  fused.set("starts_bucket", bucket.members.front().attr("starts_bucket"));
   int index = 0;
   for (const Op member : bucket.members) {
     if (member.attr("device") != fused.attr("device")) fused.set("device", {});

@@ -176,18 +176,20 @@ Value ToHeads(Value x, bool transposed, DType dtype) {
   return x.dtype() == dtype ? x : Cast(x, dtype);
 }
 
-// The mask as [batch, heads, queries, keys], or null if there is none or `causal` says it all.
-Value BuildMask(const Spelling& found, bool& causal) {
+// The mask as [batch, heads, queries, keys], or null if there is none or `causal` in `attrs` says it all.
+Value BuildMask(const Spelling& found, Attrs& attrs) {
   const Shape scores = found.first_product.result().shape();
   Value mask = found.mask;
   if (mask && IsTriangle(mask, scores, 0, kMinusInfinity)) {
-    causal = true;
+    attrs.set("causal", true);
     mask = {};
   }
   if (mask && mask.dtype() != found.dtype) mask = Cast(mask, found.dtype);
   if (found.condition && KeepsEarlierKeys(found, scores)) {
-    causal = true;
+    attrs.set("causal", true);
   } else if (found.condition) {
+    // A select hides a score that is NaN too, which adding minus infinity would not.
+    attrs.set("mask_hides", true);
     const Value kept = mask ? mask : Zeros(found.q.program(), {found.dtype, {}});
     const Value hidden = Scalar(kept, kMinusInfinity);
     mask = found.true_keeps ? Select(found.condition, kept, hidden) : Select(found.condition, hidden, kept);
@@ -216,9 +218,8 @@ bool FuseAttention(Op product) {
   const bool keys_are_columns = !found->first_product.get<bool>("transpose_b", false);
   Values operands = {ToHeads(found->q, false, found->dtype), ToHeads(found->k, keys_are_columns, found->dtype),
                      ToHeads(found->v, false, found->dtype)};
-  bool causal = false;
-  if (const Value mask = BuildMask(*found, causal)) operands.push_back(mask);
-  Attrs attrs{{"causal", causal}, {"scale", found->scale}};
+  Attrs attrs{{"causal", false}, {"scale", found->scale}};
+  if (const Value mask = BuildMask(*found, attrs)) operands.push_back(mask);
   if (found->nan_to_zero) attrs.set("nan_to_zero", true);
   ReplaceProduct(product, product.program().Create("attention", operands, attrs).result());
   return true;

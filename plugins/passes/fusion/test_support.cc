@@ -7,7 +7,7 @@
 namespace tandem {
 namespace {
 
-Module Parse(const std::string& text) { return Module::Parse("tandem 1\n" + text); }
+Module Parse(const std::string& text) { return Module::Parse("tandem 2\n" + text); }
 
 }  // namespace
 

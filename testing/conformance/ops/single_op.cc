@@ -10,7 +10,7 @@ namespace {
 
 // A module whose main program has the inputs "x0", "x1", ....
 Module WithInputs(const TypeNames& types) {
-  std::string text = "tandem 1\nmain {\n";
+  std::string text = "main {\n";
   for (size_t i = 0; i < types.size(); ++i) text += Str("%x", i, " = input \"x", i, "\" : ", types[i], "\n");
   return Module::Parse(text + "}\n");
 }

@@ -15,7 +15,7 @@
 namespace tandem {
 
 // `text` lacks the line with the version.
-inline Module ParseBody(const std::string& text) { return Module::Parse("tandem 1\n" + text); }
+inline Module ParseBody(const std::string& text) { return Module::Parse("tandem 2\n" + text); }
 
 inline std::vector<Op> Collectives(Program program) {
   std::vector<Op> ops = program.ops();

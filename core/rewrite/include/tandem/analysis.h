@@ -34,6 +34,21 @@ inline bool SameLayout(Value a, Value b) {
   return a.type() == b.type();
 }
 
+// For each of `ops`, which are a whole program's, the position of the first communication that needs its results,
+// however indirectly. It is SIZE_MAX if there is none.
+inline std::unordered_map<Op, size_t> FirstCommunicationNeeding(const std::vector<Op>& ops) {
+  std::unordered_map<Op, size_t> positions;
+  for (const Op op : ops) positions[op] = SIZE_MAX;
+  for (size_t position = ops.size(); position-- > 0;) {
+    const size_t needed_at = ops[position].communicates() ? position : positions[ops[position]];
+    for (const Value operand : ops[position].operands()) {
+      size_t& first = positions[operand.producer()];
+      first = std::min(first, needed_at);
+    }
+  }
+  return positions;
+}
+
 // The order of a program's ops at one moment. It knows nothing of later changes.
 class Dependencies {
  public:

@@ -3,6 +3,7 @@
 #define TANDEM_REWRITE_H_
 
 #include <functional>
+#include <string>
 #include <unordered_set>
 #include <vector>
 
@@ -25,10 +26,39 @@ inline void EraseDeadOps(Program program, const std::function<bool(Op)>& eligibl
 // that it is given, and inherit that op's source location, scope, role and placement.
 using RewriteRule = std::function<bool(Op)>;
 
+namespace internal {
+
+// While it lives, each value at which a pipeline is still to be cut has one more use, as a fetched value has.
+class CutGuard {
+ public:
+  explicit CutGuard(Program program) {
+    const auto pipeline = program.module().get<Attrs>("pipeline", {});
+    if (program.c() != program.module().main().c() || pipeline.has("stages")) return;
+    const CursorGuard at_end(program, Op(), Op());
+    for (const std::string& cut : pipeline.get<std::vector<std::string>>("cuts", {})) {
+      if (const Value value = program.Find(cut)) uses_.push_back(program.Create("output", {value}, {{"name", " " + cut}}));
+    }
+  }
+  CutGuard(const CutGuard&) = delete;
+  CutGuard& operator=(const CutGuard&) = delete;
+  ~CutGuard() {
+    TdmError* error = CatchErrors([&] {
+      for (const Op use : uses_) use.Erase();
+    });
+    if (error != nullptr) Api().error_destroy(error);
+  }
+
+ private:
+  std::vector<Op> uses_;
+};
+
+}  // namespace internal
+
 // Offers each op to the rules in turn, round after round, until a round changes nothing. Ops that the rules leave
 // unused are erased. Returns whether anything changed. Throws if the rules still change the program in round
-// `max_rounds`.
+// `max_rounds`. The rules see a pipeline's cut as a value that is fetched.
 inline bool Rewrite(Program program, const std::vector<RewriteRule>& rules, int max_rounds = 16) {
+  const internal::CutGuard cuts(program);
   std::unordered_set<Op> dead_before;
   for (Op op = program.first(); op; op = op.next()) {
     if (IsDead(op)) dead_before.insert(op);
