@@ -1,6 +1,8 @@
 // The function table of libtandem_check.so.
 #include "check/api/check.h"
 #include "check/messages/wire.h"
+#include "check/report/report.h"
+#include "check/report/verdict_text.h"
 
 namespace tandem::harness {
 namespace {
@@ -63,13 +65,25 @@ TdmError* ReplayForC(const char* folder, TdmAttr fields, const TdmCheckCallbacks
   });
 }
 
+TdmError* DescribeForC(TdmAttr request, TdmAttr fields, TdmAttr* description) {
+  return CatchErrors([&] {
+    const auto result = Read<CheckResult>(fields);
+    const Attrs texts{{"text", VerdictText(result)}, {"html", report::HtmlReport(Read<Request>(request), result)}};
+    *description = Attr(texts).Detach();
+  });
+}
+
 }  // namespace
 }  // namespace tandem::harness
 
 extern "C" const TdmCheckApi* TandemGetCheckApi(int32_t abi_version) {
   namespace harness = tandem::harness;
-  static const TdmCheckApi kTable{TDM_END_OF(TdmCheckApi, replay), harness::CheckForC, harness::FuzzForC,
-                                  harness::RunForC, harness::ReplayForC};
+  static const TdmCheckApi kTable{TDM_END_OF(TdmCheckApi, describe),
+                                  harness::CheckForC,
+                                  harness::FuzzForC,
+                                  harness::RunForC,
+                                  harness::ReplayForC,
+                                  harness::DescribeForC};
   static const TdmApi* const kCore = tandem::internal::api_table = TandemGetApi(TDM_ABI_VERSION);
   return abi_version == TDM_ABI_VERSION && kCore != nullptr ? &kTable : nullptr;
 }

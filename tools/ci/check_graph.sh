@@ -22,8 +22,8 @@ expect_none "attr(gpu_command, '\\.command', $tests) except tests(labels(pass_te
 expect_none 'attr(name, "^plugins$", //plugins/passes/...) except deps(//:plugins, 2)' \
   'These passes are in no build of the command. Add them to plugins/passes/names.bzl.'
 
-# Those that are about all the passes.
-about_all='^//testing/(cli:run_test|docs:|passes:conflicts_test|passes:quick_matrix_test)'
+# Those that are about all the passes, and those of the Python package, which holds them all.
+about_all='^//testing/(cli:run_test|docs:|passes:conflicts_test|passes:quick_matrix_test)|^//(examples/torch|testing/python):'
 expect_none "$tests intersect rdeps(//..., //:plugins) except filter('$about_all', //...)" \
   'These tests rerun when any pass changes. Give them //:base_plugins or //testing/cli:tandem, and the passes that they use.'
 exit "$status"

@@ -31,6 +31,9 @@ typedef struct TdmCheckApi {
   TdmError* (*run)(TdmAttr options, const TdmCheckCallbacks* callbacks, TdmAttr* result);
   /* It takes LaunchOptions, and gives a CheckResult. Unless the options name a device, the folder's is used. */
   TdmError* (*replay)(const char* folder, TdmAttr options, const TdmCheckCallbacks* callbacks, TdmAttr* result);
+  /* It takes a Request and a CheckResult, which the caller may have amended, and runs nothing. It gives a dictionary:
+   * `text` is what the command prints for that result, and `html` is its report. */
+  TdmError* (*describe)(TdmAttr request, TdmAttr result, TdmAttr* description);
 } TdmCheckApi;
 
 /* The one symbol that libtandem_check.so exports. It gives NULL if the library does not speak that version. */
