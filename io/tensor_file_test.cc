@@ -103,6 +103,26 @@ std::string Safetensors(const std::string& header) {
   return static_cast<char>(header.size()) + std::string(7, '\0') + header + "\1\1\1\1";
 }
 
+TEST(TensorFile, NullMetadataAndAnUnusedTypeDoNoHarm) {
+  const TensorFile file = Read(Safetensors(R"({"__metadata__": null, "a":{"dtype":"U8","shape":[2],"data_offsets":[0,2]},)"
+                                           R"("b":{"dtype":"F8_E4M3","shape":[2],"data_offsets":[2,4]}})"));
+  EXPECT_EQ(file.tensors.at("a").tensor, Tensor::Of<uint8_t>({2}, {1, 1}));
+  EXPECT_THAT([&] { ConvertStored(file.tensors.at("b"), DType::kF32); }, FailsWith(Code::kInvalidArgument, "F8_E4M3"));
+}
+
+TEST(TensorFile, ReadsTheBfloat16OfMlDtypes) {
+  for (const char* type : {"<V2", "|V2"}) {
+    const TensorFile file = Read(Npy(1, Str("{'descr': '", type, "', 'fortran_order': False, 'shape': (), }"), "\x80\xbf"));
+    EXPECT_EQ(ConvertStored(file.tensors.at(""), DType::kBF16).at(0), -1);
+  }
+}
+
+TEST(TensorFile, ATensorGivesDLPackItsStrides) {
+  const Tensor tensor = Tensor::Zeros({DType::kF32, {2, 3, 4}});
+  const DLTensor view = tensor.ToDLPack();
+  EXPECT_EQ(Shape(view.strides, view.strides + 3), (Shape{12, 4, 1}));
+}
+
 TEST(TensorFile, AmbiguousHeadersAreRefused) {
   const auto reading = [](const std::string& bytes) { return [=] { Read(bytes); }; };
   constexpr Code kBad = Code::kInvalidArgument;

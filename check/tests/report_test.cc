@@ -44,9 +44,16 @@ TEST(ReportTest, TheOneFaultAmongManyTensorsIsDrawn) {
     result.by_op[12'345] = {"faulty", "matmul", 1, 2, error, 1e-5};
     const std::string page = HtmlReport({}, result);
     EXPECT_THAT(page, AllOf(HasSubstr("<circle class='over'"), HasSubstr("faulty = matmul, rank 1, step 2"),
-                            Not(HasSubstr("nan'")), Not(HasSubstr("inf'"))));
+                            HasSubstr("over its bound: faulty"), Not(HasSubstr("nan'")), Not(HasSubstr("inf'"))));
     EXPECT_LT(page.size(), 200'000U);
   }
+}
+
+TEST(ReportTest, AChangeInTimeGetsNoPercentage) {
+  CheckResult result;
+  result.off = {.ops = 1, .step_seconds = 0.001};
+  result.on = {.ops = 1, .step_seconds = 0.00578};
+  EXPECT_THAT(HtmlReport({}, result), AllOf(HasSubstr("5.78 ms"), Not(HasSubstr("478%"))));
 }
 
 TEST(ReportTest, TimelinesShowEachRanksLastStep) {

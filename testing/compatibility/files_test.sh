@@ -20,11 +20,10 @@ expect 0 'loss = 61.25,*loss = 9.453125,' \
 
 expect 2 'ABI version 2, but this Tandem has version 1; upgrade Tandem' "$tandem" plugins --plugin "$2"
 
-echo 'tandem 2 ~ a syntax that is yet to come' >"$TMPDIR/newer.tdm"
+echo 'tandem 3 ~ a syntax that is yet to come' >"$TMPDIR/newer.tdm"
 LC_ALL=C sed '1,2s/tandem\x10\x01/tandem\x10\x02/' "$samples/model.tdmb" >"$TMPDIR/newer.tdmb"
-for model in "$TMPDIR"/newer.{tdm,tdmb}; do
-  expect 2 "$model*format version 2, but this Tandem reads version 1; upgrade Tandem" "$tandem" run "$model"
-done
+expect 2 'newer.tdm*version 3, but this Tandem reads up to version 2; upgrade' "$tandem" run "$TMPDIR/newer.tdm"
+expect 2 'newer.tdmb*version 2, but this Tandem reads up to version 1; upgrade' "$tandem" run "$TMPDIR/newer.tdmb"
 
 expect 0 '' "$tandem" run "$samples/model.tdm" --save "$TMPDIR/newer.safetensors"
 LC_ALL=C sed -i 's/"tandem.format":"1"/"tandem.format":"2"/' "$TMPDIR/newer.safetensors"

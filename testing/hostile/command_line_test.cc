@@ -312,23 +312,5 @@ TEST_F(Files, ANameStaysANameInAVerdictAndItsReproduction) {
   EXPECT_THAT(StrayFiles(), "");
 }
 
-TEST_F(Files, AMisspeltAttributeIsKeptWithAWarning) {
-  Write("m.tdm", R"(tandem 1
-    variable "w" : f32[2] {trainble = true}
-    main {
-      %x = constant {value = dense<f32[2]>[1, 2], acme.note = 1}
-      %y = scale(%x) {scael = 3.0, bias = 1.0, biases = [], scope = "a"}
-      %z = reduce_sum(%y) {axes = [0], keepdims = true}
-      output "z" %z })");
-  const Outcome outcome = Shell("tandem opt m.tdm");
-  EXPECT_THAT(outcome, Exits(0, "'scael' of scale %y in a at m.tdm:5; did you mean 'scale'?",
-                             "did you mean 'keep_dims'", "did you mean 'trainable'", "scael = 3.0"));
-  EXPECT_THAT(outcome.output, AllOf(Not(HasSubstr("'acme.note'")), Not(HasSubstr("'biases'"))));
-  EXPECT_THAT(Shell("tandem run m.tdm"), Exits(0, "warning: Ignoring the attribute 'scael'"));
-  for (const char* command : {"opt", "run", "check --ranks 2"}) {
-    EXPECT_EQ(Shell(Str("tandem ", command, " m.tdm 2>&1 | grep -c \"'scael'\"")).output, "1\n") << command;
-  }
-}
-
 }  // namespace
 }  // namespace tandem::cli

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "plugins/passes/fusion/test_support.h"
+#include "tandem/executor.h"
 
 namespace tandem {
 namespace {
@@ -98,6 +99,22 @@ TEST(FuseAttentionTest, TakesASelect) {
                     "fill_constant fill_constant select "));
   EXPECT_TRUE(Fuses({.weights = condition + "%n = not(%c)\n%m = select(%n, %never, %s)\n%w = softmax(%m)"},
                     "not fill_constant fill_constant select "));
+}
+
+TEST(FuseAttentionTest, ANanBehindASelectStaysHidden) {
+  const Module module = AfterPass(kPass, Str(R"(main {
+      %q = constant() {value = dense<f32[1,1]>[1.0]}
+      %k = constant() {value = dense<f32[3,1]>[2.0, nan, inf]}
+      %v = constant() {value = dense<f32[3,1]>[5.0, 6.0, 7.0]}
+      %c = constant() {value = dense<bool[1,3]>[true, false, false]}
+      %s = matmul(%q, %k) {transpose_b = true}
+      )", kMinusInfinity, R"(
+      %m = select(%c, %s, %never)
+      %w = softmax(%m)
+      %y = matmul(%w, %v)
+      output "y" %y })"));
+  ASSERT_EQ(std::ranges::count(OpNames(module.main()), "attention"), 1);
+  EXPECT_EQ(Executor().Run(module.main()).get<Tensor>("y").at(0), 5);
 }
 
 TEST(FuseAttentionTest, TurnsTrianglesIntoCausal) {
