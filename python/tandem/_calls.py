@@ -75,7 +75,12 @@ def run(model: Model, **options: Unpack[RunOptions]) -> RunResult:
     """Runs a model with the passes, and gives every step's results. If a rank fails, this raises a RunError."""
     request = _model_fields(model) | to_fields(options, RunOptions.__annotations__)
     with ProgressBar(options.get("progress")) as bar:
-        fields = _library.call("run", request, on_event=bar.on_event)
+        return run_request(request, bar)
+
+
+def run_request(request: Fields, bar: ProgressBar) -> RunResult:
+    """Makes the run that the fields of RunOptions describe."""
+    fields = _library.call("run", request, on_event=bar.on_event)
     if fields["ok"]:
         return from_fields(RunResult, fields)
     if fields["bad_input"]:

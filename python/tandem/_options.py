@@ -82,6 +82,7 @@ class _ModelOptions(LaunchOptions, total=False):
     fetches: Sequence[str]
     load: Path
     save: Path
+    save_every: str | int
     out: Path
     check_nan: bool
     profile: Path
@@ -180,6 +181,8 @@ def to_fields(options: Mapping[str, Any], known: Collection[str]) -> Fields:
             value = ",".join(value) if keyword == "mesh" else value
         elif keyword == "feeds" and (isinstance(value, Mapping) or not all(isinstance(v, str | os.PathLike) for v in value)):
             keyword, value = "batches", _batches(value)
+        elif keyword == "save_every":
+            value = str(value)
         elif keyword == "expect":
             value = list(Verdict).index(Verdict(value))
         elif keyword in ("rtol", "atol"):

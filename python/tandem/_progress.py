@@ -8,7 +8,7 @@ import warnings
 from tandem._library import Fields
 
 # The EventKind of check/messages/check.proto.
-PROGRESS, WARNING, LOG = range(3)
+PROGRESS, WARNING, LOG, STEP = range(4)
 
 
 class ProgressBar:
@@ -44,8 +44,8 @@ class ProgressBar:
         self._length = len(line)
 
     def on_event(self, event: Fields) -> None:
-        if event["kind"] == PROGRESS:
-            self.show(event["text"])
+        if event["kind"] in (PROGRESS, STEP):
+            self.show(event["text"].strip())
         elif event["kind"] == WARNING:
             self._erase()
             warnings.warn(event["text"], stacklevel=4)

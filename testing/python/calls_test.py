@@ -20,7 +20,7 @@ WRONG = {"ranks": 2, "plugins": [FAULTS], "passes": ["faults.averaged_bucket"], 
 
 
 def module(dtype, shape="2,3", op="add(%x, %x)"):
-    return f'tandem 1\nmain {{\n%x = input "x" : {dtype}[{shape}]\n%y = {op}\noutput "y" %y\n}}'.encode()
+    return f'tandem 2\nmain {{\n%x = input "x" : {dtype}[{shape}]\n%y = {op}\noutput "y" %y\n}}'.encode()
 
 
 def test_a_sound_pass_is_the_same(tmp_path):
