@@ -1,0 +1,153 @@
+"""What the ops with no rule mean, in terms of other ops: PyTorch's own decompositions, and the few that it lacks."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch._decomp
+import torch._refs  # noqa: F401 (Importing it registers decompositions.)
+from torch import Tensor
+from torch._prims_common import clone_preserve_strides
+
+from tandem.torch._rules import Function, opmath, overloads
+
+# By the name of an overload, such as "aten.add.Tensor".
+OWN_DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
+
+# The ops of these namespaces are written in Python. A meta kernel of symm_mem is the op's unfused form.
+_PYTHON_KERNELS = {"bucketing": "CPU", "fsdp": "CPU", "symm_mem": "Meta"}
+
+
+@functools.cache
+def composite_kernel_of(op: Any) -> Callable[..., Any] | None:
+    """Gives the op's own kernel, if that only calls other ops."""
+    key = _PYTHON_KERNELS.get(op.namespace)
+    if key and torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key):
+        return functools.partial(op._op_dk, getattr(torch._C.DispatchKey, key))
+    composite = torch._C.DispatchKey.CompositeImplicitAutograd
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
+    is_composite = torch._C._dispatch_has_kernel(op.name()) and has_kernel(composite) and not has_kernel("CPU")
+    return functools.partial(op._op_dk, composite) if is_composite else None
+
+
+def decomposition_of(op: Any) -> Callable[..., Any] | None:
+    # A prim's `impl_aten` leads back to ATen.
+    found = OWN_DECOMPOSITIONS.get(str(op)) or torch._decomp.decomposition_table.get(op)
+    return found or getattr(op, "impl_aten", None)
+
+
+def _decomposes(names: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        OWN_DECOMPOSITIONS.update(dict.fromkeys(overloads(names), function))
+        return function
+
+    return register
+
+
+def _scatter_into_view(view: Any) -> Callable[..., Tensor]:
+    def scatter(x: Tensor, source: Tensor, *arguments: Any) -> Tensor:
+        copy = clone_preserve_strides(x) if view == torch.ops.aten.as_strided.default else x.clone()
+        view(copy, *arguments).copy_(source)
+        return copy
+
+    return scatter
+
+
+_decomposes("slice_scatter")(_scatter_into_view(torch.ops.aten.slice.Tensor))
+_decomposes("as_strided_scatter")(_scatter_into_view(torch.ops.aten.as_strided.default))
+_decomposes("select_scatter")(_scatter_into_view(torch.ops.aten.select.int))
+
+
+@_decomposes("addmm")
+def _addmm(bias: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
+    """PyTorch's own decomposition would hide operands of different types, which the op refuses."""
+    if not bias.dtype == a.dtype == b.dtype:
+        raise TypeError(f"its operands must have one type, but have {bias.dtype}, {a.dtype} and {b.dtype}")
+    bias, a, b = (x.to(opmath(x.dtype)) for x in (bias, a, b))
+    product = a @ b if alpha == 1 else alpha * (a @ b)
+    return product if beta == 0 else product.add(bias, alpha=beta)
+
+
+def _for_each_query_head(x: Tensor, query: Tensor) -> Tensor:
+    """Gives keys or values in the type of the arithmetic, repeated for the query heads that share them."""
+    shared = x.to(opmath(x.dtype)).unsqueeze(2).expand(-1, -1, query.shape[1] // x.shape[1], -1, -1)
+    return shared.flatten(1, 2)
+
+
+def _attention_scores(query: Tensor, key: Tensor, is_causal: bool, mask: Tensor | None, scale: float) -> Tensor:
+    scores = query.to(opmath(query.dtype)) @ _for_each_query_head(key, query).mT * scale
+    if is_causal:
+        rows, columns = scores.shape[-2:]
+        scores = torch.where(torch.arange(columns) <= torch.arange(rows)[:, None], scores, -math.inf)
+    return scores if mask is None else scores + mask
+
+
+@_decomposes("_scaled_dot_product_flash_attention_for_cpu")
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor]:
+    scores = _attention_scores(query, key, is_causal, attn_mask, query.shape[-1] ** -0.5 if scale is None else scale)
+    # A query that is masked throughout gives zeros.
+    peak = scores.amax(-1, keepdim=True)
+    is_masked = peak == -math.inf
+    peak = torch.where(is_masked, 0, peak)
+    weights = (scores - peak).exp()
+    total = torch.where(is_masked, 1, weights.sum(-1, keepdim=True))
+    return weights / total @ _for_each_query_head(value, query), (peak + total.log()).squeeze(-1)
+
+
+@_decomposes("_scaled_dot_product_flash_attention_for_cpu_backward")
+def _attention_backward(
+    gradient: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    output: Tensor,
+    log_sum_exp: Tensor,
+    dropout_p: float,
+    is_causal: bool,
+    *,
+    attn_mask: Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    def summed_over_query_heads(x: Tensor) -> Tensor:
+        return x.unflatten(1, (key.shape[1], -1)).sum(2)
+
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    gradient = gradient.to(opmath(gradient.dtype))
+    weights = (_attention_scores(query, key, is_causal, attn_mask, scale) - log_sum_exp[..., None]).exp()
+    weights_gradient = gradient @ _for_each_query_head(value, query).mT
+    scores_gradient = weights * (weights_gradient - (gradient * output).sum(-1, keepdim=True)) * scale
+    return (
+        scores_gradient @ _for_each_query_head(key, query),
+        summed_over_query_heads(scores_gradient.mT @ query.to(gradient.dtype)),
+        summed_over_query_heads(weights.mT @ gradient),
+    )
+
+
+@_decomposes("upsample_nearest2d_backward")
+def _upsample_backward(gradient: Tensor, output_size: Sequence[int], input_size: Sequence[int], *scales: Any) -> Tensor:
+    gradient = gradient.to(opmath(gradient.dtype))
+    for axis, scale in itertools.zip_longest((2, 3), scales):
+        length, shape = gradient.shape[axis], list(gradient.shape)
+        shape[axis] = input_size[axis]
+        step = 1 / scale if scale else shape[axis] / length
+        sources = (torch.arange(length, dtype=torch.float32) * step).long().clamp(max=shape[axis] - 1)
+        gradient = gradient.new_zeros(shape).index_add(axis, sources, gradient)
+    return gradient
+
+
+@_decomposes("prims::prepare_softmax_online")
+def _prepare_softmax(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    peak = x.amax(dim, keepdim=True)
+    return peak, (x - peak).exp().sum(dim, keepdim=True)
