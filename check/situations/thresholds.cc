@@ -44,7 +44,10 @@ std::optional<Source> Follow(Op op, int index, Source source) {
 std::vector<Threshold> FindThresholds(Program program, const std::set<std::string>& counters) {
   std::vector<Threshold> thresholds;
   std::unordered_map<Value, Source> sources;
+  std::set<std::string> looked_up;
   for (const Op op : program.ops()) {
+    if (op.is("embedding") && op.operand(1).producer().is("input"))
+      looked_up.insert(op.operand(1).producer().get<std::string>("name"));
     if (op.is("input") || op.is("read")) {
       const auto name = op.get<std::string>("name");
       if (op.is("input") || counters.contains(name)) sources.emplace(op.result(), Source{name, op.is("read")});
@@ -64,6 +67,10 @@ std::vector<Threshold> FindThresholds(Program program, const std::set<std::strin
       for (const Value result : next ? op.results() : Values()) sources.emplace(result, *next);
     }
   }
+  // An input that is looked up in a table as it is cannot be negative, even if another op would allow for that.
+  std::erase_if(thresholds, [&](const Threshold& threshold) {
+    return !threshold.is_counter && threshold.value <= 0 && looked_up.contains(threshold.source);
+  });
   return thresholds;
 }
 

@@ -93,6 +93,15 @@ TEST_F(Rewrites, MeetLateValuesOfTheirOwnCounters) {
   EXPECT_THAT(CheckFiles(), Exits(0, "same: "));
 }
 
+TEST_F(Rewrites, AThresholdOfZeroGivesAnEmbeddingNoNegativeId) {
+  const std::string inputs = Str(R"(%ids = input "ids" : i64[64]; %table = input "table" : f32[4]; )",
+                                 R"(%x = input "x" : f32[64]; %rows = embedding(%table, %ids);)",
+                                 Constant("zero", "i64", 0), ";", Constant("top", "f32", 1e6),
+                                 "; %valid = less_equal(%zero, %ids); %low = minimum(%x, %top)");
+  EXPECT_THAT(Check(inputs, "%y = select(%valid, %low, %rows)", "%y = select(%valid, %x, %rows)"),
+              Exits(1, "situation: thresholds"));
+}
+
 TEST_F(Rewrites, MeetNaNIfTheyAgreeToTheBit) {
   const std::string inputs = Str(kX, R"(; %z = input "z" : f32[?,16])");
   EXPECT_THAT(Check(inputs, "%y = maximum(%x, %z)", "%c = less(%z, %x); %y = select(%c, %x, %z)"),
