@@ -129,21 +129,33 @@ class _Convolution:
             return list(numbers) * (weight.ndim - 2 if len(numbers) == 1 else 1)
 
         self._weight = weight
-        self._settings = {"strides": by_axis(stride), "dilations": by_axis(dilation), "groups": groups}
-        self._settings |= {"before": by_axis(padding), "after": by_axis(padding)}
+        self._strides, self._padding, self._dilations = map(by_axis, (stride, padding, dilation))
+        self._settings = {"strides": self._strides, "dilations": self._dilations, "groups": groups}
+        self._settings |= {"before": self._padding, "after": self._padding}
 
     def forward(self, image: Value, shape: Shape) -> Value:
-        return image.program.add("convolution", [image, self._weight], image.dtype, shape, **self._settings)
+        whole = (*shape[:2], *self._window_counts(image.shape))
+        return _corner(image.program.add("convolution", [image, self._weight], image.dtype, whole, **self._settings), shape)
 
     def image_gradient(self, gradient: Value, shape: Shape) -> Value:
-        operands = [self._weight, gradient]
+        operands = [self._weight, self._for_every_window(gradient, shape)]
         settings = self._settings | {"lengths": shape[2:]}
         return gradient.program.add("convolution_input_grad", operands, gradient.dtype, shape, **settings)
 
     def weight_gradient(self, image: Value, gradient: Value) -> Value:
-        shape = self._weight.shape
+        operands, shape = [image, self._for_every_window(gradient, image.shape)], self._weight.shape
         settings = self._settings | {"window": shape[2:]}
-        return image.program.add("convolution_weight_grad", [image, gradient], image.dtype, shape, **settings)
+        return image.program.add("convolution_weight_grad", operands, image.dtype, shape, **settings)
+
+    def _window_counts(self, image_shape: Shape) -> list[int]:
+        axes = zip(image_shape[2:], self._weight.shape[2:], self._strides, self._padding, self._dilations, strict=True)
+        return [(length + 2 * pad - gap * (size - 1) - 1) // stride + 1 for length, size, stride, pad, gap in axes]
+
+    def _for_every_window(self, gradient: Value, image_shape: Shape) -> Value:
+        """The output padding of a transposed convolution may make room for windows that get nothing."""
+        for axis, count in enumerate(self._window_counts(image_shape), start=2):
+            gradient = gradient.pad(axis, 0, count - gradient.shape[axis])
+        return gradient
 
 
 @rule("convolution")

@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 
+from torch.fx.node import Node, map_arg
+
 from tandem._results import Blame
 from tandem.torch._sides import RankProgram
 from tandem.torch._snapshot import Snapshot, Step
@@ -23,7 +25,10 @@ def blame_node(blame: Blame, before: Sequence[Snapshot], after: Sequence[RankPro
     if blame.rank not in changed_ranks:
         blame.rank = (changed_ranks or [0])[0]
     old, new = before[blame.rank], after[blame.rank]
-    step = _nearest_change(start, old, new.graph, new.lowering.writers) or _first_change(old, new.graph)
+    # A pass that builds a graph anew may give every node another name.
+    is_renamed = 2 * sum(not _is_changed(step, old) for step in new.graph.steps) < min(len(old.steps), len(new.graph.steps))
+    step = _first_new_expression(old, new.graph) if is_renamed else _nearest_change(start, old, new.graph, new.lowering.writers)
+    step = step or _first_change(old, new.graph)
     place_blame(blame, step.name if step else start, old, new.graph)
 
 
@@ -60,6 +65,20 @@ def _nearest_change(start: str, before: Snapshot, after: Snapshot, writers: Mapp
             if name not in seen and name in after.by_name:
                 seen.add(name)
                 pending.append(name)
+    return None
+
+
+def _first_new_expression(before: Snapshot, after: Snapshot) -> Step | None:
+    """Gives the first node that computes something that no old node did, whatever the names."""
+    numbers: dict[str, int] = {}
+    for graph in (before, after):
+        expressions: dict[Node, str] = {}
+        for position, step in enumerate(graph.steps):
+            arguments = map_arg((step.args, step.kwargs), expressions.__getitem__)
+            text = f"{position}" if step.kind == "placeholder" else f"{step.op}{arguments}"
+            if graph is after and text not in numbers:
+                return step
+            expressions[step.node] = f"%{numbers.setdefault(text, len(numbers))}"
     return None
 
 

@@ -204,3 +204,5 @@ COLLECTIVES: dict[str, Callable[..., Any]] = {
     for name, method in vars(Communication).items()
     if not name.startswith("_")
 }
+# In eager mode this gives a tensor that waits once it is used.
+COLLECTIVES["_c10d_functional._wrap_tensor_autograd.default"] = Communication.wait_tensor

@@ -26,7 +26,7 @@ def composite_kernel_of(op: Any) -> Callable[..., Any] | None:
     """Gives the op's own kernel, if that only calls other ops."""
     key = _PYTHON_KERNELS.get(op.namespace)
     if key and torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), key):
-        return functools.partial(op._op_dk, getattr(torch._C.DispatchKey, key))
+        return functools.partial(op.redispatch, torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)))
     composite = torch._C.DispatchKey.CompositeImplicitAutograd
     has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, op.name())
     is_composite = torch._C._dispatch_has_kernel(op.name()) and has_kernel(composite) and not has_kernel("CPU")
@@ -135,10 +135,10 @@ def _attention_backward(
     )
 
 
-@_decomposes("upsample_nearest2d_backward")
+@_decomposes("upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward")
 def _upsample_backward(gradient: Tensor, output_size: Sequence[int], input_size: Sequence[int], *scales: Any) -> Tensor:
     gradient = gradient.to(opmath(gradient.dtype))
-    for axis, scale in itertools.zip_longest((2, 3), scales):
+    for axis, scale in itertools.zip_longest(range(2, gradient.ndim), scales):
         length, shape = gradient.shape[axis], list(gradient.shape)
         shape[axis] = input_size[axis]
         step = 1 / scale if scale else shape[axis] / length

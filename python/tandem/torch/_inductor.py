@@ -15,6 +15,7 @@ from torch._inductor.virtualized import V
 from torch.distributed import _symmetric_memory
 from torch.fx import GraphModule, Node
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
+from torch.utils import _runtime_estimation
 
 from tandem._errors import BadInputError
 from tandem.torch._snapshot import Snapshot
@@ -76,6 +77,7 @@ def _as_if_on_gpus() -> Iterator[None]:
         _symmetric_memory._test_mode(),
         mock.patch.object(dist, "is_nccl_available", lambda: True),
         mock.patch.object(overlap_scheduling, "estimate_roofline_runtime_ms", _estimated_milliseconds),
+        mock.patch.object(_runtime_estimation, "get_gpu_dram_gbps", lambda: 2000),
     ):
         yield
 

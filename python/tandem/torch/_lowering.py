@@ -58,8 +58,8 @@ class Lowering(TorchDispatchMode):
         self.draws: Iterator[int] = itertools.count()
         self._communication = Communication(self, ring_ids)
         self._decompositions = decompositions
-        # The ops that are being decomposed, from the outermost.
-        self._active: list[Any] = []
+        # The ops that are being decomposed, from the outermost, with their arguments as text.
+        self._active: list[tuple[Any, str]] = []
 
     def run(self, graph: Snapshot, arguments: Sequence[Any]) -> Any:
         """Gives the graph's results. If something is unsupported, they mean nothing."""
@@ -240,7 +240,8 @@ class Lowering(TorchDispatchMode):
     def _mutate(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], written: list[Symbolic]) -> Any:
         functional = functional_form(op)
         if functional is None or self._users_decomposition(op):
-            return self._decompose(op, args, kwargs)
+            result = self._decompose(op, args, kwargs)
+            return result if op._schema.returns else None
         outs = [argument.name for argument in op._schema.arguments if argument.is_out]
         kwargs = {name: value for name, value in kwargs.items() if name not in outs}
         operands = tensors_in([args, list(kwargs.values())])
@@ -261,9 +262,11 @@ class Lowering(TorchDispatchMode):
 
     def _decompose(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         decomposition = self._users_decomposition(op) or decomposition_of(op)
-        if decomposition is None or op in self._active:
-            raise NotImplementedError(f"it needs {op}" if self._active and op != self._active[0] else "")
-        self._active.append(op)
+        # Some decompositions lead back to the call that they started from.
+        call = (op, repr((args, kwargs)))
+        if decomposition is None or call in self._active:
+            raise NotImplementedError(f"it needs {op}" if self._active and op != self._active[0][0] else "")
+        self._active.append(call)
         try:
             with self:
                 result = decomposition(*args, **kwargs)

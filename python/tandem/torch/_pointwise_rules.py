@@ -105,7 +105,7 @@ def _divide(out: Result, a: Operand, b: Operand, rounding_mode: str | None = Non
     if rounding_mode == "floor":
         return _floor_divide(out.value(a), out.value(b))
     quotient = out.value(a) / out.value(b)
-    return _truncate(quotient) if rounding_mode and out.dtype.is_floating_point else quotient
+    return _truncate(quotient.cast(out.dtype)) if rounding_mode and out.dtype.is_floating_point else quotient
 
 
 @rule("pow.Tensor_Scalar pow.Tensor_Tensor pow.Scalar")
@@ -190,6 +190,8 @@ def _scalar(out: Result, number: Number, **_: Any) -> Value:
 
 @rule("arange.start_step")
 def _arange(out: Result, start: Number, end: Number, step: Number = 1, **_: Any) -> Value:
+    if out.dtype == torch.int64:
+        start, step = int(start), int(step)
     is_whole = isinstance(start, int) and isinstance(step, int)
     return out.program.iota(out.shape, 0, torch.int64 if is_whole else torch.float64) * step + start
 

@@ -73,9 +73,11 @@ class Recorder(TorchDispatchMode):
                 yield
 
     def add_input(self, name: str, tensor: Tensor) -> None:
-        self._bind(tensor, self._graph.placeholder(name))
-        memory = self._memory(tensor)
-        memory.has_data = True
+        node = self._graph.placeholder(name)
+        # The graph has made an identifier of the name.
+        node.target = node.name
+        self._bind(tensor, node)
+        self._memory(tensor).has_data = True
 
     def finish(self, outputs: Sequence[Tensor]) -> GraphModule:
         self._graph.output(tuple(map(self._node, outputs)))

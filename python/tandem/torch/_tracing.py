@@ -137,7 +137,7 @@ def trace(rank: FakeRank, built: Any, decompositions: Mapping[Any, Any] | None =
             raise BadInputError(f"'{name}' is on the device {tensor.device}; build the model and its inputs on the CPU")
         kind: Literal["input", "weight", "state"] = "input" if name in inputs else "weight" if tensor.requires_grad else "state"
         arguments.append(Argument(name, kind, _local(tensor).detach().clone(), _place(tensor)))
-        recorder.add_input(re.sub(r"\W", "_", name), _local(tensor))
+        recorder.add_input(name, _local(tensor))
 
     trained = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}
     earlier_gradients = [tensor.grad for tensor in trained.values()]
