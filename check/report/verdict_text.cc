@@ -42,9 +42,12 @@ std::string Listing(const char* heading, const std::string& lines) {
 std::string BlameText(const Blame& blame) {
   std::string text = blame.pass.empty() ? "" : Str("  pass: ", blame.pass, "\n");
   if (blame.ir_before.empty() && blame.ir_after.empty()) return text;
-  text += Str("  first to differ: '", blame.tensor, "', from ", blame.op,
-              blame.scope.empty() ? "" : " in " + blame.scope, blame.location.empty() ? "" : " at " + blame.location,
-              ", on rank ", blame.rank, blame.step < 0 ? " at startup" : Str(" at step ", blame.step), "\n");
+  const std::string op = Str(blame.op, blame.scope.empty() ? "" : " in " + blame.scope,
+                             blame.location.empty() ? "" : " at " + blame.location, ", on rank ", blame.rank);
+  const std::string when = blame.step < 0 ? " at startup" : Str(" at step ", blame.step);
+  // A fault that was found without running, such as a race in a framework's graph, has no tensor that differs.
+  text += blame.tensor.empty() ? Str("  at fault: ", op, "\n")
+                               : Str("  first to differ: '", blame.tensor, "', from ", op, when, "\n");
   if (blame.element) text += Str("  worst element: ", *blame.element, " went from ", blame.off, " to ", blame.on, "\n");
   return text + Listing("before", blame.ir_before) + Listing("after", blame.ir_after);
 }
