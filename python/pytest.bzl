@@ -1,6 +1,7 @@
 """Runs the tests of the Python package with a locked Python."""
 
 load("@rules_shell//shell:sh_test.bzl", "sh_test")
+load("//tools/build:cuda.bzl", "if_cuda")
 
 def tandem_pytest(name, srcs = None, python = "@tandem_torch", args = [], data = [], **kwargs):
     """Runs test files under pytest, with the package on the path.
@@ -20,5 +21,7 @@ def tandem_pytest(name, srcs = None, python = "@tandem_torch", args = [], data =
         srcs = ["//python:pytest.sh"],
         args = ["$(rootpath %s)" % file for file in [interpreter] + srcs] + args,
         data = srcs + data + [interpreter, python + "//:environment", "//:pyproject.toml", "//python:package"],
+        # The GPU plugins change nothing that these test, but would make them run again.
+        target_compatible_with = if_cuda(["@platforms//:incompatible"]),
         **kwargs
     )

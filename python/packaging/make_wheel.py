@@ -54,7 +54,10 @@ def main(pyproject: Path, prefix: Path, output: Path, *sources: Path) -> None:
             data = path.read_bytes()
             add(name, data, 0o755 if data.startswith(b"\x7fELF") else 0o644)
         add(f"{stem}.dist-info/METADATA", metadata(project, version).encode())
-        add(f"{stem}.dist-info/WHEEL", f"Wheel-Version: 1.0\nGenerator: tandem\nRoot-Is-Purelib: false\nTag: {TAG}\n".encode())
+        add(
+            f"{stem}.dist-info/WHEEL",
+            f"Wheel-Version: 1.0\nGenerator: tandem\nRoot-Is-Purelib: false\nTag: {TAG}\n".encode(),
+        )
         add(f"{stem}.dist-info/entry_points.txt", f"[console_scripts]\n{scripts}".encode())
         add(f"{stem}.dist-info/RECORD", f"{record.getvalue()}{stem}.dist-info/RECORD,,\r\n".encode())
 

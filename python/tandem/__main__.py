@@ -11,7 +11,7 @@ def main() -> None:
     # Python ignores these signals, and the command would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    command = prefix() / "bin" / "tandem"
+    command = str(prefix() / "bin" / "tandem")
     os.execv(command, [command, *sys.argv[1:]])
 
 

@@ -18,7 +18,7 @@ class UnavailableError(Error):
 
 
 class RunError(Error, RuntimeError):
-    """A run, or the reference side of a check, has crashed, hung or met an error."""
+    """A run, or the reference side of a check, has crashed, hung or met an error, or the machine has failed it."""
 
 
 def error_for(code: int, message: str) -> Error:

@@ -25,7 +25,7 @@ _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 _BFLOAT_CODE = 4
 
 
-def _pack(value: object) -> object:
+def _pack(value: Any) -> object:
     """Gives the form that _library_process.py reads."""
     if isinstance(value, np.generic):
         value = value.item()
@@ -38,6 +38,7 @@ def _pack(value: object) -> object:
         return os.fspath(value)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise BadInputError(f"{value} does not fit in 64 bits")
+    plain: type
     for plain in (bool, int, float, str, bytes):
         if isinstance(value, plain):
             return plain(value)
@@ -50,7 +51,7 @@ def _pack(value: object) -> object:
     return None
 
 
-def _unpack(value: object) -> object:
+def _unpack(value: Any) -> object:
     match value:
         case list():
             return [_unpack(item) for item in value]

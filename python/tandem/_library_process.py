@@ -94,7 +94,7 @@ def bytes_at(address: int | None, count: int) -> bytes:
     return bytes((c.c_char * count).from_address(address or 0)) if count else b""
 
 
-def to_attr(value: object, kept: list[object]) -> Attr:
+def to_attr(value: Any, kept: list[object]) -> Attr:
     """The result points into memory that `kept` holds."""
 
     def pointing(kind: int, count: int, memory: "c.Array[Any] | c.Structure") -> Attr:

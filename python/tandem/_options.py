@@ -179,7 +179,9 @@ def to_fields(options: Mapping[str, Any], known: Collection[str]) -> Fields:
         if keyword in ("mesh", "dims", "shards") and isinstance(value, Mapping):
             value = [f"{name}={item}" for name, item in value.items()]
             value = ",".join(value) if keyword == "mesh" else value
-        elif keyword == "feeds" and (isinstance(value, Mapping) or not all(isinstance(v, str | os.PathLike) for v in value)):
+        elif keyword == "feeds" and (
+            isinstance(value, Mapping) or not all(isinstance(v, str | os.PathLike) for v in value)
+        ):
             keyword, value = "batches", _batches(value)
         elif keyword == "save_every":
             value = str(value)

@@ -51,7 +51,11 @@ def bert():
     config = transformers.BertConfig(max_position_embeddings=32, **no_dropout, **ENCODER, **TOKENS)
     mask = (torch.arange(LENGTH) < torch.tensor([[8], [5], [8], [7]])).long()
     labels = tokens().where(torch.rand(ROWS, LENGTH) < 0.5, -100)
-    return transformers.BertForMaskedLM(config), {"input_ids": tokens() * mask, "attention_mask": mask, "labels": labels}
+    return transformers.BertForMaskedLM(config), {
+        "input_ids": tokens() * mask,
+        "attention_mask": mask,
+        "labels": labels,
+    }
 
 
 def t5():

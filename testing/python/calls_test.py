@@ -162,7 +162,9 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize(("kill", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGKILL)])
+@pytest.mark.parametrize(
+    ("kill", "number"), [(os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGKILL)]
+)
 def test_an_interrupted_call_leaves_nothing(tmp_path, kill, number):
     script = (
         "import signal, tandem; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
@@ -170,7 +172,9 @@ def test_an_interrupted_call_leaves_nothing(tmp_path, kill, number):
     )
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     marker = f"TMPDIR={tmp_path}\0"
-    with subprocess.Popen([sys.executable, "-c", script], env=environment, start_new_session=True, stderr=subprocess.PIPE) as user:
+    with subprocess.Popen(
+        [sys.executable, "-c", script], env=environment, start_new_session=True, stderr=subprocess.PIPE
+    ) as user:
         wait_until(lambda: sum("tandem-worker" in program for program in processes_with(marker)) >= 2)
         kill(user.pid, number)
         user.wait()

@@ -82,7 +82,9 @@ def tanh_to_sigmoid(module):
 
 
 def test_a_sound_pass_is_the_same(tmp_path):
-    result = tandem.torch.check(with_reduction("avg"), {"dp": 2}, passes=[add_a_copy], numerics="exact", asserts="all_reduce<=3")
+    result = tandem.torch.check(
+        with_reduction("avg"), {"dp": 2}, passes=[add_a_copy], numerics="exact", asserts="all_reduce<=3"
+    )
     assert result.verdict == "same" and result.changed_passes == ["add_a_copy"]
     assert {"aged", "large", "edges"} <= set(result.covered)
     assert not result and "'all_reduce<=3' does not hold" in str(result)
@@ -293,7 +295,9 @@ def test_a_value_that_the_model_reads_is_noted():
     def build(mesh):
         return lambda x: torch.tanh(x) if x.sum() > 0 else x, torch.ones(2)
 
-    assert "The graph keeps the value that" in tandem.torch.check(build, passes=[add_a_copy], situations="given").notes[0]
+    assert (
+        "The graph keeps the value that" in tandem.torch.check(build, passes=[add_a_copy], situations="given").notes[0]
+    )
 
 
 def running(function, *inputs, ranks=1):
@@ -319,17 +323,37 @@ def with_dropout():
         (lambda: tandem.torch.check(alone, passes="dce"), tandem.BadInputError, "tandem.check takes names"),
         (lambda: tandem.torch.check(alone, passes=print, numeric="exact"), TypeError, "did you mean 'numerics'"),
         (lambda: tandem.torch.check(alone, unsharded=lambda: whole() and whole()), tandem.BadInputError, "nor a slice"),
-        (lambda: tandem.torch.check(alone, unsharded=lambda: (torch.neg, torch.ones(1))), tandem.BadInputError, "same names"),
-        (lambda: tandem.torch.check(lambda _: with_dropout(), unsharded=with_dropout), tandem.BadInputError, "dropout off"),
-        (lambda: tandem.torch.run(broadcast_from_the_last_rank, {"dp": 2}), tandem.BadInputError, "an earlier rank needed"),
-        (lambda: tandem.torch.run(lambda mesh: dist.all_reduce(torch.ones(1))), tandem.BadInputError, "calls allreduce_"),
+        (
+            lambda: tandem.torch.check(alone, unsharded=lambda: (torch.neg, torch.ones(1))),
+            tandem.BadInputError,
+            "same names",
+        ),
+        (
+            lambda: tandem.torch.check(lambda _: with_dropout(), unsharded=with_dropout),
+            tandem.BadInputError,
+            "dropout off",
+        ),
+        (
+            lambda: tandem.torch.run(broadcast_from_the_last_rank, {"dp": 2}),
+            tandem.BadInputError,
+            "an earlier rank needed",
+        ),
+        (
+            lambda: tandem.torch.run(lambda mesh: dist.all_reduce(torch.ones(1))),
+            tandem.BadInputError,
+            "calls allreduce_",
+        ),
         (lambda: tandem.torch.compare([], [None], []), tandem.BadInputError, "must each be a GraphModule"),
         (running(lambda x: 3), tandem.BadInputError, "must return tensors"),
         (running(torch.neg, torch.ones(1, device="meta")), tandem.BadInputError, "on the CPU"),
         (running(torch.neg, torch.ones(1, dtype=torch.complex64)), tandem.UnsupportedError, "complex64"),
         (running(lambda x: x[x > 0]), tandem.UnsupportedError, r"aten.index.Tensor at .*check_test.py"),
         (running(lambda x: dist.send(x, 1), ranks=2), tandem.UnsupportedError, "the collective send"),
-        (running(lambda x: x * collectives.all_reduce(x, "sum", "0").tolist()[0]), tandem.UnsupportedError, "other ranks"),
+        (
+            running(lambda x: x * collectives.all_reduce(x, "sum", "0").tolist()[0]),
+            tandem.UnsupportedError,
+            "other ranks",
+        ),
     ],
 )
 def test_errors(call, error, words):

@@ -96,13 +96,17 @@ class Gathered(nn.Module):
         super().__init__()
         self.mesh, self.dtype_of, self.model = mesh, dtype_of, [model]
         self.names = [name for name, _ in model.named_parameters()]
-        self.shards = nn.ParameterList(distribute_tensor(weight.data, mesh, [Shard(0)]) for weight in model.parameters())
+        self.shards = nn.ParameterList(
+            distribute_tensor(weight.data, mesh, [Shard(0)]) for weight in model.parameters()
+        )
 
     def forward(self, *inputs):
         weights = {}
         for name, shard in zip(self.names, self.shards, strict=True):
             dtype = self.dtype_of(name)
-            gathered = shard.redistribute(placements=[Replicate()], forward_dtype=dtype, backward_dtype=dtype and shard.dtype)
+            gathered = shard.redistribute(
+                placements=[Replicate()], forward_dtype=dtype, backward_dtype=dtype and shard.dtype
+            )
             weights[name] = gathered.to_local(grad_placements=[Partial("avg")])
         return torch.func.functional_call(self.model[0], weights, inputs)
 

@@ -87,7 +87,11 @@ def expanded_target(x):
         (expanded_target, "add_", "memory"),
         (lambda x: gathered(x).view(2, 4).t().view(8), "view_1", "is invalid"),
         (lambda x: gathered(x).as_strided([8], [1], 1), "as_strided", "storage"),
-        (lambda x: wait(c10d.all_gather_into_tensor(x, 4, WORLD)), "all_gather_into_tensor", "has 4 ranks, but it has 2"),
+        (
+            lambda x: wait(c10d.all_gather_into_tensor(x, 4, WORLD)),
+            "all_gather_into_tensor",
+            "has 4 ranks, but it has 2",
+        ),
         (lambda x: wait(c10d.all_reduce(x, "sum", "absent")), "all_reduce", "which this rank is not in"),
         (lambda x: x.view(1, 8) @ x.view(8, 1).double(), "matmul", "is invalid"),
         (lambda x: (gathered(x), x), "output", "gives 2 results, where there must be 1"),
@@ -192,7 +196,10 @@ def test_groups_by_name():
         return [graph_of(lambda x: wait(c10d.all_reduce(x, "sum", group)))] * 4
 
     inputs = [[torch.tensor([2.0**rank])] for rank in range(4)]
-    groups = [{"a": pair, "b": pair, "c": [rank % 2, rank % 2 + 2]} for rank, pair in enumerate([[0, 1], [0, 1], [2, 3], [2, 3]])]
+    groups = [
+        {"a": pair, "b": pair, "c": [rank % 2, rank % 2 + 2]}
+        for rank, pair in enumerate([[0, 1], [0, 1], [2, 3], [2, 3]])
+    ]
     tandem.torch.compare(summed_over("a"), summed_over("b"), inputs, groups=groups, situations="given").assert_same()
     assert tandem.torch.compare(summed_over("a"), summed_over("c"), inputs, groups=groups).verdict == "different"
 

@@ -49,7 +49,9 @@ def test_results_have_the_fields_of_their_messages(name):
 
 
 def test_a_run_has_every_field_but_those_of_a_failure():
-    assert {field.name for field in dataclasses.fields(tandem.RunResult)} == fields("RunResult") - fields("LaunchResult")
+    assert {field.name for field in dataclasses.fields(tandem.RunResult)} == fields("RunResult") - fields(
+        "LaunchResult"
+    )
 
 
 def test_enumerators_have_their_numbers():

@@ -1,11 +1,11 @@
 """Holds whole training steps to eager PyTorch, on one rank and on several."""
 
-import architectures
-import llama
 import numpy as np
 import pytest
 import torch
 
+import architectures
+import llama
 import tandem.torch
 
 SEED = 1
@@ -13,10 +13,12 @@ TOLERANCE = 1e-5
 
 
 def assert_like_eager(result, model, loss):
-    """The ranks' losses are averaged. A gradient of which two ranks held different copies would show as another name."""
+    """The ranks' losses are averaged. Copies of a gradient that differ between ranks have names of their own."""
     loss.backward()
     outputs = result.outputs[0]
-    expected = {f"{name}.grad": weight.grad.numpy() for name, weight in model.named_parameters() if weight.grad is not None}
+    expected = {
+        f"{name}.grad": weight.grad.numpy() for name, weight in model.named_parameters() if weight.grad is not None
+    }
     assert {name for name in outputs if ".grad" in name} == expected.keys()
     errors = {name: np.abs(outputs[name] - gradient).max() for name, gradient in expected.items()}
     errors["loss"] = abs(np.mean([steps[0]["loss"] for steps in result.rank_outputs]) - loss.item())

@@ -19,20 +19,22 @@ from torch.testing._internal.common_methods_invocations import op_db  # noqa: E4
 
 aten, prims = torch.ops.aten, torch.ops.prims
 
-POINTWISE = """abs add addcdiv addcmul bitwise_and bitwise_not bitwise_or bitwise_xor ceil clamp cos div.floor_rounding
-div.no_rounding_mode div.trunc_rounding eq erf exp exp2 expm1 floor floor_divide fmod ge gt isinf isnan le lerp log log10
-log1p log2 logical_and logical_not logical_or logical_xor lt masked_fill maximum minimum mul nan_to_num ne neg pow
-reciprocal remainder round rsqrt rsub sigmoid sign sin sqrt square sub tan tanh trunc where __rpow__"""
+POINTWISE = """abs add addcdiv addcmul bitwise_and bitwise_not bitwise_or bitwise_xor ceil clamp cos
+div.floor_rounding div.no_rounding_mode div.trunc_rounding eq erf exp exp2 expm1 floor floor_divide fmod ge gt isinf
+isnan le lerp log log10 log1p log2 logical_and logical_not logical_or logical_xor lt masked_fill maximum minimum mul
+nan_to_num ne neg pow reciprocal remainder round rsqrt rsub sigmoid sign sin sqrt square sub tan tanh trunc where
+__rpow__"""
 REDUCTIONS = """all amax amin any argmax argmin cumsum linalg.vector_norm log_softmax logsumexp max.reduction_no_dim
 max.reduction_with_dim mean min.reduction_no_dim min.reduction_with_dim softmax sort std sum topk var var_mean"""
 PRODUCTS = "addmm baddbmm bmm dot einsum matmul mm mv outer"
-SHAPES = """arange as_strided as_strided_scatter bool cat chunk clone constant_pad_nd contiguous diagonal diagonal_scatter
-expand fill flip full full_like half int narrow ones_like permute repeat reshape roll scalar_tensor select select_scatter
-slice slice_scatter split split_with_sizes squeeze stack transpose tril triu unbind unfold unsqueeze view zero_ zeros"""
+SHAPES = """arange as_strided as_strided_scatter bool cat chunk clone constant_pad_nd contiguous diagonal
+diagonal_scatter expand fill flip full full_like half int narrow ones_like permute repeat reshape roll scalar_tensor
+select select_scatter slice slice_scatter split split_with_sizes squeeze stack transpose tril triu unbind unfold
+unsqueeze view zero_ zeros"""
 INDEXING = "__getitem__ gather index_add index_put index_select scatter scatter_add take_along_dim"
 LAYERS = """batch_norm binary_cross_entropy_with_logits conv1d conv2d conv3d conv_transpose1d conv_transpose2d
-cross_entropy elu embedding gelu group_norm hardtanh interpolate.nearest layer_norm leaky_relu linear mse_loss nll_loss
-pad.constant relu rms_norm scaled_dot_product_attention silu softplus"""
+cross_entropy elu embedding gelu group_norm hardtanh interpolate.nearest layer_norm leaky_relu linear mse_loss
+nll_loss pad.constant relu rms_norm scaled_dot_product_attention silu softplus"""
 NAMES = " ".join([POINTWISE, REDUCTIONS, PRODUCTS, SHAPES, INDEXING]).split()
 NAMES += [f"nn.functional.{name}" for name in LAYERS.split()] + ["torch.ops.aten._safe_softmax.default"]
 INFOS = {info.full_name: info for info in op_db}
@@ -65,14 +67,21 @@ def is_refused(name, dtype, sample):
     if name == "nn.functional.scaled_dot_product_attention":
         return sample.kwargs.get("dropout_p", 0) > 0
     if dtype == torch.int64:
-        return name.startswith("bitwise") or name in ("pow", "__rpow__", *PRODUCTS.split()) or "conv" in name or "linear" in name
+        return (
+            name.startswith("bitwise")
+            or name in ("pow", "__rpow__", *PRODUCTS.split())
+            or "conv" in name
+            or "linear" in name
+        )
     return False
 
 
 def samples_of(name, dtype):
     info = INFOS[name]
     has_gradient = dtype == torch.float32 and info.supports_autograd
-    samples = [sample for sample in info.sample_inputs("cpu", dtype, has_gradient) if not is_refused(name, dtype, sample)]
+    samples = [
+        sample for sample in info.sample_inputs("cpu", dtype, has_gradient) if not is_refused(name, dtype, sample)
+    ]
     step = -(-len(samples) // MOST_SAMPLES) or 1
     return [(sample.input, list(sample.args), sample.kwargs) for sample in samples[::step]]
 
@@ -85,11 +94,15 @@ def assert_like_eager(function, samples):
         return {"results": results} | ({"loss": sum(weighted)} if weighted else {})
 
     def run_eagerly(convert):
-        inputs = pytree.tree_map_only(torch.Tensor, lambda x: convert(x.detach()).requires_grad_(x.requires_grad), samples)
+        inputs = pytree.tree_map_only(
+            torch.Tensor, lambda x: convert(x.detach()).requires_grad_(x.requires_grad), samples
+        )
         eager = apply_to_all(inputs)
         if "loss" in eager:
             eager["loss"].backward()
-        tensors = {f"results.{i}.{j}": leaf for i, leaves in enumerate(eager["results"]) for j, leaf in enumerate(leaves)}
+        tensors = {
+            f"results.{i}.{j}": leaf for i, leaves in enumerate(eager["results"]) for j, leaf in enumerate(leaves)
+        }
         for path, leaf in pytree.tree_leaves_with_path(inputs):
             if isinstance(leaf, torch.Tensor) and leaf.grad is not None:
                 keys = [str(getattr(key, "idx", getattr(key, "key", ""))) for key in path]
@@ -141,8 +154,17 @@ OTHER_CALLS = {
         for each in (x, n)
     ],
     "modes": lambda x, n, _: [aten.div.Scalar_mode(n, 2, rounding_mode="floor"), aten.pow.Scalar(2, x), n**3, x**-0.5],
-    "fills": lambda x, n, _: [aten.fill.Tensor(x, n[0, 0]), aten.fill.Scalar(n, 4), aten.copy(x, n[0]), x * torch.tensor([1.0, 2, 3])],
-    "indices": lambda x, n, rows: [aten._unsafe_index(x, [rows]), aten._unsafe_index_put(x, [rows], x[0], True), n.any([0, 1])],
+    "fills": lambda x, n, _: [
+        aten.fill.Tensor(x, n[0, 0]),
+        aten.fill.Scalar(n, 4),
+        aten.copy(x, n[0]),
+        x * torch.tensor([1.0, 2, 3]),
+    ],
+    "indices": lambda x, n, rows: [
+        aten._unsafe_index(x, [rows]),
+        aten._unsafe_index_put(x, [rows], x[0], True),
+        n.any([0, 1]),
+    ],
     "prims": lambda x, n, _: [
         prims.fma(x, x, x),
         prims.convert_element_type(x, torch.int64),
@@ -151,7 +173,9 @@ OTHER_CALLS = {
         *prims.prepare_softmax_online(x, 1),
     ],
     "special_numbers": lambda x, n, _: [
-        function(each) for function in (torch.log1p, torch.expm1, torch.round, torch.sign, torch.ceil) for each in (x / 0, x * 1e-9, x * 1e9)
+        function(each)
+        for function in (torch.log1p, torch.expm1, torch.round, torch.sign, torch.ceil)
+        for each in (x / 0, x * 1e-9, x * 1e9)
     ],
     "foreach": lambda x, n, _: [*torch._foreach_div([x, x[0]], 2), *torch._foreach_addcmul([x], [x], [x], 0.5)],
     "writes": lambda x, n, _: written_through_views(x),

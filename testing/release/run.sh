@@ -13,6 +13,8 @@ set -euo pipefail
 checkout="$(cd "$(dirname "$0")/../.." && pwd)"
 # shellcheck source=testing/release/expect.sh
 source "$checkout/testing/release/expect.sh"
+# shellcheck source=testing/release/snapshot.sh
+source "$checkout/testing/release/snapshot.sh"
 
 require() {
   for tool; do command -v "$tool" >/dev/null || fail "this test needs $tool on the PATH"; done
@@ -134,12 +136,7 @@ test_old_headers() {
 # Makes a project that takes Tandem from a local git URL, and goes into it.
 enter_bazel_project() {
   require git
-  # The checkout as it is now, committed or not.
-  git init --quiet --bare --initial-branch=main tandem.git
-  snapshot=(git -C "$checkout" --git-dir="$PWD/tandem.git" --work-tree=. -c user.name=test -c user.email=test)
-  git -C "$checkout" ls-files -z --cached --others --exclude-standard |
-    "${snapshot[@]}" update-index --add --remove -z --stdin
-  "${snapshot[@]}" commit --quiet --message=Snapshot
+  snapshot_repository "$checkout" "$PWD/tandem.git"
 
   expect 0 '' "$tandem" new-pass acme.third --git-url "file://$PWD/tandem.git"
   cd acme.third
@@ -147,6 +144,8 @@ enter_bazel_project() {
   trap '"$bazel" clean --expunge 2>/dev/null' EXIT
   # The examples use the other macros, and the fixture.
   cp -r "$checkout/examples" .
+  # This one is for pytest, and its BUILD file is only for Tandem's own CI.
+  rm -r examples/torch
   sed -i 's|"//|"@tandem//|' examples/*/BUILD.bazel
   # The macros take Bazel's usual attributes, and leave the package's other names free.
   cat >>BUILD.bazel <<'END'

@@ -94,10 +94,10 @@ TEST_F(Rewrites, MeetLateValuesOfTheirOwnCounters) {
 }
 
 TEST_F(Rewrites, AThresholdOfZeroGivesAnEmbeddingNoNegativeId) {
-  const std::string inputs = Str(R"(%ids = input "ids" : i64[64]; %table = input "table" : f32[4]; )",
-                                 R"(%x = input "x" : f32[64]; %rows = embedding(%table, %ids);)",
-                                 Constant("zero", "i64", 0), ";", Constant("top", "f32", 1e6),
-                                 "; %valid = less_equal(%zero, %ids); %low = minimum(%x, %top)");
+  const std::string inputs =
+      Str(R"(%ids = input "ids" : i64[64]; %table = input "table" : f32[4]; )",
+          R"(%x = input "x" : f32[64]; %rows = embedding(%table, %ids);)", Constant("zero", "i64", 0), ";",
+          Constant("top", "f32", 1e6), "; %valid = less_equal(%zero, %ids); %low = minimum(%x, %top)");
   EXPECT_THAT(Check(inputs, "%y = select(%valid, %low, %rows)", "%y = select(%valid, %x, %rows)"),
               Exits(1, "situation: thresholds"));
 }

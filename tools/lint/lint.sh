@@ -28,4 +28,5 @@ on_files '*.sh tools/bazel */mpirun .ci/run' shellcheck --external-sources
 on_files '.github/workflows/*' actionlint
 on_files '*.py' ruff format --check --quiet
 on_files '*.py' ruff check --quiet
-on_files '*.py' mypy --no-error-summary
+# Tests need no annotations.
+on_files '*.py :!testing/python :!*_test.py' mypy --no-error-summary

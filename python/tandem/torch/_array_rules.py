@@ -135,7 +135,9 @@ class _Convolution:
 
     def forward(self, image: Value, shape: Shape) -> Value:
         whole = (*shape[:2], *self._window_counts(image.shape))
-        return _corner(image.program.add("convolution", [image, self._weight], image.dtype, whole, **self._settings), shape)
+        return _corner(
+            image.program.add("convolution", [image, self._weight], image.dtype, whole, **self._settings), shape
+        )
 
     def image_gradient(self, gradient: Value, shape: Shape) -> Value:
         operands = [self._weight, self._for_every_window(gradient, shape)]
@@ -283,7 +285,9 @@ def _index(out: Result, x: Value, indices: Sequence[Value | None]) -> Value:
 
 
 @rule("index_put _unsafe_index_put")
-def _index_put(out: Result, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False) -> Value:
+def _index_put(
+    out: Result, x: Value, indices: Sequence[Value | None], values: Value, accumulate: bool = False
+) -> Value:
     x, values = out.value(x), out.value(values)
     *skipped, mask = indices
     if mask and mask.dtype == torch.bool and not any(skipped) and values.numel == 1:

@@ -25,9 +25,10 @@ def blame_node(blame: Blame, before: Sequence[Snapshot], after: Sequence[RankPro
     if blame.rank not in changed_ranks:
         blame.rank = (changed_ranks or [0])[0]
     old, new = before[blame.rank], after[blame.rank]
-    # A pass that builds a graph anew may give every node another name.
-    is_renamed = 2 * sum(not _is_changed(step, old) for step in new.graph.steps) < min(len(old.steps), len(new.graph.steps))
-    step = _first_new_expression(old, new.graph) if is_renamed else _nearest_change(start, old, new.graph, new.lowering.writers)
+    if _is_renamed(old, new.graph):
+        step = _first_new_expression(old, new.graph)
+    else:
+        step = _nearest_change(start, old, new.graph, new.lowering.writers)
     step = step or _first_change(old, new.graph)
     place_blame(blame, step.name if step else start, old, new.graph)
 
@@ -38,7 +39,6 @@ def place_blame(blame: Blame, node: str, before: Snapshot | None, after: Snapsho
         return
     step = after.by_name[node]
     blame.node, blame.op, blame.scope, blame.location = node, step.op, "", after.locations[node]
-    blame.tensor, blame.step = blame.tensor or node, max(blame.step, 0)
     blame.ir_after = _excerpt(after, step)
     # A new node is quoted in the old graph by the nearest node after it that is there too.
     later = after.steps[after.steps.index(step) :]
@@ -48,6 +48,12 @@ def place_blame(blame: Blame, node: str, before: Snapshot | None, after: Snapsho
 
 def _is_changed(step: Step, before: Snapshot) -> bool:
     return step.name not in before.by_name or not step.is_like(before.by_name[step.name])
+
+
+def _is_renamed(before: Snapshot, after: Snapshot) -> bool:
+    """Whether the pass has built the graph anew, and most of its nodes are unlike the old ones of their names."""
+    kept = sum(not _is_changed(step, before) for step in after.steps)
+    return before.steps[-1].node is not after.steps[-1].node and 2 * kept < min(len(before.steps), len(after.steps))
 
 
 def _nearest_change(start: str, before: Snapshot, after: Snapshot, writers: Mapping[str, Sequence[str]]) -> Step | None:

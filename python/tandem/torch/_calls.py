@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import secrets
 import tempfile
@@ -79,7 +80,9 @@ def check(
             (whole,) = _trace_ranks(lambda _: unsharded(), _ONE_RANK, request["seed"], bar)
             # A claim and the limits are about the passes, if there are any.
             own = {name: value for name, value in request.items() if not names or name not in ("numerics", "asserts")}
-            sharding = Comparison(own, decompositions or {}, bar).with_unsharded(whole, traces, pipeline.stages[0].graphs)
+            sharding = Comparison(own, decompositions or {}, bar).with_unsharded(
+                whole, traces, pipeline.stages[0].graphs
+            )
         if sharding is not None and (not names or sharding.verdict != Verdict.SAME):
             return _finished(sharding, name_of(build), names, traces)
 
@@ -91,7 +94,9 @@ def check(
             for each in passes:
                 pipeline.apply(each)
         except PassCrash as crash:
-            message = f"the pass raised an exception on rank {crash.rank}:\n{textwrap.indent(crash.report.rstrip(), '  ')}"
+            message = (
+                f"the pass raised an exception on rank {crash.rank}:\n{textwrap.indent(crash.report.rstrip(), '  ')}"
+            )
             blame = Blame(pass_name=crash.name, rank=crash.rank, location=crash.location)
             result = CheckResult(Verdict.FAILED, message, request["seed"], blame=blame)
         else:
@@ -159,7 +164,9 @@ def run(
         programs = lower_reference(sides, traces, [Snapshot.of(each.graph) for each in traces])
         sides.require_supported()
         with tempfile.TemporaryDirectory(prefix="tandem-", dir=request["temporary_folder"]) as folder:
-            request |= write_arguments(folder, traces) | {"model": sides.write(os.path.join(folder, "{rank}.tdm"), programs)}
+            request |= write_arguments(folder, traces) | {
+                "model": sides.write(os.path.join(folder, "{rank}.tdm"), programs)
+            }
             plugins = [*request.get("plugins", []), *sides.plugins]
             return _calls.run_request(request | {"plugins": plugins, "ranks": len(traces)}, bar)
 
@@ -200,21 +207,27 @@ def _captured(rank: FakeRank, graph: GraphModule, inputs: Sequence[Any]) -> Trac
             raise BadInputError(f"the input '{name}' must be a plain tensor with data, not a {type(value).__name__}")
     results = pytree.tree_leaves(graph.graph.output_node().args[0])
     outputs = [Output(f"output{index}") for index in range(len(results))]
-    return Trace(rank, graph, [Argument(name, "input", value) for name, value in zip(names, values, strict=True)], outputs)
+    return Trace(
+        rank, graph, [Argument(name, "input", value) for name, value in zip(names, values, strict=True)], outputs
+    )
 
 
-def _compare_stages(comparison: Comparison, traces: Sequence[Trace], stages: Sequence[Stage], idle: Sequence[str]) -> CheckResult:
+def _compare_stages(
+    comparison: Comparison, traces: Sequence[Trace], stages: Sequence[Stage], idle: Sequence[str]
+) -> CheckResult:
     seed = comparison.request["seed"]
     result = comparison.of_stages(traces, stages) if len(stages) > 1 else CheckResult(Verdict.UNTESTED, "", seed)
     result.changed_passes = list(dict.fromkeys(stage.name for stage in stages[1:] if stage.name))
     if idle and not is_fault(result):
         result.verdict = Verdict.UNTESTED
-        result.message = f"{' and '.join(map(repr, idle))} changed nothing on any rank; try a model or mesh where it applies"
+        result.message = (
+            f"{' and '.join(map(repr, idle))} changed nothing on any rank; try a model or mesh where it applies"
+        )
     return result
 
 
 def _finished(result: CheckResult, model: str, passes: Sequence[str], traces: Sequence[Trace]) -> CheckResult:
     result.notes += dict.fromkeys(note for each in traces for note in each.notes)
     result._request = {"model": model, "passes": list(passes), "ranks": len(traces)}
-    result.text = describe(result)["text"]
+    result.text = describe(dataclasses.replace(result, timeline_off=[], timeline_on=[]))["text"]
     return result

@@ -102,7 +102,9 @@ class Communication:
         outputs = [self._empty(x, _with_rows(x, _rows(x) // size)) for x in inputs]
         return self._reduce_scatter(inputs, outputs, reduction, self._group(group, size))
 
-    def reduce_scatter_tensor_out(self, x: Symbolic, reduction: str, size: int, group: Any, *, out: Symbolic) -> Symbolic:
+    def reduce_scatter_tensor_out(
+        self, x: Symbolic, reduction: str, size: int, group: Any, *, out: Symbolic
+    ) -> Symbolic:
         members = self._group(group, size)
         _require_part(out, x, members)
         return self._reduce_scatter([x], [out], reduction, members)[0]
@@ -140,7 +142,7 @@ class Communication:
         return self._lowering.allocate(Layout.contiguous(x.dtype, x.shape), self._lowering.read(x))
 
     def _send(self, x: Symbolic) -> Value:
-        """Gives a vector with no node's name, since the checker expects ranks to agree on the names of what they send."""
+        """Gives a vector with no node's name, since the checker expects ranks to agree on the names that they send."""
         return self._lowering.read(x).renewed((x.numel(),))
 
     def _collective(self, op: str, operand: Value, length: int, group: _Group, **settings: Any) -> Value:
@@ -163,7 +165,9 @@ class Communication:
             rows = [self._send(inputs[index]).reshape((group.size, outputs[index].numel())) for index in indices]
             bucket = concat(rows, axis=1)
             operand = bucket.renewed((bucket.numel,))
-            row = self._collective("reduce_scatter", operand, bucket.shape[1], group, axis=0, reduction=_reduction(reduction))
+            row = self._collective(
+                "reduce_scatter", operand, bucket.shape[1], group, axis=0, reduction=_reduction(reduction)
+            )
             results.update(zip(indices, _split(row, [outputs[index].numel() for index in indices]), strict=True))
         return self._start(inputs, outputs, [results[index] for index in range(len(inputs))])
 
@@ -195,7 +199,9 @@ def _require_part(part: Symbolic, whole: Symbolic, group: _Group) -> None:
         raise Fault(f"has buffers that do not fit {group.size} ranks: {part!r} and {whole!r}")
     place = whole.window.offset + group.position * part.numel()
     if part.shares_memory_with(whole) and part.window.offset != place:
-        raise Fault(f"works in place with this rank's part at the offset {part.window.offset}, where it must be at {place}")
+        raise Fault(
+            f"works in place with this rank's part at the offset {part.window.offset}, where it must be at {place}"
+        )
 
 
 # By the name of an overload, such as "_c10d_functional.all_reduce.default".

@@ -44,7 +44,7 @@ class Comparison:
     bar: ProgressBar
 
     def of_stages(self, traces: Sequence[Trace], stages: Sequence[Stage]) -> CheckResult:
-        """Compares the last stage with the first. A fault is put down to the pass after the last stage that is right."""
+        """Compares the last stage with the first. A fault is blamed on the pass after the last right stage."""
         whole = self._of_graphs(traces, stages[0], stages[-1], self.request)
         if not is_fault(whole) or len(stages) == 2:
             return whole
@@ -56,7 +56,9 @@ class Comparison:
             # Against the stage just before, nothing differs but what this pass has done.
             if index > 1 and is_fault(alone := self._of_graphs(traces, stages[index - 1], stages[index], request)):
                 result = alone
-        return dataclasses.replace(result, reproduction=whole.reproduction, off=whole.off, on=whole.on, unmet=whole.unmet)
+        return dataclasses.replace(
+            result, reproduction=whole.reproduction, off=whole.off, on=whole.on, unmet=whole.unmet
+        )
 
     def with_unsharded(self, whole: Trace, traces: Sequence[Trace], graphs: Sequence[Snapshot]) -> CheckResult:
         """Every rank runs the whole model as its reference side, and takes its own part of the whole batch."""
@@ -82,7 +84,9 @@ class Comparison:
             tested = sides.lower("on", traces, after.graphs)
             for rank, (old, new) in enumerate(zip(reference, tested, strict=True)):
                 for name in new.written_attributes.keys() - old.written_attributes.keys():
-                    raise GraphFault(rank, new.written_attributes[name], f"overwrites '{name}', which the next step needs")
+                    raise GraphFault(
+                        rank, new.written_attributes[name], f"overwrites '{name}', which the next step needs"
+                    )
         except GraphFault as fault:
             sides.require_supported()
             return self._failed(fault, after.name, before.graphs[fault.rank], after.graphs[fault.rank])
@@ -90,12 +94,19 @@ class Comparison:
         if result.blame:
             result.blame.pass_name = after.name
             blame_node(result.blame, before.graphs, tested)
+            if result.verdict == Verdict.FAILED:
+                result.blame.tensor = ""
         shown = max(result.blame.rank, 0) if result.blame else 0
         result.ir_before, result.ir_after = before.graphs[shown].text, after.graphs[shown].text
         return result
 
     def _run(
-        self, sides: Sides, reference: list[RankProgram], tested: list[RankProgram], request: Fields, labels: tuple[str, str]
+        self,
+        sides: Sides,
+        reference: list[RankProgram],
+        tested: list[RankProgram],
+        request: Fields,
+        labels: tuple[str, str],
     ) -> CheckResult:
         sides.require_supported()
         with tempfile.TemporaryDirectory(prefix="tandem-", dir=request["temporary_folder"]) as folder:
@@ -105,7 +116,11 @@ class Comparison:
             plugins = [*request.get("plugins", []), *sides.plugins]
             result = _calls.check_request(request | files | {"plugins": plugins, "ranks": len(tested)}, self.bar)
         # The checker speaks of two model files.
-        wordings = {" in the model,": f" {labels[0]},", " in the other": f" {labels[1]}", "the other model": "the tested side"}
+        wordings = {
+            " in the model,": f" {labels[0]},",
+            " in the other": f" {labels[1]}",
+            "the other model": "the tested side",
+        }
         for theirs, ours in wordings.items():
             result.message = result.message.replace(theirs, ours)
         if result.verdict == Verdict.SAME:

@@ -24,7 +24,9 @@ Mesh = Mapping[str, int]
 def world_size(mesh: Mesh) -> int:
     is_valid = isinstance(mesh, Mapping) and mesh and all(isinstance(size, int) and size > 0 for size in mesh.values())
     if not is_valid:
-        raise BadInputError(f'a mesh gives the number of ranks along each axis, as {{"dp": 2, "tp": 2}} does, not {mesh!r}')
+        raise BadInputError(
+            f'a mesh gives the number of ranks along each axis, as {{"dp": 2, "tp": 2}} does, not {mesh!r}'
+        )
     return math.prod(mesh.values())
 
 

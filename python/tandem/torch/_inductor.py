@@ -10,12 +10,12 @@ import torch
 import torch.distributed as dist
 from torch._inductor import compile_fx, config
 from torch._inductor.decomposition import select_decomp_table
-from torch._inductor.fx_passes import overlap_scheduling, post_grad
+from torch._inductor.fx_passes import fusion_regions, overlap_scheduling, post_grad
+from torch._inductor.pattern_matcher import LoweringPatternEntry
 from torch._inductor.virtualized import V
 from torch.distributed import _symmetric_memory
 from torch.fx import GraphModule, Node
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
-from torch.utils import _runtime_estimation
 
 from tandem._errors import BadInputError
 from tandem.torch._snapshot import Snapshot
@@ -61,7 +61,15 @@ class Inductor:
 
 def _compile(graph: GraphModule, trace: Trace, settings: Mapping[str, Any], mark: Mark) -> GraphModule:
     fake_mode = torch._guards.detect_fake_mode([node.meta.get("val") for node in graph.graph.nodes])
-    with config.patch(_DEFAULTS | dict(settings)), _as_if_on_gpus(), V.set_fake_mode(fake_mode), torch.no_grad():
+    # A lowering pattern puts in a node that only the code generator can read.
+    no_lowering = mock.patch.object(LoweringPatternEntry, "apply", lambda *_: None)
+    with (
+        config.patch(_DEFAULTS | dict(settings)),
+        _as_if_on_gpus(),
+        no_lowering,
+        V.set_fake_mode(fake_mode),
+        torch.no_grad(),
+    ):
         with _marking_parts(graph, "joint_graph", mark):
             graph = compile_fx._recursive_joint_graph_passes(graph)
         with _marking_parts(graph, "post_grad", mark):
@@ -72,12 +80,12 @@ def _compile(graph: GraphModule, trace: Trace, settings: Mapping[str, Any], mark
 
 @contextlib.contextmanager
 def _as_if_on_gpus() -> Iterator[None]:
-    """Without this, async tensor parallelism would do nothing, and the overlap scheduler would ask for a GPU's speed."""
+    """Without this, async tensor parallelism would do nothing, and the overlap scheduler would query a GPU."""
     with (
         _symmetric_memory._test_mode(),
         mock.patch.object(dist, "is_nccl_available", lambda: True),
         mock.patch.object(overlap_scheduling, "estimate_roofline_runtime_ms", _estimated_milliseconds),
-        mock.patch.object(_runtime_estimation, "get_gpu_dram_gbps", lambda: 2000),
+        mock.patch.object(fusion_regions, "estimate_fused_node_costs", lambda *_: {}),
     ):
         yield
 

@@ -34,20 +34,24 @@ class _Constant(NamedTuple):
 
 
 def tensors_in(nest: Any) -> list[Any]:
-    if isinstance(nest, list | tuple):
-        return [tensor for item in nest for tensor in tensors_in(item)]
+    if isinstance(nest, (list, tuple)):
+        return [tensor for item in nest if type(item) is not int for tensor in tensors_in(item)]
     return [nest] if isinstance(nest, torch.Tensor) else []
 
 
 def _described(argument: Any) -> Any:
-    if isinstance(argument, Symbolic):
+    if type(argument) is int:
+        return argument
+    if type(argument) is Symbolic:
         return _Operand(argument.window, argument.memory.nbytes)
-    if isinstance(argument, list | tuple):
+    if isinstance(argument, (list, tuple)):
         return tuple(map(_described, argument))
     return _Constant(type(argument), _CPU if isinstance(argument, torch.device) else argument)
 
 
 def _example(described: Any) -> Any:
+    if isinstance(described, int):
+        return described
     if isinstance(described, _Constant):
         return described.value
     if not isinstance(described, _Operand):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from tandem._errors import BadInputError
 from tandem.torch import _array_rules, _pointwise_rules  # noqa: F401 (Importing them fills the table.)
 from tandem.torch._collectives import COLLECTIVES, Communication, RingIds
-from tandem.torch._decompositions import decomposition_of, composite_kernel_of
+from tandem.torch._decompositions import composite_kernel_of, decomposition_of
 from tandem.torch._inference import Inferred, infer, tensors_in
 from tandem.torch._memory import Fault, Layout, Storage, Symbolic
 from tandem.torch._program import Program, Value, type_text
@@ -35,8 +36,8 @@ _PRODUCTS = ("aten::mm", "aten::bmm", "aten::addmm", "aten::addmm_", "aten::badd
 
 def _nested(function: Callable[[Any], Any], nest: Any) -> Any:
     """Applies a function to each tensor in lists, tuples and dictionaries."""
-    if isinstance(nest, list | tuple):
-        return [_nested(function, item) for item in nest]
+    if isinstance(nest, (list, tuple)):
+        return [item if type(item) is int else _nested(function, item) for item in nest]
     if isinstance(nest, dict):
         return {name: _nested(function, item) for name, item in nest.items()}
     return function(nest) if isinstance(nest, torch.Tensor) else nest
@@ -145,6 +146,13 @@ class Lowering(TorchDispatchMode):
             return self._interpret(target, args, is_nested=True)
         if isinstance(target, torch._ops.HigherOrderOperator):
             return self._call_higher_order(target.name(), *args, **kwargs)
+        if getattr(target, "_inductor_lowering_function", False):
+            raise NotImplementedError("it is a part of Inductor's code generation")
+        # Most nodes are views, and this spares them the way through PyTorch's dispatcher.
+        if isinstance(target, torch._ops.OpOverload) and target.is_view and not kwargs:
+            return self._lower(target, args, kwargs)
+        if target is operator.getitem and isinstance(args[0], list | tuple):
+            return args[0][args[1]]
         with self:
             if step.kind == "call_method":
                 return getattr(args[0], target)(*args[1:], **kwargs)
@@ -176,7 +184,9 @@ class Lowering(TorchDispatchMode):
         return self.allocate(Layout.of(torch.empty_like(tensor)), self.program.constant(tensor))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
-        args, kwargs = _nested(self._constant, (args, kwargs or {}))
+        return self._lower(op, *_nested(self._constant, (args, kwargs or {})))
+
+    def _lower(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if str(op) in COLLECTIVES:
             return COLLECTIVES[str(op)](self._communication, *args, **kwargs)
         if str(op) in _IGNORED or op.namespace == "profiler":

@@ -149,7 +149,9 @@ class Storage:
     def write(self, layout: Layout, value: Value) -> None:
         for work in self.in_flight:
             if self._touches(layout, (*work.inputs, *work.outputs)):
-                raise Fault(f"writes to a buffer that '{work.node}' is still using, before that collective's wait_tensor")
+                raise Fault(
+                    f"writes to a buffer that '{work.node}' is still using, before that collective's wait_tensor"
+                )
         if layout.numel == 0:
             return
         if layout.is_expanded:
@@ -183,7 +185,9 @@ class Storage:
         parts = []
         for piece in [*pieces, None]:
             if gap := (piece.start if piece else stop) - start:
-                parts.append(self._program.full((gap // unit.itemsize,), math.nan if unit.is_floating_point else -1, unit))
+                parts.append(
+                    self._program.full((gap // unit.itemsize,), math.nan if unit.is_floating_point else -1, unit)
+                )
             if piece:
                 parts.append(piece.value.bitcast(unit))
                 start = piece.stop

@@ -50,14 +50,18 @@ class Pipeline:
 
     def apply(self, function: Pass) -> None:
         if not callable(function):
-            raise BadInputError(f"a pass is a function that edits a GraphModule, not {function!r}; tandem.check takes names")
+            raise BadInputError(
+                f"a pass is a function that edits a GraphModule, not {function!r}; tandem.check takes names"
+            )
 
         def run(graph: GraphModule, _: Trace, __: Callable[[str, Snapshot], None]) -> Any:
             return function(graph)
 
         self.apply_in_parts(name_of(function), run)
 
-    def apply_in_parts(self, name: str, run: Callable[[GraphModule, Trace, Callable[[str, Snapshot], None]], Any]) -> None:
+    def apply_in_parts(
+        self, name: str, run: Callable[[GraphModule, Trace, Callable[[str, Snapshot], None]], Any]
+    ) -> None:
         """`run` calls its last argument with the name of each part, and the graph after it."""
         # For each part in turn, each rank's graph after it.
         parts: dict[tuple[int, str], dict[int, Snapshot]] = {}

@@ -268,7 +268,9 @@ class Program:
         self._ops.append(op)
         return op.results
 
-    def add(self, name: str, operands: Sequence[Value], dtype: torch.dtype, shape: Shape, /, **attributes: Any) -> Value:
+    def add(
+        self, name: str, operands: Sequence[Value], dtype: torch.dtype, shape: Shape, /, **attributes: Any
+    ) -> Value:
         return self.add_op(name, operands, [(dtype, shape)], **attributes)[0]
 
     def full(self, shape: Shape, number: Number, dtype: torch.dtype) -> Value:
@@ -306,7 +308,7 @@ class Program:
         return [op for op in ops if op in needed or op.name == "input"]
 
     def text(self, locations: Mapping[str, str], ends: Iterable[tuple[str, str, Value]]) -> str:
-        """`locations` has the source line of each FX node. `ends` are more outputs and assignments, as (op, name, value)."""
+        """`locations` has the source line of each FX node. `ends` are more outputs and assignments, by name."""
         last_ops = [Op(op, [value], {"name": name}, "") for op, name, value in ends]
         names: dict[Value, str] = {}
         lines = []

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.distributed import _functional_collectives
 from torch.fx import Graph, GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.node import map_aggregate
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakTensorKeyDictionary
@@ -26,7 +27,7 @@ from tandem.torch._blocking_collectives import FUNCTIONAL_FORMS
 from tandem.torch._decompositions import composite_kernel_of
 from tandem.torch._inference import tensors_in
 from tandem.torch._memory import Layout
-from tandem.torch._source import Frame, users_frame
+from tandem.torch._source import Frame, is_in_users_hook, users_frame
 from tandem.torch._variants import written_arguments
 
 aten = torch.ops.aten
@@ -50,7 +51,6 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         # The places where the model has turned data into Python values, on which the graph then depends.
         self.host_reads: dict[Frame, None] = {}
-        self.mutates = False
         self._graph = Graph()
         self._constants: dict[str, Tensor] = {}
         self._nodes = WeakTensorKeyDictionary()
@@ -81,7 +81,7 @@ class Recorder(TorchDispatchMode):
 
     def finish(self, outputs: Sequence[Tensor]) -> GraphModule:
         self._graph.output(tuple(map(self._node, outputs)))
-        return GraphModule(self._constants, self._graph)
+        return _LazyGraphModule(self._constants, self._graph)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -94,6 +94,9 @@ class Recorder(TorchDispatchMode):
             return NotImplemented
         if op.namespace == "c10d":
             return self._record_blocking_collective(op, args, kwargs)
+        if op.name() == "fsdp::all_gather_copy_in":
+            with self:
+                return _fill_own_part(*args)
         if op.namespace in ("aten", "fsdp") and (kernel := composite_kernel_of(op)):
             with self:
                 return kernel(*args, **kwargs)
@@ -103,7 +106,9 @@ class Recorder(TorchDispatchMode):
         return self._record(op, args, kwargs, operands)
 
     def _record(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], operands: Sequence[Tensor]) -> Any:
-        node_args, node_kwargs = map_aggregate((tuple(args), kwargs), lambda x: self._node(x) if isinstance(x, Tensor) else x)
+        node_args, node_kwargs = map_aggregate(
+            (tuple(args), kwargs), lambda x: self._node(x) if isinstance(x, Tensor) else x
+        )
         state = self._random_state(op, kwargs)
         result = op(*args, **kwargs)
         results = tensors_in(result)
@@ -122,7 +127,6 @@ class Recorder(TorchDispatchMode):
         node = self._add(op, *node_args, **node_kwargs)
         if state is not None and state != self._random_state(op, kwargs):
             node = self._drawn(node, state, result)
-        self.mutates |= bool(written)
         if torch.Tag.dynamic_output_shape in op.tags:
             # Indexing has this tag only for the sake of masks.
             node.meta["has_dynamic_shape"] = op != aten.index.Tensor or any(x.dtype == torch.bool for x in operands[1:])
@@ -189,7 +193,9 @@ class Recorder(TorchDispatchMode):
         while caller.f_back and caller.f_globals["__name__"].startswith(("tandem.", "torch._")):
             caller = caller.f_back
         # DTensor reads values only to assert something about them.
-        if not any(memory.has_data for memory in memories) or caller.f_globals["__name__"].startswith("torch.distributed.tensor"):
+        if not any(memory.has_data for memory in memories) or caller.f_globals["__name__"].startswith(
+            "torch.distributed.tensor"
+        ):
             return
         frame = users_frame()
         if any(memory.has_remote_data for memory in memories):
@@ -202,11 +208,12 @@ class Recorder(TorchDispatchMode):
     def _add(self, op: Any, /, *args: Any, **kwargs: Any) -> Node:
         node = self._graph.call_function(op, args, kwargs)
         backward = torch._C._current_autograd_node()
+        frame: Frame | None
         if backward is None:
             frame = users_frame()
             self._forward_frames.setdefault(torch.autograd._get_sequence_nr() - 1, frame)
         else:
-            frame = self._forward_frames.get(backward._sequence_nr())
+            frame = users_frame() if is_in_users_hook() else self._forward_frames.get(backward._sequence_nr())
         if frame:
             node.meta["stack_trace"] = frame.stack_trace
         return node
@@ -249,13 +256,18 @@ class Recorder(TorchDispatchMode):
         else:
             vector, start = self._padded_arguments(tensor, memory), layout.offset
         if tensor.is_contiguous():
-            return self._add(aten.view.default, self._add(aten.slice.Tensor, vector, 0, start, start + layout.numel), layout.shape)
+            return self._add(
+                aten.view.default, self._add(aten.slice.Tensor, vector, 0, start, start + layout.numel), layout.shape
+            )
         return self._add(aten.as_strided.default, vector, layout.shape, layout.strides, start)
 
     def _padded_arguments(self, tensor: Tensor, memory: _Memory) -> Node:
         """Gives a whole storage of which the graph's inputs are parts, as the uneven shards of FSDP2 are."""
         arguments = {layout: node for layout, node in memory.views.items() if node.op == "placeholder"}
-        if not arguments or any(each != Layout(tensor.dtype, each.shape, Layout.contiguous(tensor.dtype, each.shape).strides, each.offset) for each in arguments):
+        if not arguments or any(
+            each != Layout(tensor.dtype, each.shape, Layout.contiguous(tensor.dtype, each.shape).strides, each.offset)
+            for each in arguments
+        ):
             frame = users_frame()
             raise UnsupportedError(f"Tandem cannot tell what a tensor is a view of, at {frame.file}:{frame.line}")
         vector = self._constant(_all_of(tensor))
@@ -263,6 +275,11 @@ class Recorder(TorchDispatchMode):
             flat = self._add(aten.view.default, node, [layout.numel])
             vector = self._add(aten.slice_scatter.default, vector, flat, 0, layout.offset, layout.offset + layout.numel)
         return vector
+
+
+def _fill_own_part(shards: list[Tensor], bucket: Tensor, _: Any, length: int, rank: int) -> tuple[Tensor, Tensor]:
+    """FSDP2's own kernel writes each shard by itself, which takes many times as many nodes once it is functional."""
+    return bucket.narrow(0, length * rank, length).copy_(torch.cat(shards)), bucket
 
 
 def _all_of(tensor: Tensor) -> Tensor:

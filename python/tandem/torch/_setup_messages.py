@@ -63,5 +63,5 @@ def _refusal(deed: str) -> str:
     frame = users_frame()
     return (
         f"`build` {deed}, at {frame.file}:{frame.line}. The ranks are built one after another, so only broadcasts and "
-        "scatters from a group's first rank work there. Compute the value on every rank, or move the call into the model"
+        "scatters from a group's first rank work there. Compute the value on every rank, or do so in the model"
     )

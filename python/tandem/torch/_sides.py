@@ -56,7 +56,9 @@ class RankProgram:
 class Sides:
     """Lowers the graphs of the sides of one check."""
 
-    def __init__(self, world_size: int, decompositions: Decompositions, seed: int, feeds_whole_inputs: bool = False) -> None:
+    def __init__(
+        self, world_size: int, decompositions: Decompositions, seed: int, feeds_whole_inputs: bool = False
+    ) -> None:
         self._ring_ids: RingIds = {tuple(range(world_size)): 0}
         self._decompositions = decompositions
         self._seed = seed
@@ -69,11 +71,15 @@ class Sides:
         """What the modules that have been written need."""
         return [prefix() / "lib/tandem/python/bitcast.so"] if self._needs_bitcast else []
 
-    def lower(self, label: str, traces: Sequence[Trace], graphs: Sequence[Snapshot], names_values: bool = True) -> list[RankProgram]:
+    def lower(
+        self, label: str, traces: Sequence[Trace], graphs: Sequence[Snapshot], names_values: bool = True
+    ) -> list[RankProgram]:
         """Raises a GraphFault. Call `require_supported` before the programs are used."""
         programs = []
         for rank, (trace, graph) in enumerate(zip(traces, graphs, strict=True)):
-            lowering = Lowering(Program(f"{label}{rank}", self._seed, names_values), self._ring_ids, self._decompositions)
+            lowering = Lowering(
+                Program(f"{label}{rank}", self._seed, names_values), self._ring_ids, self._decompositions
+            )
             programs.append(RankProgram(trace, graph, lowering))
             try:
                 with trace.rank:
@@ -86,7 +92,9 @@ class Sides:
 
     def require_supported(self) -> None:
         if self._unsupported:
-            lines = [f"\n  {op}" + (f" (at {place})" if place else "") for op, place in sorted(self._unsupported.items())]
+            lines = [
+                f"\n  {op}" + (f" (at {place})" if place else "") for op, place in sorted(self._unsupported.items())
+            ]
             raise UnsupportedError(
                 f"Tandem cannot run these ops:{''.join(lines)}\n"
                 "Write each in terms of other ops, and pass decompositions={op: function}."
@@ -127,7 +135,9 @@ class Sides:
         # The caller may go on to read and write the arguments.
         for tensor in rank.arguments.values():
             for work in tensor.memory.in_flight:
-                raise Fault(f"ends the graph while '{work.node}' still uses the input '{tensor.node}', with no wait_tensor")
+                raise Fault(
+                    f"ends the graph while '{work.node}' still uses the input '{tensor.node}', with no wait_tensor"
+                )
 
     def _argument(self, program: Program, argument: Argument) -> Value:
         dtype, shape = argument.value.dtype, tuple(argument.value.shape)
@@ -163,11 +173,17 @@ class Sides:
                 continue
             tensor = rank.arguments[argument.name]
             if argument.kind != "input":
-                attributes = {"trainable": argument.kind == "weight"} | (asdict(argument.place) if argument.place else {})
-                lines.append(f"variable {spelled(argument.name)} : {type_text(tensor.dtype, tensor.shape)} {spelled(attributes)}")
-            # Situations vary only the variables that a step assigns, so a weight is assigned even if it stays as it was.
+                attributes = {"trainable": argument.kind == "weight"} | (
+                    asdict(argument.place) if argument.place else {}
+                )
+                lines.append(
+                    f"variable {spelled(argument.name)} : {type_text(tensor.dtype, tensor.shape)} {spelled(attributes)}"
+                )
+            # Situations vary only the variables that a step assigns, so even a weight that stays is assigned.
             if argument.kind == "weight" or argument.name in written:
-                kind, name = ("output", f"{argument.name}.after") if argument.kind == "input" else ("assign", argument.name)
+                kind, name = (
+                    ("output", f"{argument.name}.after") if argument.kind == "input" else ("assign", argument.name)
+                )
                 ends.append((kind, name, rank.lowering.read(tensor)))
         return "\n".join(lines) + "\n" + rank.program.text(rank.graph.locations, ends)
 
@@ -175,7 +191,10 @@ class Sides:
 def write_arguments(folder: str, traces: Sequence[Trace]) -> dict[str, Any]:
     """Saves each rank's variables and inputs, and gives the fields of a request that name the files."""
     fields: dict[str, Any] = {}
-    for is_input, pattern in ((True, f"{folder}/inputs{{rank}}.safetensors"), (False, f"{folder}/state{{rank}}.safetensors")):
+    for is_input, pattern in (
+        (True, f"{folder}/inputs{{rank}}.safetensors"),
+        (False, f"{folder}/state{{rank}}.safetensors"),
+    ):
         for rank, trace in enumerate(traces):
             chosen = [each for each in trace.arguments if (each.kind == "input") == is_input]
             tensors = {each.name: each.value for each in chosen if isinstance(each.value, torch.Tensor)}

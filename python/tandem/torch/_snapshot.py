@@ -69,7 +69,9 @@ class Snapshot:
 
         return Snapshot(
             [
-                Step(n, n.name, n.op, target_of(n), n.args, n.kwargs, n.all_input_nodes, n.meta.get("stack_trace") or "")
+                Step(
+                    n, n.name, n.op, target_of(n), n.args, n.kwargs, n.all_input_nodes, n.meta.get("stack_trace") or ""
+                )
                 for n in module.graph.nodes
             ]
         )
@@ -98,7 +100,7 @@ class Snapshot:
     @cached_property
     def locations(self) -> dict[str, str]:
         """The source line of each node. One that a pass has added takes the line of an operand, or else of a user."""
-        lines = {}
+        lines: dict[Node, str] = {}
         for step in self.steps:
             frames = re.findall(r'File "(.*)", line (\d+)', step.stack_trace)
             inherited = (lines[node] for node in step.inputs if lines.get(node))

@@ -27,3 +27,13 @@ def users_frame() -> Frame:
     while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
     return Frame(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def is_in_users_hook() -> bool:
+    """Whether autograd has called the user's code, which is then nearer than the call of `backward`."""
+    frame: FrameType = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
+        if frame.f_code is torch.Tensor.backward.__code__:
+            return False
+        frame = frame.f_back
+    return True

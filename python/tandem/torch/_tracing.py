@@ -86,7 +86,9 @@ def _named_tensors(nest: Any, prefix: str = "") -> dict[str, Tensor]:
 def _split_inputs(built: Any) -> tuple[Callable[..., Any], Sequence[Any], Mapping[str, Any]]:
     """Each input becomes a tensor of its own, since a situation may change one and not another."""
     if not (isinstance(built, tuple | list) and len(built) == 2 and callable(built[0])):
-        raise BadInputError(f"`build` must return a model and its inputs, as in `return model, (x, y)`, not {built!r:.80}")
+        raise BadInputError(
+            f"`build` must return a model and its inputs, as in `return model, (x, y)`, not {built!r:.80}"
+        )
     model, inputs = built
     inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
     inputs = pytree.tree_map_only(Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), inputs)
@@ -128,14 +130,18 @@ def trace(rank: FakeRank, built: Any, decompositions: Mapping[Any, Any] | None =
     module = model.module if isinstance(model, torch.nn.parallel.DistributedDataParallel) else model
     state = [*module.named_parameters(), *module.named_buffers()] if isinstance(module, torch.nn.Module) else []
     variables = {_WRAPPERS.sub("", name): tensor for name, tensor in state}
-    inputs = {f"input.{name}" if name in variables else name: x for name, x in _inputs_by_name(module, args, kwargs).items()}
+    inputs = {
+        f"input.{name}" if name in variables else name: x for name, x in _inputs_by_name(module, args, kwargs).items()
+    }
     tensors = variables | inputs
     arguments = []
     recorder = Recorder()
     for name, tensor in tensors.items():
         if _local(tensor).device.type != "cpu":
             raise BadInputError(f"'{name}' is on the device {tensor.device}; build the model and its inputs on the CPU")
-        kind: Literal["input", "weight", "state"] = "input" if name in inputs else "weight" if tensor.requires_grad else "state"
+        kind: Literal["input", "weight", "state"] = (
+            "input" if name in inputs else "weight" if tensor.requires_grad else "state"
+        )
         arguments.append(Argument(name, kind, _local(tensor).detach().clone(), _place(tensor)))
         recorder.add_input(name, _local(tensor))
 
@@ -158,9 +164,11 @@ def trace(rank: FakeRank, built: Any, decompositions: Mapping[Any, Any] | None =
         for argument, tensor in zip(arguments, tensors.values(), strict=True):
             _local(tensor).data.copy_(argument.value)
 
-    notes = [f"The graph keeps the value that {frame.file}:{frame.line} read from a tensor." for frame in recorder.host_reads]
+    notes = [
+        f"The graph keeps the value that {frame.file}:{frame.line} read from a tensor." for frame in recorder.host_reads
+    ]
     if trained and not has_backward:
         notes.append("The model gives no scalar loss, so no gradient was compared.")
     outputs = [Output(name, tuple(_local(tensor).shape), _place(tensor)) for name, tensor in results.items()]
-    graph = functionalize(graph, [argument.value for argument in arguments], recorder.mutates, decompositions)
+    graph = functionalize(graph, [argument.value for argument in arguments], decompositions)
     return Trace(rank, graph, arguments, outputs, has_backward, notes)

@@ -15,7 +15,9 @@ def placed_in(whole: Trace, trace: Trace) -> Trace:
     _refuse_random_ops(whole)
     wholes = {argument.name: argument.value for argument in whole.arguments}
     if different := sorted(wholes.keys() ^ {argument.name for argument in trace.arguments}):
-        raise BadInputError(f"the sharded and the unsharded model must have the same names, but only one has {different}")
+        raise BadInputError(
+            f"the sharded and the unsharded model must have the same names, but only one has {different}"
+        )
     places: dict[str, Place] = {}
     for are_inputs in (True, False):
         arguments = [argument for argument in trace.arguments if (argument.kind == "input") == are_inputs]
@@ -56,14 +58,16 @@ def _candidates(argument: Argument, whole: torch.Tensor, rank: int) -> list[Plac
     places = [place for place in places if place.global_shape == shape and _holds(whole, place, part)]
     if not places or part.dtype != whole.dtype:
         raise BadInputError(
-            f"on rank {rank}, '{argument.name}' is neither the unsharded model's tensor of that name nor a slice of it. "
+            f"on rank {rank}, '{argument.name}' is neither the unsharded tensor of that name nor a slice of it. "
             "Build the same weights and the same batch in both functions, and only then take each rank's part"
         )
     return places
 
 
 def _share_before(place: Place) -> float:
-    return max((start / length for start, length in zip(place.offsets, place.global_shape, strict=True) if length), default=0)
+    return max(
+        (start / length for start, length in zip(place.offsets, place.global_shape, strict=True) if length), default=0
+    )
 
 
 def _settled(candidates: dict[str, list[Place]]) -> dict[str, Place]:
@@ -73,7 +77,9 @@ def _settled(candidates: dict[str, list[Place]]) -> dict[str, Place]:
     return {name: max(places, key=lambda place: votes[_share_before(place)]) for name, places in candidates.items()}
 
 
-def _placed_output(output: Output, shape: Sequence[int] | None, places: dict[str, Place], split_inputs: list[Argument]) -> Output:
+def _placed_output(
+    output: Output, shape: Sequence[int] | None, places: dict[str, Place], split_inputs: list[Argument]
+) -> Output:
     name = output.name.removesuffix(".grad")
     if name != output.name and name in places:
         return dataclasses.replace(output, place=places[name])
@@ -86,4 +92,8 @@ def _placed_output(output: Output, shape: Sequence[int] | None, places: dict[str
     offsets = list(output.place.offsets) if output.place else [0] * len(shape)
     for axis, (start, length) in enumerate(zip(batch.offsets[: len(shape)], batch.global_shape, strict=False)):
         offsets[axis] += start if shape[axis] == length and output.shape[axis : axis + 1] != (length,) else 0
-    return dataclasses.replace(output, place=Place(tuple(shape), tuple(offsets))) if len(shape) == len(output.shape) else output
+    return (
+        dataclasses.replace(output, place=Place(tuple(shape), tuple(offsets)))
+        if len(shape) == len(output.shape)
+        else output
+    )
