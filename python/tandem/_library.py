@@ -23,6 +23,7 @@ Fields = dict[str, Any]
 # DLPack's codes for NumPy's kinds of element.
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 _BFLOAT_CODE = 4
+_PLAIN_TYPES: tuple[type, ...] = (bool, int, float, str, bytes)
 
 
 def _pack(value: Any) -> object:
@@ -38,8 +39,7 @@ def _pack(value: Any) -> object:
         return os.fspath(value)
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise BadInputError(f"{value} does not fit in 64 bits")
-    plain: type
-    for plain in (bool, int, float, str, bytes):
+    for plain in _PLAIN_TYPES:
         if isinstance(value, plain):
             return plain(value)
     if isinstance(value, Mapping):

@@ -253,7 +253,8 @@ def cube(x: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(x.numpy() ** 3)
 
 
-cube.register_fake(torch.empty_like)
+# A fake kernel that returns its operand does not make the op a view.
+cube.register_fake(lambda x: x)
 
 
 @torch.library.custom_op("tests::double_", mutates_args=["x"])

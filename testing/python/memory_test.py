@@ -146,6 +146,16 @@ def test_memory_that_was_never_written_shows():
     assert compare(lambda x: x.new_zeros(8) + x, lambda x: x.new_empty(8) + x, ranks=1).verdict == "different"
 
 
+def test_an_op_with_an_unknown_effect_is_not_ignored():
+    def freed(x):
+        y = x * 2
+        torch.ops.inductor.resize_storage_bytes_(y, 0)
+        return y
+
+    with pytest.raises(tandem.UnsupportedError, match="resize_storage_bytes_"):
+        compare(lambda x: x * 2, freed, ranks=1)
+
+
 def test_a_bucket_of_several_types():
     def through_bytes(x):
         bucket = x.new_empty(48, dtype=torch.uint8)

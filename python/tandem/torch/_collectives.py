@@ -149,7 +149,7 @@ class Communication:
         return self._program.add(op, [operand], operand.dtype, (length,), ring_id=group.ring_id, **settings)
 
     def _all_gather(self, inputs: list[Symbolic], outputs: list[Symbolic], group: _Group) -> list[Symbolic]:
-        results = {}
+        results: dict[int, Value] = {}
         for indices in _by_type(inputs):
             bucket = concat([self._send(inputs[index]) for index in indices])
             rows = self._collective("all_gather", bucket, group.size * bucket.numel, group, axis=0)
@@ -160,7 +160,7 @@ class Communication:
     def _reduce_scatter(
         self, inputs: list[Symbolic], outputs: list[Symbolic], reduction: str, group: _Group
     ) -> list[Symbolic]:
-        results = {}
+        results: dict[int, Value] = {}
         for indices in _by_type(inputs):
             rows = [self._send(inputs[index]).reshape((group.size, outputs[index].numel())) for index in indices]
             bucket = concat(rows, axis=1)

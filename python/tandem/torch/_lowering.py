@@ -28,6 +28,7 @@ from tandem.torch._variants import functional_form, per_tensor_form, written_arg
 Decompositions = Mapping[Any, Callable[..., Any]]
 
 _ALLOCATIONS = overloads("empty.memory_format empty_strided empty_like empty_permuted new_empty new_empty_strided")
+_UNDECLARED_VIEWS = overloads("_unsafe_view unsafe_split.Tensor unsafe_split_with_sizes inductor::_reinterpret_tensor")
 # These change no tensor.
 _IGNORED = overloads("_assert_async _assert_async.msg _assert_scalar _assert_tensor_metadata record_stream")
 # The kernels of these go on reading their last two operands after they have begun to write.
@@ -204,8 +205,9 @@ class Lowering(TorchDispatchMode):
         if written := written_arguments(op, args, kwargs):
             return self._mutate(op, args, kwargs, written)
         listed = expected if isinstance(expected, list) else [expected]
-        results = [self._tensor(each, operands) for each in listed]
-        is_view = all(isinstance(each, Inferred) and each.base is not None for each in listed)
+        # A careless fake kernel may return its operand, so only the op's schema says that it is a view.
+        is_view = op.is_view or str(op) in _UNDECLARED_VIEWS
+        results = [self._tensor(each, operands if is_view else []) for each in listed]
         if not is_view and str(op) not in _ALLOCATIONS:
             self._compute(op, args, kwargs, results)
         if not isinstance(expected, list):
@@ -213,11 +215,14 @@ class Lowering(TorchDispatchMode):
         return results if len(op._schema.returns) == 1 else tuple(results)
 
     def _tensor(self, inferred: Inferred | None, operands: Sequence[Symbolic]) -> Symbolic | None:
+        """Gives a view of one of the operands or, with none, a new tensor."""
         if inferred is None:
             return None
         if not isinstance(inferred, Inferred):
             raise NotImplementedError("its result is not a tensor")
-        if inferred.base is None:
+        if inferred.base is None and operands:
+            raise NotImplementedError("it is a view that may copy")
+        if inferred.base is None or not operands:
             return self.allocate(inferred.layout)
         base = operands[inferred.base]
         if inferred.layout.numel and inferred.layout.bytes.stop > base.memory.nbytes:
@@ -227,6 +232,8 @@ class Lowering(TorchDispatchMode):
     def _compute(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any], results: list[Symbolic | None]) -> None:
         """Fills the results of an op that changes none of its operands."""
         tensors = tensors_in(results)
+        if not tensors:
+            raise NotImplementedError("it has no result, and so has an effect")
         if not any(tensor.numel() for tensor in tensors):
             return
         try:

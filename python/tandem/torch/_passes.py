@@ -70,7 +70,7 @@ class Pipeline:
             marks: list[tuple[str, Snapshot]] = []
             try:
                 with trace.rank:
-                    result = run(self._graphs[rank], trace, lambda *mark, marks=marks: marks.append(mark))  # type: ignore[misc]
+                    result = run(self._graphs[rank], trace, lambda *mark, marks=marks: marks.append(mark))
             except Error:
                 raise
             except Exception as error:
@@ -89,9 +89,11 @@ class Pipeline:
 
     def _add_stage(self, name: str, graphs: dict[int, Snapshot]) -> None:
         earlier = self.stages[-1].graphs
-        changed = {rank: graph for rank, graph in graphs.items() if not graph.is_like(earlier[rank])}
-        if changed:
-            self.stages.append(Stage(name, [changed.get(rank, graph) for rank, graph in enumerate(earlier)]))
+        if not all(graph.is_like(earlier[rank]) for rank, graph in graphs.items()):
+            self.stages.append(Stage(name, list(earlier)))
+        # The first stage is the reference side. Any other is brought up to date even if no change was seen.
+        for rank, graph in graphs.items() if len(self.stages) > 1 else ():
+            self.stages[-1].graphs[rank] = graph
 
 
 def _crash(name: str, rank: int, error: Exception) -> PassCrash:
