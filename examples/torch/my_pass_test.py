@@ -12,10 +12,11 @@ import tandem.torch
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
-        self.up, self.down = nn.Linear(16, 32), nn.Linear(32, 16)
+        self.up = nn.Sequential(nn.Linear(16, 32), nn.ReLU())
+        self.down = nn.Linear(32, 16)
 
     def forward(self, x):
-        return self.down(self.up(x).relu()).square().mean()
+        return self.down(self.up(x)).square().mean()
 
 
 def build_whole():
@@ -24,8 +25,8 @@ def build_whole():
 
 def build(mesh):
     model, batch = build_whole()
-    parallelize_module(model, mesh["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()})
-    for module in (model.up, model.down, model):
+    parallelize_module(model, mesh["tp"], {"up.0": ColwiseParallel(), "down": RowwiseParallel()})
+    for module in (model.up, model):
         fully_shard(module, mesh=mesh["dp"])
     return model, batch.chunk(mesh["dp"].size())[mesh["dp"].get_local_rank()]
 

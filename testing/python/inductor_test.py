@@ -173,7 +173,7 @@ def bucket_of_types_is_misaligned(a, b):
 
 
 def async_tp_ignores_the_order_of_chunks(a, b):
-    return in_world(c10d.reduce_scatter_tensor, torch.cat((a.view(2, 2, 4) @ b).chunk(2, 1)[::-1]), "sum", 2)
+    return in_world(c10d.reduce_scatter_tensor, torch.cat((a.view(2, 2, 4).sin() @ b).chunk(2, 1)[::-1]), "sum", 2)
 
 
 @pytest.mark.parametrize(

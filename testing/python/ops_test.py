@@ -32,9 +32,10 @@ diagonal_scatter expand fill flip full full_like half int narrow ones_like permu
 select select_scatter slice slice_scatter split split_with_sizes squeeze stack transpose tril triu unbind unfold
 unsqueeze view zero_ zeros"""
 INDEXING = "__getitem__ gather index_add index_put index_select scatter scatter_add take_along_dim"
-LAYERS = """batch_norm binary_cross_entropy_with_logits conv1d conv2d conv3d conv_transpose1d conv_transpose2d
-cross_entropy elu embedding gelu group_norm hardtanh interpolate.nearest layer_norm leaky_relu linear mse_loss
-nll_loss pad.constant relu rms_norm scaled_dot_product_attention silu softplus"""
+LAYERS = """adaptive_avg_pool2d avg_pool2d batch_norm binary_cross_entropy_with_logits conv1d conv2d conv3d
+conv_transpose1d conv_transpose2d cross_entropy elu embedding gelu group_norm hardtanh interpolate.nearest layer_norm
+leaky_relu linear max_pool2d mse_loss nll_loss pad.constant relu rms_norm scaled_dot_product_attention silu
+softplus"""
 NAMES = " ".join([POINTWISE, REDUCTIONS, PRODUCTS, SHAPES, INDEXING]).split()
 NAMES += [f"nn.functional.{name}" for name in LAYERS.split()] + ["torch.ops.aten._safe_softmax.default"]
 INFOS = {info.full_name: info for info in op_db}
@@ -123,13 +124,26 @@ def assert_like_eager(function, samples):
         np.testing.assert_allclose(actual[name], array, tolerance, floor, err_msg=name)
 
 
+def top_values_two_ways(x, k, dim=-1, *args):
+    values, indices = x.topk(k, dim, *args)
+    return values, x.gather(dim, indices)
+
+
+CALLS = {
+    # PyTorch leaves the order of equal elements open, unless a sort is stable.
+    "sort": lambda x, dim=-1, descending=False, **named: x.sort(**({"dim": dim, "descending": descending} | named | {"stable": True})),
+    "topk": top_values_two_ways,
+    # The samples' own wrapper only seeds the dropout.
+    "nn.functional.scaled_dot_product_attention": torch.nn.functional.scaled_dot_product_attention,
+}
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_an_op_on_pytorchs_samples(name):
     info = INFOS[name]
     dtypes = [torch.float32, torch.bfloat16, torch.int64, torch.bool]
     samples = [sample for dtype in dtypes if info.supports_dtype(dtype, "cpu") for sample in samples_of(name, dtype)]
-    # Attention's own wrapper only seeds its dropout.
-    assert_like_eager(torch.nn.functional.scaled_dot_product_attention if "attention" in name else info.op, samples)
+    assert_like_eager(CALLS.get(name, info.op), samples)
 
 
 X = torch.tensor([[0.5, -1.5, 2.5], [4.0, 0.0, -3.25]])
@@ -178,6 +192,7 @@ OTHER_CALLS = {
         for each in (x / 0, x * 1e-9, x * 1e9)
     ],
     "foreach": lambda x, n, _: [*torch._foreach_div([x, x[0]], 2), *torch._foreach_addcmul([x], [x], [x], 0.5)],
+    "sort": lambda x, n, _: [*x.sort(), *n.sort(0, True)],
     "writes": lambda x, n, _: written_through_views(x),
 }
 

@@ -115,11 +115,13 @@ class Comparison:
             files["against"] = sides.write(os.path.join(folder, "after{rank}.tdm"), tested, reference)
             plugins = [*request.get("plugins", []), *sides.plugins]
             result = _calls.check_request(request | files | {"plugins": plugins, "ranks": len(tested)}, self.bar)
-        # The checker speaks of two model files.
+        # The checker speaks of two model files, and of flags.
         wordings = {
             " in the model,": f" {labels[0]},",
             " in the other": f" {labels[1]}",
             "the other model": "the tested side",
+            "--numerics lowers-precision": 'numerics="lowers-precision"',
+            "declares kReassociates": 'takes numerics="reassociates"',
         }
         for theirs, ours in wordings.items():
             result.message = result.message.replace(theirs, ours)

@@ -11,6 +11,7 @@ import torch._decomp
 import torch._refs  # noqa: F401 (Importing it registers decompositions.)
 from torch import Tensor
 from torch._prims_common import clone_preserve_strides
+from torch.utils._python_dispatch import _disable_current_modes
 
 from tandem.torch._rules import Function, opmath, overloads
 
@@ -144,6 +145,61 @@ def _upsample_backward(gradient: Tensor, output_size: Sequence[int], input_size:
         step = 1 / scale if scale else shape[axis] / length
         sources = (torch.arange(length, dtype=torch.float32) * step).long().clamp(max=shape[axis] - 1)
         gradient = gradient.new_zeros(shape).index_add(axis, sources, gradient)
+    return gradient
+
+
+def _pool_windows(
+    x: Tensor, counts: Sequence[int], size: Sequence[int], stride: Sequence[int], padding: Sequence[int], pads_count: bool
+) -> tuple[Tensor, Tensor]:
+    """Gives the flat position of each element of each window, and the number of elements that a window averages.
+
+    An element that lies outside the image has the position after its last.
+    """
+    places, sizes = [], []
+    for axis in (-2, -1):
+        window, step, pad = (numbers[axis % len(numbers)] for numbers in (size, stride or size, padding))
+        along = torch.arange(counts[axis])[:, None] * step - pad + torch.arange(window)
+        is_inside = (along >= 0) & (along < x.shape[axis])
+        places.append(torch.where(is_inside, along, x.shape[-2] * x.shape[-1]))
+        sizes.append((along < x.shape[axis] + pad if pads_count else is_inside).sum(1))
+    flat = places[0][:, None, :, None] * x.shape[-1] + places[1][None, :, None, :]
+    return flat.flatten(2).clamp(max=x.shape[-2] * x.shape[-1]), sizes[0][:, None] * sizes[1]
+
+
+@_decomposes("avg_pool2d")
+def _average_pool(
+    x: Tensor,
+    size: Sequence[int],
+    stride: Sequence[int] = (),
+    padding: Sequence[int] = (0,),
+    ceil_mode: bool = False,
+    pads_count: bool = True,
+    divisor: int | None = None,
+) -> Tensor:
+    with _disable_current_modes():
+        counts = torch.ops.aten.avg_pool2d(torch.empty(x.shape, device="meta"), size, stride, padding, ceil_mode).shape
+    places, sizes = _pool_windows(x, counts, size, stride, padding, pads_count)
+    return torch.constant_pad_nd(x.to(opmath(x.dtype)).flatten(-2), [0, 1])[..., places].sum(-1) / (divisor or sizes)
+
+
+@_decomposes("avg_pool2d_backward")
+def _average_pool_backward(gradient: Tensor, x: Tensor, *settings: Any) -> Tensor:
+    size, stride, padding, _, pads_count, divisor = settings
+    places, sizes = _pool_windows(x, gradient.shape, size, stride, padding, pads_count)
+    shares = (gradient.to(opmath(x.dtype)) / (divisor or sizes))[..., None].expand(*gradient.shape, places.shape[-1])
+    sums = shares.new_zeros(*x.shape[:-2], x.shape[-2] * x.shape[-1] + 1)
+    return sums.index_add(-1, places.flatten(), shares.flatten(-3))[..., :-1]
+
+
+@_decomposes("_adaptive_avg_pool2d_backward")
+def _adaptive_average_pool_backward(gradient: Tensor, x: Tensor) -> Tensor:
+    gradient = gradient.to(opmath(x.dtype))
+    for axis in (-2, -1):
+        length, count = x.shape[axis], gradient.shape[axis]
+        windows, places = torch.arange(count)[:, None], torch.arange(length)
+        is_inside = (places >= windows * length // count) & (places * count < (windows + 1) * length)
+        shares = gradient.movedim(axis, -1)[..., None] / is_inside.sum(1, keepdim=True)
+        gradient = torch.where(is_inside, shares, 0).sum(-2).movedim(-1, axis)
     return gradient
 
 

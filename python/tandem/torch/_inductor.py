@@ -18,6 +18,7 @@ from torch.fx import GraphModule, Node
 from torch.fx.passes.graph_transform_observer import GraphTransformObserver
 
 from tandem._errors import BadInputError
+from tandem.torch._passes import crash_of
 from tandem.torch._snapshot import Snapshot
 from tandem.torch._tracing import Trace
 
@@ -103,8 +104,12 @@ def _marking_parts(graph: GraphModule, phase: str, mark: Mark) -> Iterator[None]
             if observer.gm is not graph:
                 return method(observer, function)
             mark_as(phase)
-            result = method(observer, function)
-            mark_as(f"{phase}.{observer.passname}")
+            name = f"{phase}.{observer.passname}"
+            try:
+                result = method(observer, function)
+            except Exception as error:
+                raise crash_of(name, dist.get_rank(), error) from error
+            mark_as(name)
             return result
 
         return apply

@@ -15,6 +15,8 @@ from tandem.torch._tracing import Trace
 # It edits the graph, or returns a new one, alone or as the `graph_module` of a PassResult.
 Pass = Callable[[GraphModule], Any]
 
+_MOST_FRAMES = 12
+
 
 @dataclass
 class Stage:
@@ -71,10 +73,10 @@ class Pipeline:
             try:
                 with trace.rank:
                     result = run(self._graphs[rank], trace, lambda *mark, marks=marks: marks.append(mark))
-            except Error:
+            except (Error, PassCrash):
                 raise
             except Exception as error:
-                raise _crash(name, rank, error) from error
+                raise crash_of(name, rank, error) from error
             result = getattr(result, "graph_module", result)
             self._graphs[rank] = result if isinstance(result, GraphModule) else self._graphs[rank]
             last[rank] = Snapshot.of(self._graphs[rank])
@@ -96,7 +98,9 @@ class Pipeline:
             self.stages[-1].graphs[rank] = graph
 
 
-def _crash(name: str, rank: int, error: Exception) -> PassCrash:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
+def crash_of(name: str, rank: int, error: Exception) -> PassCrash:
+    """The report has the end of the traceback, without the frame that called the pass."""
+    frames = traceback.extract_tb(error.__traceback__)[1:][-_MOST_FRAMES:]
+    frames = [frame for frame in frames if frame.filename != __file__]
     report = "".join([*traceback.format_list(frames), *traceback.format_exception_only(error)])
     return PassCrash(name, rank, report, f"{frames[-1].filename}:{frames[-1].lineno}" if frames else "")
