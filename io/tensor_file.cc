@@ -27,16 +27,7 @@ T Narrow(long double value, bool from_float, int64_t index) {
   }
 }
 
-// torch.save writes a zip archive whose first member is the pickle. Older versions, and paddle.save, write it bare.
-bool IsPickle(std::string_view bytes) {
-  constexpr size_t kLongestZipHeader = 512;
-  if (bytes.starts_with("PK\3\4")) return absl::StrContains(bytes.substr(0, kLongestZipHeader), "/data.pkl");
-  return bytes.size() > 8 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5 && bytes[8] != '{';
-}
-
-}  // namespace
-
-void RefusePickle(const std::string& path) {
+[[noreturn]] void RefusePickle(const std::string& path) {
   const char* script = path.ends_with(".pdparams")
                            ? "import sys, paddle, safetensors.paddle as s; s.save_file(paddle.load(sys.argv[1]), sys.argv[2])"
                            : "import sys, torch, safetensors.torch as s; s.save_file({k: v.contiguous().clone() for k, v "
@@ -47,6 +38,15 @@ void RefusePickle(const std::string& path) {
   if (converted == path) converted.replace_extension(".converted.safetensors");
   Fail(Code::kInvalidArgument, path, " is a pickle, which could run code and is never loaded. Convert it with\n  python -c '",
        script, "' ", quoted(path), " ", quoted(converted));
+}
+
+}  // namespace
+
+// torch.save writes a zip archive whose first member is the pickle. Older versions, and paddle.save, write it bare.
+bool IsPickle(std::string_view bytes) {
+  constexpr size_t kLongestZipHeader = 512;
+  if (bytes.starts_with("PK\3\4")) return absl::StrContains(bytes.substr(0, kLongestZipHeader), "/data.pkl");
+  return bytes.size() > 8 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 5 && bytes[8] != '{';
 }
 
 StoredTensor Normalize(const Tensor& raw, bool is_uint16) {

@@ -31,8 +31,8 @@ void RequireTensorFileWritable(const std::string& path);
 // By the extension: .npz, where bf16 becomes uint16, or .safetensors.
 void WriteTensorFile(const std::string& path, const Attrs& tensors, const Attrs& metadata = {});
 
-// Refuses a file that PyTorch or PaddlePaddle has pickled, with a command that converts it.
-[[noreturn]] void RefusePickle(const std::string& path);
+// Whether these are the bytes of a file that PyTorch or PaddlePaddle has pickled.
+bool IsPickle(std::string_view bytes);
 
 // An element, with no rounding even of 64-bit integers.
 inline long double ExactAt(const Tensor& tensor, int64_t index) {

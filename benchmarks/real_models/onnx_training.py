@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from safetensors.numpy import load_file
 from tandem_cli import losses_of, require_same_losses, tandem
+from tiny_transformers import MODELS, Batch, WithLoss
 from torch import nn
 
 STEPS = 3
@@ -19,6 +20,8 @@ RATE = 0.1
 BATCH = 7
 # As a part of the largest change in a weight.
 LIMIT = 1e-4
+# The largest difference in a weight of a Hugging Face model.
+TRANSFORMERS_LIMIT = 1e-6
 
 
 class Convolutional(nn.Module):
@@ -53,9 +56,6 @@ def compare(model: nn.Module, x: torch.Tensor, labels: torch.Tensor, exporter: s
     options: dict[str, Any] = {"dynamo": True, "optimize": False, "verbose": False}
     if exporter == "torchscript":
         options = {"dynamo": False, "training": torch.onnx.TrainingMode.TRAINING, "do_constant_folding": False}
-    elif has_loss:
-        # This exporter writes batch norm for inference, whatever the module's mode.
-        model.eval()
     inputs = {"x": x[:BATCH], "labels": labels[:BATCH]} if has_loss else {"x": x[:BATCH]}
     path, feed, saved = folder / "model.onnx", folder / "feed.npz", folder / "saved.safetensors"
     output = "loss" if has_loss else "logits"
@@ -87,6 +87,30 @@ def compare(model: nn.Module, x: torch.Tensor, labels: torch.Tensor, exporter: s
         sys.exit("the weights of Tandem and PyTorch differ")
 
 
+def compare_transformer(name: str, model: nn.Module, batch: Batch, folder: Path) -> None:
+    path, feed, saved = folder / "model.onnx", folder / "feed.npz", folder / "saved.safetensors"
+    inputs = tuple(batch.values())
+    torch.onnx.export(model, inputs, path, input_names=list(batch), output_names=["loss"], optimize=False, verbose=False)
+    np.savez(feed, **{key: tensor.numpy() for key, tensor in batch.items()})
+    job = ["--train", "loss", "--optimizer", f"sgd:lr={RATE}", "--steps", STEPS, "--ranks", 2]
+    tandem("run", path, "--feed", feed, "--save", saved, *job)
+
+    optimizer = torch.optim.SGD(model.parameters(), lr=RATE)
+    for _ in range(STEPS):
+        model(*inputs).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    ours = load_file(saved)
+    every_name = {**dict(model.named_buffers()), **model.state_dict(keep_vars=True)}
+    theirs = {key: tensor.detach() for key, tensor in every_name.items() if key in ours}
+    if {id(parameter) for parameter in model.parameters()} - {id(every_name[key]) for key in theirs}:
+        sys.exit(f"{name}: the checkpoint lacks a parameter")
+    error = np.max([np.abs(ours[key] - tensor.numpy()).max() for key, tensor in theirs.items()])
+    print(f"{name}: {len(theirs)} tensors differ by {error:.1e}")
+    if not error <= TRANSFORMERS_LIMIT:
+        sys.exit("the weights of Tandem and PyTorch differ")
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     torch.manual_seed(1)
@@ -95,6 +119,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             compare(Convolutional(), torch.randn(rows, 3, 14, 14), torch.randint(5, (rows,)), exporter, Path(folder))
             compare(Transformer(), torch.randint(11, (rows, 6)), torch.randint(11, (rows, 6)), exporter, Path(folder))
+    for build, draw in MODELS:
+        batch = draw()
+        with tempfile.TemporaryDirectory() as folder:
+            compare_transformer(build.__name__, WithLoss(build(), batch).train(), batch, Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
 #!/usr/bin/env bash
-# Checks a pass on the pretrained distilgpt2, and compares its training with that of Hugging Face transformers.
+# Checks passes on the pretrained distilgpt2 and SmolLM2, and compares both with Hugging Face transformers.
+set -euo pipefail
 here="$(dirname "$0")"
-exec "$here/../with_peers.sh" "$here/distilgpt2.py" "$@"
+"$here/../with_peers.sh" "$here/distilgpt2.py"
+exec "$here/../with_peers.sh" "$here/smollm.py"

@@ -89,6 +89,7 @@ RunResult RunModel(const RunOptions& options, const Context& context, bool all_t
   } catch (const MachineFault& fault) {
     outcome = fault.failure();
   } catch (const Error& error) {
+    if (run.steps_taken() == 0) throw;
     outcome = {{.ok = false, .message = error.what(), .code = error.code()}};
   }
   if (const int64_t steps = saved.value_or(run.steps_saved()); !outcome.ok && steps > 0) {

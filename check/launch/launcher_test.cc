@@ -31,7 +31,7 @@ class LauncherTest : public ::testing::Test {
       const auto job = Parse<Job>(io::FileBytes(files->job()).bytes());
       const std::string order = link.rank() + 1 == job.world_size ? job.request.model : "";
       link.Announce("obeying");
-      if (order == "crash") raise(SIGKILL);
+      if (order == "crash") raise(SIGUSR1);
       if (order == "hang") pause();
       if (order == "exit badly") status = 7;
       lingers = order == "fail and linger";
@@ -81,7 +81,7 @@ TEST_F(LauncherTest, OnlyAWorkerThatDiedIsReplaced) {
   EXPECT_THAT(Launch(2, "fail").message, HasSubstr("rank 1, step 2: no luck"));
   EXPECT_EQ(Processes(2), first);
   const LaunchResult crash = Launch(2, "crash");
-  EXPECT_EQ(crash.signal, SIGKILL);
+  EXPECT_EQ(crash.signal, SIGUSR1);
   EXPECT_EQ(crash.phase, "obeying");
   EXPECT_THAT(Processes(2), ::testing::ElementsAre(first[0], ::testing::Ne(first[1])));
 }

@@ -98,7 +98,7 @@ JobResult FollowedRun::Launch(bool is_last) {
     take_the_rest();
     throw;
   }
-  outcome.message = WithLogs(outcome, launcher_.files(name_));
+  if (!outcome.ok) outcome.message = WithLogs(outcome, launcher_.files(name_));
   take_the_rest();
   if (outcome.ok) TakeOutcomes();
   if (cancelled_) throw Cancelled(*cancelled_);

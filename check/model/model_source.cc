@@ -11,6 +11,7 @@
 #include "check/model/drawn_feeds.h"
 #include "check/model/feeds.h"
 #include "io/file.h"
+#include "io/tensor_file.h"
 #include "tandem/importer.h"
 #include "tandem/plugin.h"
 
@@ -22,7 +23,10 @@ constexpr const char* kInMemory = "the module";
 Module ReadModule(const RunOptions& options, int rank) {
   if (!options.modules.empty()) return Module::Parse(options.modules[rank % options.modules.size()], kInMemory);
   const std::string path = ForRank(options.model, rank);
-  return Module::Parse(io::FileBytes(path).bytes(), path);
+  const io::FileBytes file(path);
+  Require(!io::IsPickle(file.bytes()), path, " is a pickle, which could run code and is never loaded. Export the model with\n",
+          "  torch.onnx.export(model, inputs, \"model.onnx\", optimize=False)\nand give Tandem that ONNX file");
+  return Module::Parse(file.bytes(), path);
 }
 
 Module EmptyModule(const Job& job, int rank) {

@@ -58,8 +58,8 @@ TEST(Format, ReadsTextAsPeopleSaveIt) {
 TEST(Format, ErrorsGiveThePlaceAndTheRemedy) {
   const std::string start = "tandem 1\nmain {\n  %xy = input \"x\" : f32[2]\n";
   constexpr Code kBad = Code::kInvalidArgument;
-  EXPECT_THAT(Parsing(""), FailsWith(kBad, "m.tdm:1:1", "tandem 1"));
-  EXPECT_THAT(Parsing("tandem 2"), FailsWith(kBad, "version 2", "upgrade"));
+  EXPECT_THAT(Parsing(""), FailsWith(kBad, "m.tdm:1:1", "the file ends"));
+  EXPECT_THAT(Parsing("tandem 3"), FailsWith(kBad, "version 3", "upgrade"));
   EXPECT_THAT(Parsing(start), FailsWith(kBad, "m.tdm:4:1", "the file ends"));
   EXPECT_THAT(Parsing(start + "  %y = test.copy(%xz)\n}"), FailsWith(kBad, "m.tdm:4:18", "did you mean 'xy'"));
   EXPECT_THAT(Parsing(start + "  %y = test.cpy(%xy)\n}"), FailsWith(Code::kNotFound, "m.tdm:4:3", "'test.copy'"));

@@ -136,7 +136,7 @@ TEST(Localization, KeepsNamesAndTagsAndSaysWhereEachShardLies) {
     variable "w" : f32[5,2] {shard = @m[x, _], trainable = true}
     main {
       %w = read "w"
-      %y = exp(%w) {loc = "model.cc:7", scope = "block0", role = "update", note = 1} : f32[5,2] {mark = 2}
+      %y = exp(%w) {loc = "model.cc:7", scope = "block0", role = "update", acme.note = 1} : f32[5,2] {acme.mark = 2}
       assign "w" %y
     })"),
                                  3);
@@ -148,10 +148,10 @@ TEST(Localization, KeepsNamesAndTagsAndSaysWhereEachShardLies) {
     EXPECT_EQ(ShardingOf(value), "m[x,_]");
   }
   EXPECT_TRUE(local.FindVariable("w").get<bool>("trainable"));
-  EXPECT_EQ(y.get<int>("mark"), 2);
+  EXPECT_EQ(y.get<int>("acme.mark"), 2);
   const Attrs attrs = y.producer().attrs();
   EXPECT_EQ(Str(attrs.get<std::string>("loc"), attrs.get<std::string>("scope"), attrs.get<std::string>("role"),
-                attrs.get<int>("note")),
+                attrs.get<int>("acme.note")),
             "model.cc:7block0update1");
 }
 

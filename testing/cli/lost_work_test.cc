@@ -84,8 +84,9 @@ TEST_F(LostWork, AKilledWorkerLeavesTheLastPeriodicSave) {
 TEST_F(LostWork, AWorkerThatIsKilledFromOutsideIsNoVerdict) {
   const Outcome outcome = Shell(R"(
     tandem check mlp --ranks 2 --pass fuse_all_reduce --steps 100000000 --json r.json 2>&1 & launcher=$!
-    until grep -qsr 'Step 1' tmp; do kill -0 $launcher || exit 99; sleep 0.05; done
-    kill -KILL $(cut -d' ' -f1 /proc/$launcher/task/$launcher/children); wait $launcher)");
+    children=/proc/$launcher/task/$launcher/children
+    until [[ $(wc -w <$children) == 2 ]]; do kill -0 $launcher || exit 99; sleep 0.05; done
+    kill -KILL $(cut -d' ' -f1 $children); wait $launcher)");
   EXPECT_EQ(outcome.status, 2);
   EXPECT_THAT(outcome.output.substr(0, outcome.output.find('\n')), HasSubstr("signal 9 (Killed), which came from outside"));
   EXPECT_FALSE(Json("r.json").AsDict().has("verdict"));

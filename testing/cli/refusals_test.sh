@@ -38,4 +38,4 @@ refuses "an even 'width' / 'heads', not 3" opt llama:width=12,heads=4,kv_heads=2
 refuses "the model already has 'loss'" opt mlp --loss mse
 
 refuses 'must end in .html, unlike out.txt' check m.tdm --against m.tdm --report out.txt
-refuses '--report and --json need different files' check m.tdm --against m.tdm --report a.html --json a.html
+refuses '--json would overwrite a.html, which is the file of --report' check m.tdm --against m.tdm --report a.html --json a.html

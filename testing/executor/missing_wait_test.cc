@@ -121,7 +121,7 @@ TEST(MissingWaitTest, BeforeReusingATemporaryThatAnotherStreamReads) {
 // A model file is not trusted, so nothing that it says may make the planner drop a wait or reuse a live buffer.
 TEST(MissingWaitTest, AttributesOfAModelCannotMakeThePlanUnsafe) {
   const auto model = [](const char* on_overwriter, const char* on_reader) {
-    return ParseMain(Str(R"(
+    return Module::Parse(Str(R"(tandem 1 main {
       %x = input "x" : f32[2]
       %a = add(%x, %x)
       %b = neg(%a) )",
@@ -129,7 +129,7 @@ TEST(MissingWaitTest, AttributesOfAModelCannotMakeThePlanUnsafe) {
       %c = mul(%a, %b) {stream = 1}
       %y = neg(%c) )",
                          on_reader, R"(
-      output "y" %y)"));
+      output "y" %y })"));
   };
   const Executor plain({.device = "sim"});
   RunSteps(plain, model("", ""));

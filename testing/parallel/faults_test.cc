@@ -53,7 +53,7 @@ TEST(Faults, EachMicroBatchHasItsOwnSize) {
 
 TEST(Faults, AConstantIsAddedToAPartialSumOnce) {
   for (const char* op :
-       {"scale(%x) {scale = 1.0, bias = 10.0", "add(%x, %ten) {note = 0", "sub(%x, %minus) {note = 0"}) {
+       {"scale(%x) {scale = 1.0, bias = 10.0", "add(%x, %ten) {acme.note = 0", "sub(%x, %minus) {acme.note = 0"}) {
     for (const char* wish : {"}", ", shard = @m[] partial sum(x)}"}) {
       EXPECT_THAT(Y(Str(R"(mesh @m = [0, 1] as x=2
         main {

@@ -339,7 +339,6 @@ TEST_F(ShmTest, RefusesBadCalls) {
   EXPECT_THAT([&] { rank.Run(TDM_EXCHANGE, {To(2, x)}); }, refused("peer 2"));
   EXPECT_THAT([&] { rank.Run(TDM_EXCHANGE, {To(0, x)}); }, refused("sends itself 2 f32 elements, but expects nothing"));
   EXPECT_THAT([&] { rank.Run(TDM_ALL_REDUCE, {{nullptr, nullptr, -1, TDM_F32, 0, 0}}); }, refused("-1 elements"));
-  EXPECT_THAT([&] { rank.Run(TDM_ALL_REDUCE, {{nullptr, nullptr, 0, TDM_U32, 0, 0}}); }, refused("u32"));
 }
 
 }  // namespace

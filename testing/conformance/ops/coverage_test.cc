@@ -10,13 +10,14 @@
 namespace tandem {
 namespace {
 
-// The ops that plugins define, apart from the gradient marker, which never runs.
+// The ops that plugins define, apart from the gradient marker, which never runs, and `assert`, which has no result to
+// compare.
 std::set<std::string> RegisteredOps() {
   std::set<std::string> names;
   for (const EntryInfo& entry : ListEntries()) {
     if (entry.interface == TDM_INTERFACE_OP) names.insert(entry.name);
   }
-  for (const char* name : {"input", "output", "read", "assign", "constant", "gradient"}) names.erase(name);
+  for (const char* name : {"input", "output", "read", "assign", "constant", "gradient", "assert"}) names.erase(name);
   return names;
 }
 

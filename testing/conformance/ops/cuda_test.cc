@@ -63,6 +63,8 @@ TEST(CudaCoverageTest, EveryPrimitiveHasAKernel) {
     if (entry.interface != TDM_INTERFACE_KERNEL || !entry.name.starts_with("cpu:")) continue;
     const std::string op = entry.name.substr(4);
     if (FindEntry<void>(TDM_INTERFACE_DECOMPOSITION, op) != nullptr) continue;
+    // Its message can be raised only on the host.
+    if (op == "assert") continue;
     (FindEntry<void>(TDM_INTERFACE_KERNEL, target + ":" + op) != nullptr ? covered : missing).insert(op);
   }
   EXPECT_TRUE(covered.contains("matmul"));

@@ -29,15 +29,14 @@ TEST_P(ShardingRulesPart, GivesWhatTheUnshardedOpsGive) {
   std::cout << checker.trial_count() << " shardings were tried\n";
 }
 
-// An op with neither would run replicated.
+// An op with neither would run replicated. Those with effects are for programs that are written per rank.
 TEST(ShardingRules, ExistForEveryOpThatHasAKernelAndNoDecomposition) {
   std::vector<std::string> lacking;
   for (const EntryInfo& entry : ListEntries()) {
     if (entry.interface != TDM_INTERFACE_OP) continue;
     const auto has = [](const char* interface, const std::string& name) { return FindEntry<void>(interface, name); };
-    const bool communicates =
-        (GetEntry<TdmOpDefinition>(TDM_INTERFACE_OP, entry.name).flags & TDM_OP_COMMUNICATES) != 0;
-    if (!communicates && has(TDM_INTERFACE_KERNEL, "cpu:" + entry.name) &&
+    const auto flags = GetEntry<TdmOpDefinition>(TDM_INTERFACE_OP, entry.name).flags;
+    if ((flags & (TDM_OP_COMMUNICATES | TDM_OP_HAS_EFFECT)) == 0 && has(TDM_INTERFACE_KERNEL, "cpu:" + entry.name) &&
         !has(TDM_INTERFACE_SHARDING_RULE, entry.name) && !has(TDM_INTERFACE_DECOMPOSITION, entry.name)) {
       lacking.push_back(entry.name);
     }
