@@ -4,4 +4,6 @@
 set -euo pipefail
 here="$(dirname "$0")"
 "$here/../with_peers.sh" "$here/onnx_training.py"
-exec "$here/../with_peers.sh" "$here/onnx_inference.py" "$@"
+"$here/../with_peers.sh" "$here/onnx_single_ops.py"
+"$here/../with_peers.sh" "$here/onnx_inference.py" "$@"
+exec "$here/../with_peers.sh" "$here/onnx_optimized.py" "$@"

@@ -106,6 +106,16 @@ Value ArgExtremum(Value x, int axis, bool greatest, bool last) {
 
 Value IsNan(Value x) { return Not(Equal(x, x)); }
 
+Value RoundToEven(Value x) {
+  const Value below = Floor(x);
+  const Value fraction = StopGradient(x) - below;
+  const Value half = Scalar(x, 0.5);
+  const Value is_odd = Less(Floor(below * 0.5) * 2, below);
+  const Value tie_goes_up = And(is_odd, Equal(fraction, half));
+  const Value goes_up = Or(Less(half, fraction), tie_goes_up);
+  return Select(goes_up, below + 1, below);
+}
+
 Value NormRoot(Value squares) {
   const Value zero = Scalar(squares, 0);
   const Value is_zero = Equal(squares, zero);

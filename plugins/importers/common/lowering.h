@@ -41,6 +41,8 @@ Value Take(Value x, int axis, Value indices);
 // The i64 position of the first, or last, greatest or least element along `axis`, which stays with size 1.
 Value ArgExtremum(Value x, int axis, bool greatest, bool last = false);
 Value IsNan(Value x);
+// Halves go to the even neighbour.
+Value RoundToEven(Value x);
 // The square root, with a slope of 0 at 0, as a norm has.
 Value NormRoot(Value squares);
 

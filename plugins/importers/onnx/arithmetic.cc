@@ -6,11 +6,7 @@
 namespace tandem::importers::onnx_import {
 namespace {
 
-Value Call(const char* op, const Node& n) {
-  Values operands;
-  for (int i = 0; i < std::ssize(n.inputs); ++i) operands.push_back(n[i]);
-  return n.program.Create(op, operands).result();
-}
+Value Call(const char* op, const Node& n) { return n.program.Create(op, n.all()).result(); }
 
 // Combines any number of inputs, two at a time.
 Value Chain(const char* op, const Node& n) {
@@ -29,16 +25,7 @@ Value RoundedOnce(const Node& n) {
 Value IsNegative(Value x) { return Less(x, Scalar(x, 0)); }
 Value IsPositive(Value x) { return Less(Scalar(x, 0), x); }
 
-// Halves go to the even neighbour.
-Value Round(const Node& /*n*/, Value x) {
-  const Value below = Floor(x);
-  const Value fraction = StopGradient(x) - below;
-  const Value half = Scalar(x, 0.5);
-  const Value is_odd = Less(Floor(below * 0.5) * 2, below);
-  const Value tie_goes_up = And(is_odd, Equal(fraction, half));
-  const Value goes_up = Or(Less(half, fraction), tie_goes_up);
-  return Select(goes_up, below + 1, below);
-}
+Value Round(const Node& /*n*/, Value x) { return RoundToEven(x); }
 
 Value Sign(const Node& n) {
   const Value x = StopGradient(n[0]);

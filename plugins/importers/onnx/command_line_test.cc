@@ -91,6 +91,87 @@ TEST_F(OnnxCommandTest, BadInputIsAUsageError) {
   EXPECT_THAT(Shell("tandem opt m.onnx --loss mse --train loss --freeze tabel"), Exits(2, "'tabel'", "'table'"));
 }
 
+// The metadata is spelt as torch.onnx.export spells it.
+class PyTorchExportTest : public OnnxCommandTest {
+ protected:
+  PyTorchExportTest() {
+    model_.set_producer_name("pytorch");
+    Note(*model_.mutable_graph(), "pkg.torch.export.ExportedProgram.graph_signature",
+         "\n# inputs\np_in_weight: PARAMETER target='in.weight'\np_out_weight: PARAMETER target='out.weight'\n"
+         "p_gain: PARAMETER target='gain'\np_other: PARAMETER target='other'\n"
+         "b_freq: BUFFER target='freq' persistent=False\nids: USER_INPUT\n");
+    Call(0, "embedding", "%p_out_weight, %ids, 0");
+    Note(*model_.mutable_graph()->mutable_node(0), "pkg.torch.onnx.name_scopes", "['', 'in', 'embedding']");
+    Call(3, "detach", "%mul");
+    io::WriteTensorFile(Path("feed.npz"), {{"ids", Tensor::Of<int64_t>({2}, {0, 1})}});
+  }
+
+  template <class Proto>
+  static void Note(Proto& proto, const std::string& key, const std::string& value) {
+    onnx::StringStringEntryProto& entry = *proto.add_metadata_props();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
+
+  void Call(int node, const std::string& op, const std::string& arguments) {
+    Note(*model_.mutable_graph()->mutable_node(node), "pkg.torch.onnx.fx_node",
+         Str("%", op, " : [num_users=1] = call_function[target=torch.ops.aten.", op, ".default](args = (", arguments,
+             "), kwargs = {})"));
+  }
+
+  cli::Outcome Train(const std::string& flags = "") const {
+    Write("M.ONNX", model_.SerializeAsString());
+    return Shell("tandem run M.ONNX --feed feed.npz --train loss --optimizer sgd:lr=1 --ranks 2 --save w.safetensors " + flags);
+  }
+
+  // The loss is the sum of h * h.detach(), where h is the rows times `freq` and `gain`.
+  onnx::ModelProto model_ = TextModel(R"(g (int64[2] ids) => (float loss)
+    <float[2,1] "out.weight" = {1, 2}, float[1] freq = {3}, float gain = {1}> {
+    rows = Gather("out.weight", ids)
+    turned = Mul(rows, freq)
+    h = Mul(turned, gain)
+    fixed = Identity(h)
+    squares = Mul(h, fixed)
+    loss = ReduceSum<keepdims = 0>(squares) })");
+};
+
+TEST_F(PyTorchExportTest, TrainsWhatPyTorchWould) {
+  ASSERT_THAT(Train(), Exits(0, "Training 2 tensors, and leaving 1: freq."));
+  EXPECT_THAT(Saved("w.safetensors", "freq"), ElementsAre(3));
+  EXPECT_THAT(Saved("w.safetensors", "gain"), ElementsAre(1 - 9 - 36));
+  EXPECT_THAT(Saved("w.safetensors", "out.weight"), ElementsAre(1, 2 - 18));
+  EXPECT_THAT(Saved("w.safetensors", "in.weight"), ElementsAre(1, 2 - 18));
+  EXPECT_THAT(Shell("tandem check M.ONNX --feed feed.npz --train loss --ranks 2"), Exits(0, "Training 2 tensors"));
+}
+
+TEST_F(PyTorchExportTest, ATiedWeightAnswersToItsOtherName) {
+  ASSERT_THAT(Train("--fetch in.weight.grad --out out.npz"), Exits(0));
+  EXPECT_THAT(Saved("out.npz", "in.weight.grad"), ElementsAre(0, 18));
+  EXPECT_THAT(Train("--freeze in.weight"), Exits(0, "Training 1 tensor, and leaving 2"));
+}
+
+TEST_F(PyTorchExportTest, MergedParametersRunButDoNotTrain) {
+  Call(2, "mul", "%turned, %p_other");
+  EXPECT_THAT(Train(), Exits(2, "merged 'other' into 'gain'", "optimize=False"));
+  EXPECT_THAT(Shell("tandem run M.ONNX --feed feed.npz"), Exits(0, "loss = 45"));
+}
+
+TEST_F(PyTorchExportTest, ADroppedDetachIsRefused) {
+  Call(4, "mul", "%h, %detach_1");
+  EXPECT_THAT(Train(), Exits(2, "dropped a detach()"));
+}
+
+TEST_F(OnnxCommandTest, TheOlderExportersMergedWeightsAreSeparated) {
+  onnx::ModelProto model = TextModel(R"(g () => (float loss) <float[1] a = {2}> {
+    ["Identity_0"] b = Identity(a)
+    square = Mul(a, a) both = Add(square, b) loss = ReduceSum<keepdims = 0>(both) })");
+  model.set_producer_name("pytorch");
+  Write("m.onnx", model.SerializeAsString());
+  ASSERT_THAT(Shell("tandem run m.onnx --train loss --optimizer sgd:lr=1 --save w.safetensors"), Exits(0));
+  EXPECT_THAT(Saved("w.safetensors", "a"), ElementsAre(2 - 4));
+  EXPECT_THAT(Saved("w.safetensors", "b"), ElementsAre(2 - 1));
+}
+
 TEST_F(OnnxCommandTest, PluginsListsTheOps) {
   ASSERT_THAT(Shell("tandem plugins --json p.json"), Exits(0));
   std::vector<std::string> names;

@@ -348,6 +348,19 @@ Value Resize(const Node& n) {
   return As(is_inside ? Select(is_inside, x, Scalar(x, outside)) : x, n[0].dtype());
 }
 
+// Upsample, and Resize before opset 11.
+Value OldResize(const Node& n) {
+  const Value scales = n.optional(1) ? n[1] : n.program.Constant(Tensor::Of({n[0].rank()}, n.get<std::vector<double>>("scales")));
+  Node with_scales = n;
+  with_scales.inputs = {scales};
+  const bool shrinks = std::ranges::any_of(with_scales.Known(0).values(), [](double scale) { return scale < 1; });
+  const bool interpolates = n.Choice("mode", {"nearest", "linear"}) == 1;
+  Require(interpolates || !shrinks, "before opset 11, ONNX does not say which element is nearest if an image shrinks");
+  return n.LowerAs("Resize", {n[0], {}, scales},
+                   {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}, {"cubic_coeff_a", 0.0},
+                    {"extrapolation_value", 0.0}})[0];
+}
+
 }  // namespace
 
 Lowerings ImageLowerings() {
@@ -360,7 +373,8 @@ Lowerings ImageLowerings() {
       {"GlobalMaxPool", [](const Node& n) { return Max(n[0], SpatialAxes(n[0]), true); }},
       {"LpPool", LpPool<false>},
       {"MaxPool", MaxPool},
-      {"Resize", Resize},
+      {"Resize", [](const Node& n) { return n.version < 11 ? OldResize(n) : Resize(n); }},
+      {"Upsample", OldResize},
   };
 }
 

@@ -11,6 +11,7 @@
 #include "plugins/importers/common/errors.h"
 #include "plugins/importers/onnx/model_file.h"
 #include "plugins/importers/onnx/node.h"
+#include "plugins/importers/onnx/old_opsets.h"
 #include "plugins/importers/onnx/pytorch.h"
 #include "plugins/importers/onnx/survey.h"
 #include "tandem/guards.h"
@@ -95,6 +96,14 @@ onnx::FunctionProto StandardBody(const onnx::OpSchema& schema, const NodeProto& 
   }
   for (const AttributeProto& attribute : node.attribute()) body.add_attribute(attribute.name());
   return body;
+}
+
+Attrs DefaultsOf(const onnx::OpSchema& schema) {
+  Attrs defaults;
+  for (const auto& [name, attribute] : schema.attributes()) {
+    if (attribute.default_value.has_type()) defaults.set(name, ReadAttribute(attribute.default_value, {}));
+  }
+  return defaults;
 }
 
 class Importer {
@@ -254,25 +263,28 @@ class Importer {
       const std::string name = proto.name().empty() && proto.output_size() > 0 ? proto.output(0) : proto.name();
       return Call(*function, proto, inputs, frame, Str(frame.prefix.value_or(""), name, "/"));
     }
-    const onnx::OpSchema* schema = SupportedSchema(proto, frame.opset);
-    Require(schema != nullptr, "the op is not supported");
-    schema->Verify(proto);
-    Node node{{}, assembly_, program_, schema->since_version(), model_.producer_name(), inputs};
+    Require(IsSupported(proto, frame.opset), "the op is not supported");
+    const onnx::OpSchema* schema = SchemaOf(proto, frame.opset);
+    if (schema != nullptr) schema->Verify(proto);
+    if (schema != nullptr && OpsetConverter::IsNeededFor(*schema, frame.opset)) {
+      NodeProto call = proto;
+      call.clear_attribute();
+      return Call(converter_.Convert(proto, frame.opset), call, inputs, frame, std::nullopt);
+    }
+    Node node{{}, assembly_, program_, schema != nullptr ? schema->since_version() : 1, model_.producer_name(), inputs};
     if (proto.op_type() == "If") return TakeBranch(proto, node.Number(0).AsInt() != 0, frame);
     if (proto.op_type() == "SequenceAt") node.sequence = frame.FindSequence(proto.input(0));
-    const Lowering& lowering = *FindLowering(proto.op_type());
+    const Lowering& lowering = *FindLowering(QualifiedOp(proto));
     if (lowering.one == nullptr && lowering.many == nullptr) {
       return Call(StandardBody(*schema, proto, inputs, frame.opset), proto, inputs, frame, std::nullopt);
     }
     for (const std::string& output : proto.output()) node.outputs_read.push_back(IsRead(output, frame));
-    for (const auto& [name, attribute] : schema->attributes()) {
-      if (attribute.default_value.has_type()) node.attributes.set(name, ReadAttribute(attribute.default_value, {}));
-    }
+    if (schema != nullptr) node.attributes = DefaultsOf(*schema);
     for (const AttributeProto& attribute : proto.attribute()) {
       node.attributes.set(attribute.name(), ReadAttribute(attribute, folder_));
       node.unread.set(attribute.name(), true);
     }
-    const Values outputs = lowering.one != nullptr ? Values{lowering.one(node)} : lowering.many(node);
+    const Values outputs = lowering(node);
     if (!node.unread.empty()) {
       Fail(Code::kUnimplemented, "the attribute '", node.unread.begin()->first, "' is not supported here");
     }
@@ -331,6 +343,7 @@ class Importer {
   onnx::ModelProto model_;
   LocalFunctions functions_;
   PyTorchExport pytorch_;
+  OpsetConverter converter_;
   Assembly assembly_;
   Program program_;
   // The inputs, which beat initializers of the same name.

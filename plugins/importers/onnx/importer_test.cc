@@ -151,6 +151,30 @@ TEST(Importer, LowersOpsAsTheirOpsetDefinesThem) {
       {11, {2, 3}, "", "y = ReduceProd<axes = [1], keepdims = 0>(x)", {6, 120}},
       {11, {1, 4}, "", "s = Squeeze<axes = [0]>(x) a, y = Split<split = [1, 3]>(s)", {2, 3, 4}},
       {11, {2}, "", "y = Dropout<ratio = 0.5>(x)", {1, 2}},
+      {7, {4}, "", "c = Clip<min = 2.0>(x) s = Slice<starts = [0], ends = [-1]>(c) y = Pad<pads = [1, 0], value = 9.0>(s)", {9, 2, 2, 3}},
+      {8, {2}, "", "y = Upsample<scales = [2.0], mode = \"linear\">(x)", {1, 1.5, 2, 2}},
+      {9, {3}, "", "v, i = TopK<k = 2>(x) y = Scatter(x, i, x2) x2 = Neg(v)", {1, -2, -3}},
+      {10, {3}, "float[1] s = {1.5}", "y = Resize(x, s)", {1, 1, 2, 3}},
+      {11, {1, 2}, "float[2] g = {2, 3}", "y = LayerNormalization<epsilon = 0.0>(x, g)", {-2, 3}},
+      {13, {5}, "float s = {2}, uint8 z = {254}", "q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z)", {0, 2, 2, 2, 2}},
+      {13, {2, 2}, "int8[2] z = {1, -1}, uint8[2,1] w = {1, 2}",
+       "q = Cast<to = 3>(x) p = MatMulInteger(q, w, z) y = Cast<to = 1>(p)", {2, 14}},
+      {13, {4}, "", "q, s, z = DynamicQuantizeLinear(x) y = Cast<to = 1>(q)", {64, 127, 191, 255}},
+      {14, {1, 1, 3}, "float[1,1,2] w = {1, -2}, float[1] b = {3.5}",
+       "y = com.microsoft.FusedConv<activation = \"LeakyRelu\", activation_params = [0.5]>(x, w, b)", {0.5, -0.25}},
+      {14, {2, 1}, "float[1,1] w = {-1}, float[1] b = {3}",
+       "y = com.microsoft.FusedGemm<alpha = 2.0, activation = \"LeakyRelu\", activation_alpha = 0.5>(x, w, b)", {1, -0.5}},
+      {14, {2, 2}, "", "y = com.microsoft.FusedMatMul<transA = 1, alpha = 0.5>(x, x)", {5, 7, 7, 10}},
+      {14, {1}, "float[1] b = {-2}", "y = com.microsoft.BiasGelu(x, b)", {-0.1586553}},
+      {14, {1}, "", "y = com.microsoft.FastGelu(x)", {0.8411920}},
+      {14, {1}, "", "y = com.microsoft.QuickGelu(x)", {0.8457958}},
+      {14, {1, 2}, "float[2] g = {2, 3}, float[2] b = {9, 0}",
+       "n, , , s = com.microsoft.SkipLayerNormalization(x, x, g, g, b) y = Add(n, s)", {15, 4}},
+      {14, {1, 2}, "float[2] g = {5, 5}, float[2] b = {1, 0}",
+       "y = com.microsoft.SkipSimplifiedLayerNormalization(x, x, g, b)", {4.2426407, 5.6568542}},
+      {14, {1, 3, 1}, "float[1,3] w = {0, 0, 1}, float[3] b = {0, 0, 1}, int32[1] ends = {2}",
+       "y = com.microsoft.Attention<num_heads = 1, unidirectional = 1>(x, w, b, ends)", {2, 2.5, 2.5}},
+      {14, {1, 2, 1}, "", "y = com.microsoft.MultiHeadAttention<num_heads = 1>(x, x, x)", {1.7310586, 1.8807971}},
       {21,
        {7},
        "int64[1] a = {-2}, int64[1] b = {-99}, int64[1] c = {0}, int64[1] d = {-2}",
@@ -284,8 +308,16 @@ TEST(Importer, ListsAllUnsupportedOpsAtOnce) {
               FailsWith(Code::kUnimplemented, "Acos: 2 nodes, such as node 'one'", "acme.Thing: 1 node, node 'theirs'",
                         "NonZero: 1 node"));
   const std::string clip = "g (float[2] x) => (float[2] y) { y = Clip<min = 0.0>(x) }";
-  EXPECT_THAT(Loading(TextModel(clip, 9)), FailsWith(Code::kUnimplemented, "Clip in opset 9"));
+  EXPECT_THAT(Loading(TextModel(clip, 5)), FailsWith(Code::kUnimplemented, "Clip in opset 5"));
   EXPECT_THAT(Loading(TextModel(clip, 999)), FailsWith(kBad, "opset 999"));
+}
+
+TEST(Importer, RefusesWhatItWouldIgnoreOfAFusedOp) {
+  const auto loading = [](const std::string& node) { return Loading(TextModel("g (float[1,1,1] x) => (float y) {" + node + "}")); };
+  EXPECT_THAT(loading("y = com.microsoft.MultiHeadAttention<num_heads = 1>(x, x, x, , , , x, x)"),
+              FailsWith(Code::kUnimplemented, "its input 6"));
+  EXPECT_THAT(loading("y = com.microsoft.FastGelu<new = 1>(x)"), FailsWith(Code::kUnimplemented, "'new'"));
+  EXPECT_THAT(loading("y = com.microsoft.FusedConv<activation = \"If\">(x, x)"), FailsWith(kBad, "'If'"));
 }
 
 TEST(Importer, RefusesBadNodes) {

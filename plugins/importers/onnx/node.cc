@@ -1,6 +1,7 @@
 #include "plugins/importers/onnx/node.h"
 
 #include <algorithm>
+#include <climits>
 
 namespace tandem::importers::onnx_import {
 namespace {
@@ -8,11 +9,11 @@ namespace {
 Lowerings GatherLowerings() {
   Lowerings all;
   for (const auto family :
-       {ArithmeticLowerings, ImageLowerings, IndexingLowerings, LayerLowerings, ReductionLowerings, ShapeLowerings}) {
+       {ArithmeticLowerings, ImageLowerings, IndexingLowerings, LayerLowerings, QuantizationLowerings, ReductionLowerings, RuntimeFusionLowerings, ShapeLowerings}) {
     for (const Lowering& lowering : family()) all.push_back(lowering);
   }
   for (const char* op : {"If", "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "CenterCropPad",
-                         "HammingWindow", "HannWindow", "MeanVarianceNormalization", "RotaryEmbedding"}) {
+                         "HammingWindow", "HannWindow", "MeanVarianceNormalization", "RotaryEmbedding", "Scatter"}) {
     all.emplace_back(op);
   }
   std::sort(all.begin(), all.end(), [](const Lowering& a, const Lowering& b) { return a.op < b.op; });
@@ -24,6 +25,12 @@ Lowerings GatherLowerings() {
 Value Node::operator[](int input) const {
   Require(static_cast<bool>(optional(input)), "input ", input, " is missing");
   return inputs[input];
+}
+
+Values Node::all() const {
+  Values values;
+  for (int input = 0; input < std::ssize(inputs); ++input) values.push_back((*this)[input]);
+  return values;
 }
 
 Attr Node::attr(const char* name) const {
@@ -68,6 +75,25 @@ Attr Node::Number(int input) const { return OnlyElement(Known(input)); }
 std::optional<Shape> Node::List(const char* name, int input) const {
   if (has(name)) return get<Shape>(name);
   return optional(input) ? std::optional(Integers(input)) : std::nullopt;
+}
+
+void Node::RequireOnly(const std::vector<int>& supported) const {
+  for (int input = 0; input < std::ssize(inputs); ++input) {
+    if (!inputs[input] || std::ranges::count(supported, input) > 0) continue;
+    Fail(Code::kUnimplemented, "its input ", input, ", '", inputs[input].name(), "', is not supported");
+  }
+}
+
+Values Node::LowerAs(const std::string& op, const Values& operands, const Attrs& defaults) const {
+  Node part = *this;
+  part.version = INT_MAX;
+  part.inputs = operands;
+  for (const auto& [name, value] : defaults) {
+    if (!attributes.has(name.c_str())) part.attributes.set(name, value);
+  }
+  const Values outputs = (*FindLowering(op))(part);
+  unread = part.unread;
+  return outputs;
 }
 
 Value Node::Fold(Value value) const { return assembly.Fold(value); }

@@ -12,7 +12,7 @@
 
 namespace tandem::importers::onnx_import {
 
-// It has passed its schema's checks, and every dimension is known. An attribute that the lowering never reads is
+// It has passed its schema's checks, if it has a schema, and every dimension is known. An attribute that the lowering never reads is
 // refused afterwards, so none is ignored.
 struct Node : AttrReader<Node> {
   Assembly& assembly;
@@ -33,6 +33,8 @@ struct Node : AttrReader<Node> {
   mutable Attrs unread = {};
 
   Value operator[](int input) const;
+  // Throws if one is left out.
+  Values all() const;
   Value optional(int input) const { return input < std::ssize(inputs) ? inputs[input] : Value(); }
   bool wants(int output) const { return output < std::ssize(outputs_read) && outputs_read[output]; }
 
@@ -51,6 +53,11 @@ struct Node : AttrReader<Node> {
   // For a list that began as an attribute, and became an input.
   std::optional<Shape> List(const char* name, int input) const;
 
+  // For an op that has no schema: refuses any other input than these.
+  void RequireOnly(const std::vector<int>& supported) const;
+  // Lowers a part of this node as the standard op, which reads this node's attributes, or else the `defaults`.
+  Values LowerAs(const std::string& op, const Values& operands, const Attrs& defaults) const;
+
   // See Assembly::Fold.
   Value Fold(Value value) const;
 };
@@ -62,6 +69,9 @@ struct Lowering {
   // For If, and for the ops that ONNX's own function bodies define.
   explicit Lowering(const char* name) : op(name) {}
 
+  Values operator()(const Node& node) const { return one != nullptr ? Values{one(node)} : many(node); }
+
+  // With its domain, unless that is ONNX's own.
   std::string op;
   Value (*one)(const Node&) = nullptr;
   Values (*many)(const Node&) = nullptr;
@@ -72,7 +82,9 @@ Lowerings ArithmeticLowerings();
 Lowerings ImageLowerings();
 Lowerings IndexingLowerings();
 Lowerings LayerLowerings();
+Lowerings QuantizationLowerings();
 Lowerings ReductionLowerings();
+Lowerings RuntimeFusionLowerings();
 Lowerings ShapeLowerings();
 
 // Sorted by op.

@@ -7,11 +7,10 @@
 #include "plugins/importers/common/errors.h"
 #include "plugins/importers/onnx/model_file.h"
 #include "plugins/importers/onnx/node.h"
+#include "plugins/importers/onnx/old_opsets.h"
 
 namespace tandem::importers::onnx_import {
 namespace {
-
-constexpr int kOldestOpset = 11;
 
 bool IsStandard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
@@ -51,7 +50,7 @@ class Survey {
       ++total;
       if (const onnx::FunctionProto* function = functions_.CalledBy(node)) {
         total += VisitFunction(*function, opset, depth, in_branch);
-      } else if (SupportedSchema(node, opset) == nullptr) {
+      } else if (!IsSupported(node, opset)) {
         Note(node, opset, in_branch);
       }
       for (const onnx::AttributeProto& attribute : node.attribute()) {
@@ -77,7 +76,7 @@ class Survey {
   }
 
   void Note(const onnx::NodeProto& node, int opset, bool in_branch) {
-    std::string op = IsStandard(node.domain()) ? node.op_type() : Str(node.domain(), ".", node.op_type());
+    std::string op = QualifiedOp(node);
     if (FindLowering(op) != nullptr) op += Str(" in opset ", opset);
     if (noted_.insert(&node).second) unsupported_.Add(op, Describe(node));
     is_certain_ = is_certain_ || !in_branch;
@@ -103,13 +102,22 @@ int OpsetOf(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& 
   return otherwise;
 }
 
-const onnx::OpSchema* SupportedSchema(const onnx::NodeProto& node, int opset) {
-  if (!IsStandard(node.domain()) || FindLowering(node.op_type()) == nullptr) return nullptr;
-  const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
+std::string QualifiedOp(const onnx::NodeProto& node) {
+  return IsStandard(node.domain()) ? node.op_type() : Str(node.domain(), ".", node.op_type());
+}
+
+const onnx::OpSchema* SchemaOf(const onnx::NodeProto& node, int opset) {
+  if (!IsStandard(node.domain())) return nullptr;
+  // ONNX Runtime writes this op into any opset, as ONNX later came to define it.
+  return onnx::OpSchemaRegistry::Schema(node.op_type(), node.op_type() == "LayerNormalization" ? std::max(opset, 17) : opset);
+}
+
+bool IsSupported(const onnx::NodeProto& node, int opset) {
+  if (FindLowering(QualifiedOp(node)) == nullptr) return false;
+  const onnx::OpSchema* schema = SchemaOf(node, opset);
+  if (schema == nullptr) return SchemaOf(node, NewestOpset()) == nullptr && node.op_type().find('.') == std::string::npos;
   // An older opset will do for an op that has not changed since.
-  const bool is_current =
-      opset >= kOldestOpset || schema == onnx::OpSchemaRegistry::Schema(node.op_type(), kOldestOpset);
-  return is_current ? schema : nullptr;
+  return !schema->deprecated() && (opset >= kOldestOpset || schema == SchemaOf(node, kOldestOpset));
 }
 
 std::unordered_set<std::string> NamesReadBy(const Nodes& nodes) {

@@ -19,8 +19,11 @@ inline constexpr int kMaxNesting = 64;
 // The version of ONNX's own ops among `imports`, or `otherwise`. Throws if it is newer than libonnx.
 int OpsetOf(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& imports, int otherwise);
 
-// Null unless the op is supported in that opset.
-const onnx::OpSchema* SupportedSchema(const onnx::NodeProto& node, int opset);
+// The node's op, after its domain unless that is ONNX's own.
+std::string QualifiedOp(const onnx::NodeProto& node);
+// Null if libonnx does not know the op in that opset.
+const onnx::OpSchema* SchemaOf(const onnx::NodeProto& node, int opset);
+bool IsSupported(const onnx::NodeProto& node, int opset);
 
 // The names that the nodes read, in their branches too.
 std::unordered_set<std::string> NamesReadBy(const Nodes& nodes);
