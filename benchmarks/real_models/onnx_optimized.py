@@ -10,40 +10,53 @@ from pathlib import Path
 
 import exported
 import numpy as np
+import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
-from onnx_inference import MODELS, errors_of
+from onnx_inference import LIMIT, MODELS, errors_of
 from tandem_cli import tandem
-
-LEVELS = onnxruntime.GraphOptimizationLevel
-
-
-def session(model: Path, level: LEVELS, saved: Path | None = None) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = level
-    options.optimized_model_filepath = str(saved or "")
-    return onnxruntime.InferenceSession(model, options)
 
 
 def judge(name: str, folder: Path) -> None:
     model, feed = MODELS[name]()
     optimized = folder / "optimized.onnx"
-    session(model, LEVELS.ORT_ENABLE_EXTENDED, optimized)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(optimized)
+    onnxruntime.InferenceSession(model, options)
+    # The saved model still refers to the weight file of the first one.
+    for weights in model.parent.glob(f"{model.name}.data"):
+        (folder / weights.name).symlink_to(weights)
     np.savez(folder / "feed.npz", allow_pickle=False, **feed)
     result = tandem("check", model, "--against", optimized, "--feed", folder / "feed.npz")
     print(f"{name:24} {result['verdict']}, with a margin of {result.get('margin', {}).get('share', 0):.2f}", flush=True)
 
 
+def cut_before_quantizers(path: Path, feed: exported.Feed) -> tuple[onnx.ModelProto, exported.Feed]:
+    """Makes each tensor that is quantised an output, and feeds ONNX Runtime's value of it to its quantiser."""
+    model = onnx.load(path)
+    quantizers = [node for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    names = sorted({node.input[0] for node in quantizers})
+    model.graph.output.extend(onnx.helper.make_empty_tensor_value_info(name) for name in names)
+    values = onnxruntime.InferenceSession(model.SerializeToString()).run(names, feed)
+    given = {f"{name} as given": value for name, value in zip(names, values, strict=True)}
+    for name, value in given.items():
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, value.shape))
+    for node in quantizers:
+        node.input[0] += " as given"
+    return model, feed | given
+
+
 def compare_quantized(folder: Path) -> None:
-    """A last bit can move a quantised number by a whole step, so the limit is what rounding does in ONNX Runtime."""
-    model = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
-    exact, feed = exported.minilm()
-    fused, plain = (session(model, level).run(None, feed)[0] for level in (LEVELS.ORT_ENABLE_ALL, LEVELS.ORT_DISABLE_ALL))
-    unquantized = session(exact, LEVELS.ORT_ENABLE_ALL).run(None, feed)[0]
-    own_error, loss = (np.abs(other - fused).max() / np.abs(fused).max() for other in (plain, unquantized))
-    error = max(errors_of(model, feed, folder).values())
-    print(f"quantised MiniLM: Tandem {error:.1e}, ONNX Runtime unoptimised {own_error:.1e}, not quantised {loss:.1e}")
-    if not error <= max(2 * own_error, 1e-4):
+    """A last bit can move a quantised number by a whole step, so the limit is for the model cut into pieces."""
+    whole = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+    feed = exported.minilm()[1]
+    pieces, pieces_feed = cut_before_quantizers(whole, feed)
+    onnx.save(pieces, folder / "pieces.onnx")
+    errors = {"whole": errors_of(whole, feed, folder), "in pieces": errors_of(folder / "pieces.onnx", pieces_feed, folder)}
+    for form, by_way in errors.items():
+        print(f"quantised MiniLM, {form}:", ", ".join(f"{way}: {error:.1e}" for way, error in by_way.items()))
+    if not all(error <= LIMIT for error in errors["in pieces"].values()):
         sys.exit("Tandem and ONNX Runtime differ by more than rounding explains")
 
 

@@ -465,7 +465,13 @@ class Checker {
     job.request.check_nan = false;
     std::optional<CheckResult> failure_in_situation;
     for (JobResult outcome;; job.request.print = {}) {
-      outcome = launcher_.Launch(job, name);
+      try {
+        outcome = launcher_.Launch(job, name);
+      } catch (const MachineFault& fault) {
+        // The float64 runs take the most memory, so the verdict may yet be reached without them.
+        if (!job.uses_float64 || !fault.failure().failed_in.in_float64) throw;
+        outcome = fault.failure();
+      }
       if (outcome.ok) comparison = launcher_.Result(name, 0).outcome.comparison.value();
       const Phase& phase = outcome.failed_in;
       const bool is_in_situation = !phase.situation.empty();

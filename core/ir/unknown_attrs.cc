@@ -20,7 +20,7 @@ thread_local Names* asked = nullptr;
 bool HasNamespace(std::string_view name) { return absl::StrContains(name, '.'); }
 
 Names AttrsOfEveryOp() {
-  return {"device", "forward", "impl_idx", "impl_type", "loc", "reason", "resolved", "role", "scope", "stream"};
+  return {"device", "forward", "global_shape", "impl_idx", "impl_type", "loc", "offsets", "reason", "resolved", "role", "scope", "stream"};
 }
 
 Names OwnAttrs(const Op& op) {

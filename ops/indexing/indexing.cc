@@ -44,6 +44,8 @@ Types ScatterTypes(Op op) {
 Types CumSumTypes(Op op) {
   RequireOperands(op, 1);
   LineAxis(op);
+  // An op has only the attributes that its type rule asks for.
+  op.get("reverse", false);
   Require(op.operand(0).dtype() != DType::kBool, "cannot sum bool; cast it to an integer type first");
   return {op.operand(0).type()};
 }
@@ -51,6 +53,7 @@ Types CumSumTypes(Op op) {
 Types ArgSortTypes(Op op) {
   RequireOperands(op, 1);
   LineAxis(op);
+  op.get("descending", false);
   return {{DType::kI64, op.operand(0).shape()}};
 }
 

@@ -94,7 +94,7 @@ TEST_F(LostWork, AWorkerThatIsKilledFromOutsideIsNoVerdict) {
 
 // A limit on the size of files stands in for the disk.
 TEST_F(LostWork, AFullDiskIsNoVerdict) {
-  const Outcome outcome = Shell("set -o pipefail; (ulimit -S -f 8; tandem check gpt --ranks 2 --pass fuse_all_reduce "
+  const Outcome outcome = Shell("set -o pipefail; (ulimit -S -f 8; tandem check gpt --pass fuse_optimizer "
                                 "--save w.safetensors 2>&1) | cat");
   EXPECT_THAT(outcome, Exits(2, "File too large"));
   EXPECT_THAT(outcome.output, Not(HasSubstr("failed")));
@@ -122,7 +122,7 @@ TEST_F(LostWork, NoOutputReplacesAnInputOrAnotherOutput) {
                             "--json ./m.tdm", "--out y.npz --json ./y.npz"}) {
     EXPECT_THAT(Shell(Str("tandem run m.tdm --feed x.npz ", flags)), Exits(2, "would overwrite")) << flags;
   }
-  EXPECT_THAT(Shell("tandem check m.tdm --feed x.npz -O --report ./x.npz"), Exits(2, "would overwrite"));
+  EXPECT_THAT(Shell("tandem check m.tdm --feed x.npz -O --json ./x.npz"), Exits(2, "would overwrite"));
   EXPECT_THAT(Shell("tandem run mlp --load w.safetensors --out ./w.safetensors"), Exits(2, "would overwrite"));
   EXPECT_EQ(Read("x.npz"), feed);
 }

@@ -70,7 +70,7 @@ class EngineTest : public ShellTest {
       torchrun() { start RANK WORLD_SIZE "$@"; }
       srun() { start SLURM_PROCID SLURM_NTASKS "$@"; }
       # Whether rank 1 has taken a step.
-      await_step() { until [[ -s $(echo shared/*/run/rank-1.fetched) ]]; do kill -0 $victim || exit 99; sleep 0.05; done; }
+      await_step() { until compgen -G 'shared/*/run/rank-1.steps*' >/dev/null; do kill -0 $victim || exit 99; sleep 0.05; done; }
       train='run mlp --steps 3 --seed 5 --threads 1'
     )" + script);
   }

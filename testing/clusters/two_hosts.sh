@@ -100,7 +100,7 @@ echo "ok: $(grep '^same' log)"
 lose() {
   on_both "${train[@]}" --steps 1000000 --timeout 10 &
   local job=$!
-  until [[ -s "$(echo shared/*/run/rank-1.fetched)" ]]; do
+  until compgen -G 'shared/*/run/rank-1.steps*' >/dev/null; do
     kill -0 "$job" || fail "the job ended before $1"
     sleep 0.1
   done

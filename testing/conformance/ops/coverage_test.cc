@@ -33,6 +33,14 @@ TEST(CoverageTest, EveryOpIsInACase) {
   EXPECT_EQ(untested, std::set<std::string>());
 }
 
+// Text may give an op only the attributes that its type rule reads. A module with any other is printed as version 1.
+TEST(CoverageTest, EveryAttributeIsKnownToItsTypeRule) {
+  for (const OpCase& op_case : AllOpCases()) {
+    if (op_case.large) continue;
+    EXPECT_EQ(BuildCase(op_case, op_case.dtypes[0]).module.ToText().substr(0, 8), "tandem 2") << op_case.name;
+  }
+}
+
 TEST(CoverageTest, EveryOpCanRunAndBeSplit) {
   for (const std::string& name : RegisteredOps()) {
     const bool is_composite = Has(TDM_INTERFACE_DECOMPOSITION, name);

@@ -112,7 +112,7 @@ TEST_F(FragileReference, AFailureInARerunIsNotBlamedOnThePass) {
               FailsWith(Code::kInternal, "the side without the passes failed", "this kernel gives up"));
   EXPECT_THAT(
       [&] { JudgeWhereItFails("jittered", "crash", 1e-3); },
-      FailsWith(Code::kInternal, "the side without the passes failed", "measuring rounding without the passes"));
+      FailsWith(Code::kInternal, "came from outside", "measuring rounding without the passes"));
 }
 
 TEST_F(FragileReference, TheVerdictIsReachedAgainWithoutAFloat64RunThatFails) {
