@@ -10,13 +10,14 @@
 namespace tandem {
 namespace {
 
-// The ops that plugins define, apart from the gradient marker, which never runs.
+// The ops that plugins define, apart from the gradient marker, which never runs, and `assert`, which has no result to
+// compare.
 std::set<std::string> RegisteredOps() {
   std::set<std::string> names;
   for (const EntryInfo& entry : ListEntries()) {
     if (entry.interface == TDM_INTERFACE_OP) names.insert(entry.name);
   }
-  for (const char* name : {"input", "output", "read", "assign", "constant", "gradient"}) names.erase(name);
+  for (const char* name : {"input", "output", "read", "assign", "constant", "gradient", "assert"}) names.erase(name);
   return names;
 }
 
@@ -30,6 +31,14 @@ TEST(CoverageTest, EveryOpIsInACase) {
     for (const Op op : built.module.main().ops()) untested.erase(std::string(op.name()));
   }
   EXPECT_EQ(untested, std::set<std::string>());
+}
+
+// Text may give an op only the attributes that its type rule reads. A module with any other is printed as version 1.
+TEST(CoverageTest, EveryAttributeIsKnownToItsTypeRule) {
+  for (const OpCase& op_case : AllOpCases()) {
+    if (op_case.large) continue;
+    EXPECT_EQ(BuildCase(op_case, op_case.dtypes[0]).module.ToText().substr(0, 8), "tandem 2") << op_case.name;
+  }
 }
 
 TEST(CoverageTest, EveryOpCanRunAndBeSplit) {
