@@ -94,10 +94,18 @@ def layers() -> Iterator[Case]:
 def attentions() -> Iterator[Case]:
     x, weights, bias, heads = floats(2, 4, 8), floats(8, 24) / 3, floats(24), {"num_heads": 2}
     padding = ints([[1, 1, 1, 1], [1, 0, 1, 0]])
-    for mask in (None, ints([4, 2]), ints([4, 3, 0, 1]), padding, ints(RANDOM.integers(2, size=(2, 4, 4)) | np.eye(4, dtype=int))):
+    for mask in (
+        None,
+        ints([4, 2]),
+        ints([4, 3, 0, 1]),
+        padding,
+        ints(RANDOM.integers(2, size=(2, 4, 4)) | np.eye(4, dtype=int)),
+    ):
         yield Case("Attention", [x, weights, bias, mask], heads | {"mask_filter_value": -2.0})
     yield Case("Attention", [x, weights, bias, padding], heads | {"unidirectional": 1, "scale": 0.3})
-    yield Case("Attention", [x, weights, bias, None, None, floats(1, 2, 4, 4)], heads | {"qkv_hidden_sizes": [6, 6, 12]})
+    yield Case(
+        "Attention", [x, weights, bias, None, None, floats(1, 2, 4, 4)], heads | {"qkv_hidden_sizes": [6, 6, 12]}
+    )
     k, v = floats(2, 5, 8), floats(2, 5, 6)
     for mask in (None, ints([5, 2]), ints([[1, 1, 1, 1, 1], [1, 0, 1, 0, 0]])):
         yield Case("MultiHeadAttention", [x, k, v, floats(22), mask, floats(2, 2, 4, 5)], heads)

@@ -131,7 +131,9 @@ def top_values_two_ways(x, k, dim=-1, *args):
 
 CALLS = {
     # PyTorch leaves the order of equal elements open, unless a sort is stable.
-    "sort": lambda x, dim=-1, descending=False, **named: x.sort(**({"dim": dim, "descending": descending} | named | {"stable": True})),
+    "sort": lambda x, dim=-1, descending=False, **named: x.sort(
+        **({"dim": dim, "descending": descending} | named | {"stable": True})
+    ),
     "topk": top_values_two_ways,
     # The samples' own wrapper only seeds the dropout.
     "nn.functional.scaled_dot_product_attention": torch.nn.functional.scaled_dot_product_attention,

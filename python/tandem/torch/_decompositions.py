@@ -149,7 +149,12 @@ def _upsample_backward(gradient: Tensor, output_size: Sequence[int], input_size:
 
 
 def _pool_windows(
-    x: Tensor, counts: Sequence[int], size: Sequence[int], stride: Sequence[int], padding: Sequence[int], pads_count: bool
+    x: Tensor,
+    counts: Sequence[int],
+    size: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    pads_count: bool,
 ) -> tuple[Tensor, Tensor]:
     """Gives the flat position of each element of each window, and the number of elements that a window averages.
 
