@@ -152,6 +152,15 @@ def test_a_right_plan_equals_the_unsharded_model(build, ranks):
     tandem.torch.check(build, {"x": ranks}, unsharded=whole).assert_same()
 
 
+def test_a_function_of_each_ranks_rows_equals_the_unsharded_one():
+    def rows(function):
+        return lambda mesh: (function, torch.randn(4, 3).chunk(2)[mesh.get_rank()])
+
+    for function, verdict in ((lambda x: x.softmax(1), "same"), (lambda x: x.softmax(0), "different")):
+        result = tandem.torch.check(rows(function), {"dp": 2}, unsharded=lambda f=function: (f, torch.randn(4, 3)))
+        assert result.verdict == verdict
+
+
 def test_a_wrong_plan_is_blamed_before_any_pass():
     result = tandem.torch.check(with_reduction("sum"), {"dp": 2}, unsharded=whole, passes=[add_a_copy])
     assert (result.verdict, result.blame.pass_name) == ("different", "sharding") and ".grad'" in result.message

@@ -8,7 +8,7 @@ import contextlib
 import operator
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from unittest import mock
 
@@ -119,10 +119,13 @@ class Recorder(TorchDispatchMode):
             return result
         if any(tensor.is_meta for tensor in results):
             return result
-        is_second_wait = op == torch.ops._c10d_functional.wait_tensor.default and node_args[0].target == op
-        if op in (aten.detach.default, aten.lift_fresh.default) or is_second_wait:
+        is_wait = op == torch.ops._c10d_functional.wait_tensor.default
+        if op in (aten.detach.default, aten.lift_fresh.default) or (is_wait and node_args[0].target == op):
             self._bind(result, node_args[0])
             return result
+        if is_wait:
+            # An alias that turns up later must come from the wait, and not from the collective.
+            self._memory(result).views.pop(Layout.of(result), None)
         node_kwargs = {name: value for name, value in node_kwargs.items() if name != "generator"}
         node = self._add(op, *node_args, **node_kwargs)
         if state is not None and state != self._random_state(op, kwargs):
@@ -193,9 +196,8 @@ class Recorder(TorchDispatchMode):
         while caller.f_back and caller.f_globals["__name__"].startswith(("tandem.", "torch._")):
             caller = caller.f_back
         # DTensor reads values only to assert something about them.
-        if not any(memory.has_data for memory in memories) or caller.f_globals["__name__"].startswith(
-            "torch.distributed.tensor"
-        ):
+        is_assertion = caller.f_globals["__name__"].startswith("torch.distributed.tensor")
+        if is_assertion or not any(memory.has_data for memory in memories):
             return
         frame = users_frame()
         if any(memory.has_remote_data for memory in memories):
@@ -264,10 +266,8 @@ class Recorder(TorchDispatchMode):
     def _padded_arguments(self, tensor: Tensor, memory: _Memory) -> Node:
         """Gives a whole storage of which the graph's inputs are parts, as the uneven shards of FSDP2 are."""
         arguments = {layout: node for layout, node in memory.views.items() if node.op == "placeholder"}
-        if not arguments or any(
-            each != Layout(tensor.dtype, each.shape, Layout.contiguous(tensor.dtype, each.shape).strides, each.offset)
-            for each in arguments
-        ):
+        are_runs = all(replace(each, offset=0) == Layout.contiguous(tensor.dtype, each.shape) for each in arguments)
+        if not (arguments and are_runs):
             frame = users_frame()
             raise UnsupportedError(f"Tandem cannot tell what a tensor is a view of, at {frame.file}:{frame.line}")
         vector = self._constant(_all_of(tensor))

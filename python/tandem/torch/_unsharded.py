@@ -83,7 +83,7 @@ def _placed_output(
     name = output.name.removesuffix(".grad")
     if name != output.name and name in places:
         return dataclasses.replace(output, place=places[name])
-    if shape is None or not split_inputs:
+    if shape is None or len(shape) != len(output.shape) or not split_inputs:
         return output
     if output.name == "loss" or not shape:
         return dataclasses.replace(output, is_averaged=True)
@@ -92,8 +92,4 @@ def _placed_output(
     offsets = list(output.place.offsets) if output.place else [0] * len(shape)
     for axis, (start, length) in enumerate(zip(batch.offsets[: len(shape)], batch.global_shape, strict=False)):
         offsets[axis] += start if shape[axis] == length and output.shape[axis : axis + 1] != (length,) else 0
-    return (
-        dataclasses.replace(output, place=Place(tuple(shape), tuple(offsets)))
-        if len(shape) == len(output.shape)
-        else output
-    )
+    return dataclasses.replace(output, place=Place(tuple(shape), tuple(offsets)))
