@@ -79,6 +79,8 @@ def main() -> None:
     if arguments.once:
         print(json.dumps(time_phases(arguments.once)))
         return
+    # This round only fills the caches of bytecode and of files.
+    time_process(list(CASES)[-1])
     print(f"{'median seconds':22}" + "".join(f"{phase:>15}" for phase in PHASES))
     for case in CASES:
         rounds = [time_process(case) for _ in range(arguments.rounds)]

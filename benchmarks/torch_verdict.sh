@@ -10,4 +10,7 @@ packages="$(mktemp -d)"
 trap 'rm -rf "$packages"' EXIT
 "$python" -m pip install --quiet --disable-pip-version-check --no-deps --target "$packages" "$root"/bazel-bin/wheel/*.whl
 
-PYTHONPATH="$packages:$root/testing/python" PYTHONDONTWRITEBYTECODE=1 "$python" "$here/torch_verdict.py" "$@"
+# Imports are timed with their bytecode cached, as it is after a usual installation.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPATH="$packages:$root/testing/python" PYTHONPYCACHEPREFIX="$packages/bytecode"
+"$python" "$here/torch_verdict.py" "$@"
