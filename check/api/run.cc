@@ -12,10 +12,12 @@ namespace {
 
 void ScheduleSaves(Job& job) {
   const std::string& text = job.request.save_every;
+  int64_t steps = 0;
   absl::Duration time;
-  Require(absl::SimpleAtoi(text, &job.save_every_steps) ? job.save_every_steps >= 0
-                                                        : absl::ParseDuration(text, &time) && time > absl::ZeroDuration(),
+  const bool counts_steps = absl::SimpleAtoi(text, &steps);
+  Require(counts_steps ? steps >= 0 : absl::ParseDuration(text, &time) && time > absl::ZeroDuration(),
           "--save-every is a number of steps, or a time such as 30s, 10m or 1h, not '", text, "'");
+  job.save_every_steps = counts_steps ? steps : 0;
   job.save_every_seconds = absl::ToDoubleSeconds(time);
   job.saves_midway = !job.request.save.empty();
 }

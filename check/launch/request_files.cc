@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "absl/strings/str_split.h"
 #include "check/model/checkpoint_files.h"
 #include "check/model/feeds.h"
 #include "io/file.h"
@@ -20,11 +19,14 @@ std::vector<NamedFile> FilesRead(const Request& request) {
   std::vector<NamedFile> files;
   AddFiles("the model", request.model, files);
   // A zoo model may name a file in an option, as in text=FILE, and an ONNX model keeps large weights beside itself.
-  const std::string options = SplitSpec(request.model).second;
-  for (const std::string_view option : absl::StrSplit(options, ',')) {
-    std::error_code absent;
-    const std::string value(option.substr(option.find('=') + 1));
-    if (std::filesystem::is_regular_file(value, absent)) AddFiles("the model", value, files);
+  const std::string options = SplitSpec(request.model).second + ",";
+  for (size_t equals = options.find('='); equals != std::string::npos; equals = options.find('=', equals + 1)) {
+    // The file's name may hold commas itself.
+    for (size_t end = options.find(',', equals); end != std::string::npos; end = options.find(',', end + 1)) {
+      std::error_code absent;
+      const std::string value = options.substr(equals + 1, end - equals - 1);
+      if (std::filesystem::is_regular_file(value, absent)) AddFiles("the model", value, files);
+    }
   }
   if (!request.model.empty()) AddFiles("the model", request.model + ".data", files);
   AddFiles("--against", request.against, files);

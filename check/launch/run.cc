@@ -1,6 +1,7 @@
 #include "check/launch/run.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 
 #include "check/model/checkpoint.h"
@@ -85,6 +86,11 @@ FollowedRun::FollowedRun(Job job, Launcher& launcher, std::string name, bool rep
   for (int rank = 0; rank < job_.world_size; ++rank) logs_.emplace_back(launcher_.files(name_), rank);
   result_.seed = job_.seed;
   if (job_.keeps_outputs) result_.rank_outputs.resize(job_.world_size);
+}
+
+FollowedRun::~FollowedRun() {
+  std::error_code ignored;
+  for (const std::string& copy : earlier_copies_) std::filesystem::remove(copy, ignored);
 }
 
 JobResult FollowedRun::Launch(bool is_last) {
@@ -182,15 +188,32 @@ void FollowedRun::TakeOutcomes() {
   profile_.Finish(outcomes);
 }
 
+// Weights that are still finite may already be on their way to infinity.
+void FollowedRun::CopyEarlierCheckpoint() {
+  const std::string& save = job_.request.save;
+  for (int rank = 0; rank < (IsPerRank(save) ? job_.world_size : 1); ++rank) {
+    const std::filesystem::path path = ForRank(save, rank);
+    const std::filesystem::path copy = std::filesystem::path(path).replace_extension(".before.safetensors");
+    // A copy that an earlier run has left stays.
+    if (!std::filesystem::exists(path) || std::filesystem::exists(copy)) continue;
+    io::WriteFile(copy, {io::FileBytes(path).bytes()});
+    earlier_copies_.push_back(copy);
+  }
+}
+
 void FollowedRun::Save() {
   const std::vector<Record> records = std::exchange(variables_, {});
   if (records.empty() || job_.request.save.empty()) return;
   const int64_t steps = job_.resumed_step + steps_taken_;
   for (const Record& record : records) {
     if (record.outcome.diverged.empty()) continue;
+    const std::vector<std::string> kept = std::exchange(earlier_copies_, {});
     Fail(Code::kFailedPrecondition, "'", record.outcome.diverged, "' is not finite after step ", steps - 1, ", so ",
-         job_.request.save, " is left as it was; --check-nan finds the op where that begins");
+         job_.request.save, steps_saved_ == 0 ? " is left as it was" : " keeps its last save",
+         kept.empty() ? "" : Str(", and what it had before this run is in ", kept[0]),
+         "; --check-nan finds the op where that begins");
   }
+  if (steps_saved_ == 0 && steps_taken_ < job_.request.steps && !cancelled_) CopyEarlierCheckpoint();
   WriteTensors(job_.request.save, ShardsOf(records),
                CheckpointMetadata({job_.seed, job_.first_step + steps, records[0].outcome.config}));
   steps_saved_ = steps_taken_;

@@ -17,6 +17,10 @@ class FollowedRun {
   // `name` is the job's. With `reports_steps`, each step becomes an event of the launcher's context.
   FollowedRun(Job job, Launcher& launcher, std::string name, bool reports_steps);
 
+  FollowedRun(const FollowedRun&) = delete;
+  FollowedRun& operator=(const FollowedRun&) = delete;
+  ~FollowedRun();
+
   // Runs the job, and writes the outputs and the profile. A job that `saves_midway` also writes its checkpoints, and
   // if the call is cancelled, it saves the step that it is taking before this throws.
   JobResult Launch(bool is_last);
@@ -39,6 +43,7 @@ class FollowedRun {
   bool TakeNextRecords();
   void TakeStep(const std::vector<Record>& records);
   void TakeOutcomes();
+  void CopyEarlierCheckpoint();
 
   const Job job_;
   Launcher& launcher_;
@@ -54,6 +59,8 @@ class FollowedRun {
   RunResult result_;
   int64_t steps_taken_ = 0;
   int64_t steps_saved_ = 0;
+  // Copies of the files that the first save on the way replaced. They go in the end, unless training diverges.
+  std::vector<std::string> earlier_copies_;
   Cost cost_;
   std::vector<std::vector<Attrs>> timelines_;
 };

@@ -220,7 +220,7 @@ std::string DescribeTraining(const Module& module, const RunOptions& options) {
     }
   }
   const std::string text = Str("Training ", trained, trained == 1 ? " tensor" : " tensors");
-  if (left.empty()) return text + ", which is all that the model has.";
+  if (left.empty()) return text + ", and leaving none.";
   const size_t count = left.size();
   left.resize(std::min(count, kMostNamed));
   return Str(text, ", and leaving ", count, ": ", absl::StrJoin(left, ", "), count > kMostNamed ? ", ..." : ".");

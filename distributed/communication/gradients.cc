@@ -46,8 +46,10 @@ Values ReduceScatterGradient(const GradientRequest& request) {
   return {AddendGradient(op, op.operand(0), AllGather(request.result_gradients[0], AxisOf(op), RingOf(op)))};
 }
 
+// The other members give zeros, and so take part in the collectives that the root's gradient goes on to.
 Values BroadcastGradient(const GradientRequest& request) {
-  return Group(request.op).self() == request.op.get<int>("root") ? request.result_gradients : Values();
+  const Op op = request.op;
+  return Group(op).self() == op.get<int>("root") ? request.result_gradients : Values{Zeros(op.program(), op.operand(0).type())};
 }
 
 Values ReduceGradient(const GradientRequest& request) {

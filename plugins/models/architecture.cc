@@ -33,6 +33,7 @@ Attrs Architecture::Apply(const Attrs& config, Attrs options) const {
   for (const auto& [option, key, absent] : settings) {
     const Attr given = options.attr(option);
     const Attr wanted = AsKindOf(given, config.has(key) ? config.attr(key) : absent);
+    Require(Spell(wanted) != "0", "the checkpoint's config has ", key, " = 0, which this model does not implement");
     const bool is_open = Spell(given).empty() || Spell(given) == "0";
     Require(is_open || given == wanted, "the checkpoint's config has ", key, " = ", Spell(wanted), ", but the model has ",
             option, "=", Spell(given), "; leave that option, and `size`, out");

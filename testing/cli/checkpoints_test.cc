@@ -63,6 +63,7 @@ TEST_F(Checkpoints, AConfigThatTheModelCannotFollowIsRefused) {
   for (const auto& [setting, cause] : {std::pair(R"("rope_scaling": {"rope_type": "llama3"})", "llama3"),
                                        {R"("attention_bias": true)", "attention_bias"},
                                        {R"("head_dim": 4)", "head_dim"},
+                                       {R"("rope_theta": 0.0)", "rope_theta = 0"},
                                        {R"("hidden_act": "gelu")", "gelu"}}) {
     WriteLlamaConfig(setting);
     EXPECT_THAT(Shell("tandem run llama --load hub"), Exits(2, cause));

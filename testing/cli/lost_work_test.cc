@@ -113,6 +113,17 @@ TEST_F(LostWork, BadWeightsReplaceNoGoodFile) {
   EXPECT_EQ(StepsIn("w.safetensors"), 4);
 }
 
+TEST_F(LostWork, ASaveOnTheWayToInfinityKeepsTheEarlierFile) {
+  const std::string run = "tandem run mlp --seed 1 --load w.safetensors --save w.safetensors --steps 60 --optimizer ";
+  ASSERT_THAT(Shell("tandem run mlp --optimizer sgd --save w.safetensors && " + run + "sgd --save-every 1"), Exits(0));
+  EXPECT_FALSE(std::filesystem::exists(Path("w.before.safetensors")));
+  const std::string good = Read("w.safetensors");
+  EXPECT_THAT(Shell(run + "sgd:lr=1e4 --save-every 1h"), Exits(1, "left as it was"));
+  EXPECT_EQ(Read("w.safetensors"), good);
+  EXPECT_THAT(Shell(run + "sgd:lr=1e4 --save-every 1"), Exits(1, "keeps its last save", "w.before.safetensors"));
+  EXPECT_EQ(Read("w.before.safetensors"), good);
+}
+
 TEST_F(LostWork, NoOutputReplacesAnInputOrAnotherOutput) {
   Write("m.tdm", R"(main { %x = input "x" : f32[1] %y = neg(%x) output "y" %y })");
   io::WriteTensorFile(Path("x.npz"), {{"x", Tensor::Of<float>({1}, {3})}});
@@ -124,6 +135,8 @@ TEST_F(LostWork, NoOutputReplacesAnInputOrAnotherOutput) {
   }
   EXPECT_THAT(Shell("tandem check m.tdm --feed x.npz -O --json ./x.npz"), Exits(2, "would overwrite"));
   EXPECT_THAT(Shell("tandem run mlp --load w.safetensors --out ./w.safetensors"), Exits(2, "would overwrite"));
+  Write("a,b.txt", std::string(100, 'x'));
+  EXPECT_THAT(Shell("tandem run gpt:text=a,b.txt,layers=1 --json a,b.txt"), Exits(2, "would overwrite"));
   EXPECT_EQ(Read("x.npz"), feed);
 }
 

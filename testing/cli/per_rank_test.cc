@@ -39,6 +39,32 @@ TEST_F(PerRank, RanksThatUseASharedResultDifferentlySumItsGradient) {
   EXPECT_THAT(Gradients(), ElementsAre(0, 8));
 }
 
+TEST_F(PerRank, TheGradientByASharedResultIsWholeToo) {
+  Write("m.tdm", R"(main { %x = input "x" : f32[1] %own = input "own" : f32[1]
+    %s = all_reduce(%x) %y = mul(%s, %own) %part = reduce_sum(%y) {axes = [0]} %loss = all_reduce(%part)
+    %ds = gradient(%loss, %s) output "ds" %ds })");
+  EXPECT_THAT(Shell("tandem run m.tdm --ranks 2 --feed 'x{rank}.npz'"), Exits(0, "step 0: ds = 8, "));
+}
+
+TEST_F(PerRank, ABroadcastMayFollowAnotherCollectiveOrCarryNoGradient) {
+  ASSERT_THAT(Differentiate("%s = all_reduce(%x) %y = mul(%s, %own) %b = broadcast(%y) {root = 1} "
+                            "%loss = reduce_sum(%b) {axes = [0]}"), Exits(0));
+  EXPECT_THAT(Gradients(), ElementsAre(5, 5));
+  ASSERT_THAT(Differentiate("%b = broadcast(%own) {root = 1} %y = mul(%x, %b) %s = all_reduce(%y) %z = add(%s, %b) "
+                            "%loss = reduce_sum(%z) {axes = [0]}"), Exits(0));
+  EXPECT_THAT(Gradients(), ElementsAre(5, 5));
+}
+
+TEST_F(PerRank, TheLossMayBeReducedOneAxisAfterAnother) {
+  for (int rank = 0; rank < 4; ++rank) {
+    Write(Str("r", rank, ".tdm"), Str("group 1 = ", Shape{rank & 2, rank | 1}, " group 2 = ", Shape{rank & 1, rank | 2},
+      " main { %x = constant() {value = dense<f32[]>[", rank + 1, R"(]} %s = all_reduce(%x) %fixed = stop_gradient(%x)
+      %y = mul(%s, %fixed) %row = all_reduce(%y) {ring_id = 1} %loss = all_reduce(%row) {ring_id = 2}
+      %dx = gradient(%loss, %x) output "dx" %dx })"));
+  }
+  EXPECT_THAT(Shell("tandem run 'r{rank}.tdm'"), Exits(0, "step 0: dx = 10, "));
+}
+
 TEST_F(PerRank, RanksThatUseItAlikeHaveTheWholeGradientAlready) {
   ASSERT_THAT(Differentiate("%s = all_reduce(%x) %y = mul(%s, %s) %loss = reduce_sum(%y) {axes = [0]}"), Exits(0));
   EXPECT_THAT(Gradients(), ElementsAre(6, 6));

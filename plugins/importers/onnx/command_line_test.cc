@@ -102,7 +102,7 @@ class PyTorchExportTest : public OnnxCommandTest {
          "b_freq: BUFFER target='freq' persistent=False\nids: USER_INPUT\n");
     Call(0, "embedding", "%p_out_weight, %ids, 0");
     Note(*model_.mutable_graph()->mutable_node(0), "pkg.torch.onnx.name_scopes", "['', 'in', 'embedding']");
-    Call(3, "detach", "%mul");
+    Call(3, "detach", "%embedding");
     io::WriteTensorFile(Path("feed.npz"), {{"ids", Tensor::Of<int64_t>({2}, {0, 1})}});
   }
 
@@ -151,14 +151,14 @@ TEST_F(PyTorchExportTest, ATiedWeightAnswersToItsOtherName) {
 }
 
 TEST_F(PyTorchExportTest, MergedParametersRunButDoNotTrain) {
-  Call(2, "mul", "%turned, %p_other");
+  Call(2, "mul", "%embedding, %p_other");
   EXPECT_THAT(Train(), Exits(2, "merged 'other' into 'gain'", "optimize=False"));
   EXPECT_THAT(Shell("tandem run M.ONNX --feed feed.npz"), Exits(0, "loss = 45"));
 }
 
-TEST_F(PyTorchExportTest, ADroppedDetachIsRefused) {
-  Call(4, "mul", "%h, %detach_1");
-  EXPECT_THAT(Train(), Exits(2, "dropped a detach()"));
+TEST_F(PyTorchExportTest, ADroppedCallIsRefusedSinceItMayHaveHeldADetach) {
+  Call(4, "mul", "%detach, %clone");
+  EXPECT_THAT(Train(), Exits(2, "dropped the call 'clone'"));
 }
 
 TEST_F(OnnxCommandTest, TheOlderExportersMergedWeightsAreSeparated) {

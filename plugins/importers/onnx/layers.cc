@@ -102,7 +102,7 @@ Values BatchNormalization(const Node& n) {
   const Moments moments = is_training ? ChannelMoments(x) : Moments{vector(3), vector(4)};
   const Value gain = vector(1);
   const Value y = As(BatchNorm(x, gain, vector(2), moments, n.get<double>("epsilon")), n[0].dtype());
-  if (!is_training && n.assembly.is_training()) {
+  if (!is_training && n.assembly.is_training() && n[3].producer().is("read")) {
     TANDEM_LOG(TDM_LOG_WARNING, "The file has batch norm in inference mode, so its statistics stay as they are; for ",
                "training mode, export the module after train(), with optimize=False");
   }

@@ -66,7 +66,13 @@ const onnx::FunctionProto& OpsetConverter::Convert(onnx::NodeProto node, int ops
   const onnx::ModelProto model = ModelOf(std::move(node), opset);
   const std::string key = model.SerializeAsString();
   if (!converted_.contains(key)) {
-    converted_[key] = FunctionOf(onnx::version_conversion::ConvertVersion(model, kOldestLoweredOpset).graph());
+    try {
+      converted_[key] = FunctionOf(onnx::version_conversion::ConvertVersion(model, kOldestLoweredOpset).graph());
+    } catch (const std::exception& error) {
+      // The message starts with a line of libonnx's source.
+      const std::string_view message = error.what();
+      Fail(Code::kUnimplemented, "libonnx cannot convert it from opset ", opset, ":", message.substr(message.rfind(':') + 1));
+    }
   }
   return converted_[key];
 }

@@ -62,7 +62,7 @@ AtenCall::AtenCall(const onnx::NodeProto& node) {
   const std::string_view overload = Between(call, "target=torch.ops.", "]");
   op = overload.substr(0, overload.rfind('.'));
   // The items of a list count as arguments too. None of the ops that are read by position takes a list.
-  arguments = absl::StrSplit(Between(call, "(args = (", "), kwargs"), absl::ByAnyChar(", []"), absl::SkipEmpty());
+  arguments = absl::StrSplit(Between(call, "(args = (", "), kwargs"), absl::ByAnyChar(", []()"), absl::SkipEmpty());
 }
 
 PyTorchExport::PyTorchExport(const onnx::ModelProto& model) : is_from_pytorch_(model.producer_name() == "pytorch") {
@@ -82,9 +82,11 @@ void PyTorchExport::ReadSignature(const std::string& signature) {
   for (const std::string_view line : absl::StrSplit(signature, '\n')) {
     const std::string_view kind = Between(line, ": ", " ");
     const std::string name(Between(line, "target='", "'"));
-    if (kind == "BUFFER_MUTATION") mutated_buffers_.insert(name);
-    if (kind != "PARAMETER" && kind != "BUFFER" && kind != "CONSTANT_TENSOR") continue;
     const std::string placeholder = Str("%", line.substr(0, line.find(':')));
+    if (kind == "BUFFER_MUTATION") mutated_buffers_.insert(name);
+    if (line.ends_with(": USER_INPUT")) user_inputs_.insert(placeholder);
+    if (line.ends_with(": USER_OUTPUT")) user_outputs_.push_back(placeholder);
+    if (kind != "PARAMETER" && kind != "BUFFER" && kind != "CONSTANT_TENSOR") continue;
     inputs_[placeholder] = {name, kind == "PARAMETER"};
     placeholders_[name] = placeholder;
   }
@@ -124,28 +126,48 @@ bool PyTorchExport::IsMergedWeight(const onnx::NodeProto& node) const {
 }
 
 void PyTorchExport::RequireTrainable(const onnx::GraphProto& graph) const {
-  if (is_from_pytorch_ && inputs_.empty()) RequireTiesKept(graph);
+  if (is_from_pytorch_ && inputs_.empty()) {
+    RequireTiesKept(graph);
+    TANDEM_LOG(TDM_LOG_WARNING, "Training the graph as it stands, since PyTorch's older exporter does not record buffers, ",
+               "scalar parameters, detach() or padding_idx; an export with optimize=False and no dynamo=False does");
+  }
   if (inputs_.empty()) return;
-  std::set<std::string> calls;
   std::set<std::string> statistics;
   for (const onnx::NodeProto& node : graph.node()) {
-    const std::string_view call = Metadata(node, kAtenCallKey);
-    calls.emplace(call.substr(0, call.find(' ')));
     if (node.op_type() == "BatchNormalization") statistics.insert(node.input().begin(), node.input().end());
   }
   for (const onnx::NodeProto& node : graph.node()) {
     if (absl::StrContains(Metadata(node, "pkg.onnxscript.rewriter.rule_name"), "FuseBatchNorm")) {
       RefuseToTrain("folded a batch norm into the weights of the node '", node.name(), "'");
     }
-    for (const std::string& argument : AtenCall(node).arguments) {
-      if (argument.starts_with("%detach") && !calls.contains(argument)) RefuseToTrain("dropped a detach()");
-    }
+    const AtenCall call(node);
+    Require(call.op != "aten.instance_norm" || call.argument(3) == "None" || call.argument(5) != "True",
+            "the model cannot be trained, since the export leaves out the running statistics of the node '", node.name(),
+            "'; export it with track_running_stats=False");
     RequireUnmerged(node);
   }
   RequireUnfolded(graph);
+  RequireNoCallDropped(graph);
   for (const std::string& buffer : mutated_buffers_) {
     Require(!initializers_.contains(buffer) || statistics.contains(buffer), "the model cannot be trained, since its forward ",
             "pass updates the buffer '", buffer, "', and the export leaves that out; export a module that does not");
+  }
+}
+
+// The optimizer drops a call that changes no value, though it may be a detach(), or a product with a parameter that is 1.
+void PyTorchExport::RequireNoCallDropped(const onnx::GraphProto& graph) const {
+  std::set<std::string> present = user_inputs_;
+  std::vector<std::string> used = user_outputs_;
+  for (const onnx::NodeProto& node : graph.node()) {
+    // The optimizer would have made this an initializer.
+    if (node.op_type() == "Constant") return;
+    const std::string_view call = Metadata(node, kAtenCallKey);
+    present.emplace(call.substr(0, call.find(' ')));
+    std::ranges::copy(AtenCall(node).arguments, std::back_inserter(used));
+  }
+  for (const std::string& name : used) {
+    if (!name.starts_with('%') || name.starts_with("%getitem") || present.contains(name) || inputs_.contains(name)) continue;
+    RefuseToTrain("dropped the call '", name.substr(1), "', which may matter to the gradients");
   }
 }
 

@@ -50,6 +50,7 @@ class PyTorchExport {
   void FindAliases(const onnx::NodeProto& node);
   bool IsParameter(const std::string& name) const { return placeholders_.contains(name) && InputAt(name).is_parameter; }
   const Input& InputAt(const std::string& name) const { return inputs_.at(placeholders_.at(name)); }
+  void RequireNoCallDropped(const onnx::GraphProto& graph) const;
   void RequireUnmerged(const onnx::NodeProto& node) const;
   void RequireUnfolded(const onnx::GraphProto& graph) const;
   void RequireTiesKept(const onnx::GraphProto& graph) const;
@@ -61,6 +62,9 @@ class PyTorchExport {
   // By name, such as "fc.weight".
   std::map<std::string, std::string> placeholders_;
   std::set<std::string> mutated_buffers_;
+  // These are spelt as a call's arguments are, such as "%x".
+  std::set<std::string> user_inputs_;
+  std::vector<std::string> user_outputs_;
   // By initializer, the tensors that the exporter computed it from.
   std::map<std::string, std::vector<std::string>> folded_from_;
   std::map<std::string, std::set<std::string>> aliases_;

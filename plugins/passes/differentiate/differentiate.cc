@@ -109,7 +109,8 @@ class Backpropagation {
       needed.push_back(varying_.contains(operand) ? 1 : 0);
       any_needed = any_needed || needed.back() != 0;
     }
-    if (reached && Replicates(op) && (any_needed || op.is("broadcast"))) MakeWhole(op, incoming, needed);
+    if (reached && Replicates(op)) MakeWhole(op, incoming, needed);
+    for (int i = 0; i < op.result_count(); ++i) Answer(op.result(i), incoming[i].sum);
     if (!reached || !any_needed) return;
 
     for (const Value operand : op.operands()) RequireKnownShape(operand);
@@ -125,17 +126,20 @@ class Backpropagation {
     const BackwardGuard cursor(marker_, op);
     for (int i = 0; i < op.result_count(); ++i) {
       auto& [sum, crossings] = incoming[i];
-      if (sum && op.result(i) != marker_.operand(0)) sum = WholeGradient(op, sum, crossings, needed[i] != 0);
+      if (!sum || op.result(i) == marker_.operand(0)) continue;
+      sum = WholeGradient(op, sum, crossings, needed[i] != 0 || wanted_.contains(op.result(i)));
     }
   }
 
   Gradient TakeGradient(Value value) {
     const auto entry = gradients_.extract(value);
-    if (entry.empty()) return {};
-    if (const auto wanted = wanted_.find(value); wanted != wanted_.end()) {
-      for (const int position : wanted->second) answers_[position] = entry.mapped().sum;
-    }
-    return entry.mapped();
+    return entry.empty() ? Gradient() : entry.mapped();
+  }
+
+  void Answer(Value value, Value gradient) {
+    const auto wanted = wanted_.find(value);
+    if (!gradient || wanted == wanted_.end()) return;
+    for (const int position : wanted->second) answers_[position] = gradient;
   }
 
   void ApplyRule(const TdmGradient& rule, Op op, const std::vector<Gradient>& incoming, const std::vector<uint8_t>& needed) {

@@ -15,6 +15,33 @@ constexpr const char* kRemedy =
 
 int RingOf(Op op) { return op.get<int>("ring_id", 0); }
 
+// The members of the op's group that are also in the other one.
+std::set<int> SharedMembers(int ring_id, Op op) {
+  const Module module = op.program().module();
+  const std::vector<int> own = module.Group(RingOf(op));
+  const std::vector<int> other = module.Group(ring_id);
+  std::set<int> shared;
+  std::ranges::set_intersection(std::set(own.begin(), own.end()), std::set(other.begin(), other.end()),
+                                std::inserter(shared, shared.end()));
+  return shared;
+}
+
+// Whether collectives over these groups join all members of the op's: one has them all, or they are the axes of a grid.
+bool Covers(const std::set<int>& ring_ids, Op op) {
+  const size_t size = op.program().module().Group(RingOf(op)).size();
+  std::set<int> reached;
+  size_t grid = 1;
+  size_t others = 0;
+  for (const int ring_id : ring_ids) {
+    const std::set<int> shared = SharedMembers(ring_id, op);
+    if (shared.size() == size) return true;
+    reached.insert(shared.begin(), shared.end());
+    grid *= shared.size();
+    others += shared.size() - 1;
+  }
+  return grid == size && reached.size() == others + 1;
+}
+
 // Differences that come of rounding pass, and so does a NaN. Every member must take part, but one that does not need the
 // gradient has no reason to fail.
 void AssertEqualOnAllMembers(Op op, Value gradient, bool is_needed_here) {
@@ -48,17 +75,11 @@ bool Replicates(Op op) {
 }
 
 Value WholeGradient(Op op, Value gradient, const Crossings& crossings, bool is_needed_here) {
-  const Module module = op.program().module();
-  const std::vector<int> members = module.Group(RingOf(op));
-  const std::set<int> group(members.begin(), members.end());
-  const auto members_in = [&](int ring_id) {
-    return std::ranges::count_if(module.Group(ring_id), [&](int rank) { return group.contains(rank); });
-  };
-  if (std::ranges::any_of(crossings.on_every_path, [&](int ring) { return members_in(ring) == std::ssize(group); })) {
-    return AllReduce(gradient, "sum", RingOf(op));
-  }
-  if (std::ranges::any_of(crossings.on_some_path, [&](int ring) { return members_in(ring) > 1; })) {
-    Fail(Code::kUnimplemented, "the loss depends on its result both through a later collective and directly", kRemedy);
+  if (Covers(crossings.on_every_path, op)) return AllReduce(gradient, "sum", RingOf(op));
+  if (std::ranges::any_of(crossings.on_some_path, [&](int ring_id) { return SharedMembers(ring_id, op).size() > 1; })) {
+    if (!is_needed_here) return gradient;
+    Fail(Code::kUnimplemented, "the loss depends on its result both through a later collective and directly, or through ",
+         "a collective of only some of its group", kRemedy);
   }
   AssertEqualOnAllMembers(op, gradient, is_needed_here);
   return gradient;
