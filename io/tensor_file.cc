@@ -28,16 +28,20 @@ T Narrow(long double value, bool from_float, int64_t index) {
 }
 
 [[noreturn]] void RefusePickle(const std::string& path) {
-  const char* script = path.ends_with(".pdparams")
-                           ? "import sys, paddle, safetensors.paddle as s; s.save_file(paddle.load(sys.argv[1]), sys.argv[2])"
-                           : "import sys, torch, safetensors.torch as s; s.save_file({k: v.contiguous().clone() for k, v "
-                             "in torch.load(sys.argv[1], \"cpu\", weights_only=True).items()}, sys.argv[2])";
-  const auto quoted = [](const std::string& word) { return Str("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'"); };
+  const char* script =
+      path.ends_with(".pdparams")
+          ? "import sys, paddle, safetensors.paddle as s; s.save_file(paddle.load(sys.argv[1]), sys.argv[2])"
+          : "import sys, torch, safetensors.torch as s; s.save_file({k: v.contiguous().clone() for k, v "
+            "in torch.load(sys.argv[1], \"cpu\", weights_only=True).items()}, sys.argv[2])";
+  const auto quoted = [](const std::string& word) {
+    return Str("'", absl::StrReplaceAll(word, {{"'", "'\\''"}}), "'");
+  };
   std::filesystem::path converted = path;
   converted.replace_extension(".safetensors");
   if (converted == path) converted.replace_extension(".converted.safetensors");
-  Fail(Code::kInvalidArgument, path, " is a pickle, which could run code and is never loaded. Convert it with\n  python -c '",
-       script, "' ", quoted(path), " ", quoted(converted));
+  Fail(Code::kInvalidArgument, path,
+       " is a pickle, which could run code and is never loaded. Convert it with\n  python -c '", script, "' ",
+       quoted(path), " ", quoted(converted));
 }
 
 }  // namespace

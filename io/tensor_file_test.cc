@@ -104,15 +104,17 @@ std::string Safetensors(const std::string& header) {
 }
 
 TEST(TensorFile, NullMetadataAndAnUnusedTypeDoNoHarm) {
-  const TensorFile file = Read(Safetensors(R"({"__metadata__": null, "a":{"dtype":"U8","shape":[2],"data_offsets":[0,2]},)"
-                                           R"("b":{"dtype":"F8_E4M3","shape":[2],"data_offsets":[2,4]}})"));
+  const TensorFile file =
+      Read(Safetensors(R"({"__metadata__": null, "a":{"dtype":"U8","shape":[2],"data_offsets":[0,2]},)"
+                       R"("b":{"dtype":"F8_E4M3","shape":[2],"data_offsets":[2,4]}})"));
   EXPECT_EQ(file.tensors.at("a").tensor, Tensor::Of<uint8_t>({2}, {1, 1}));
   EXPECT_THAT([&] { ConvertStored(file.tensors.at("b"), DType::kF32); }, FailsWith(Code::kInvalidArgument, "F8_E4M3"));
 }
 
 TEST(TensorFile, ReadsTheBfloat16OfMlDtypes) {
   for (const char* type : {"<V2", "|V2"}) {
-    const TensorFile file = Read(Npy(1, Str("{'descr': '", type, "', 'fortran_order': False, 'shape': (), }"), "\x80\xbf"));
+    const TensorFile file =
+        Read(Npy(1, Str("{'descr': '", type, "', 'fortran_order': False, 'shape': (), }"), "\x80\xbf"));
     EXPECT_EQ(ConvertStored(file.tensors.at(""), DType::kBF16).at(0), -1);
   }
 }

@@ -68,7 +68,7 @@ PYTORCH_MODELS: dict[str, tuple[Callable[[], torch.nn.Module], Feed]] = {
 
 
 def from_pytorch(name: str, exporter: str) -> tuple[Path, Feed]:
-    """`exporter` is "dynamo" or "torchscript". The batch, and a text's length, stay symbolic."""
+    """`exporter` is "dynamo", "unoptimized" or "torchscript". The batch, and a text's length, stay symbolic."""
     build, feed = PYTORCH_MODELS[name]
     path = CACHE / f"{name}-{exporter}.onnx"
     done = path.with_suffix(".done")
@@ -76,6 +76,7 @@ def from_pytorch(name: str, exporter: str) -> tuple[Path, Feed]:
         CACHE.mkdir(parents=True, exist_ok=True)
         axes = {0: "batch", 1: "sequence"} if "input_ids" in feed else {0: "batch"}
         options: dict[str, Any] = {"dynamo": True, "dynamic_shapes": tuple(axes for _ in feed), "verbose": False}
+        options["optimize"] = exporter == "dynamo"
         if exporter == "torchscript":
             options = {"dynamo": False, "dynamic_axes": dict.fromkeys([*feed, "logits"], axes), "opset_version": 14}
         example = tuple(torch.from_numpy(array) for array in feed.values())

@@ -53,7 +53,10 @@ def compare_quantized(folder: Path) -> None:
     feed = exported.minilm()[1]
     pieces, pieces_feed = cut_before_quantizers(whole, feed)
     onnx.save(pieces, folder / "pieces.onnx")
-    errors = {"whole": errors_of(whole, feed, folder), "in pieces": errors_of(folder / "pieces.onnx", pieces_feed, folder)}
+    errors = {
+        "whole": errors_of(whole, feed, folder),
+        "in pieces": errors_of(folder / "pieces.onnx", pieces_feed, folder),
+    }
     for form, by_way in errors.items():
         print(f"quantised MiniLM, {form}:", ", ".join(f"{way}: {error:.1e}" for way, error in by_way.items()))
     if not all(error <= LIMIT for error in errors["in pieces"].values()):
@@ -61,7 +64,9 @@ def compare_quantized(folder: Path) -> None:
 
 
 def main() -> None:
-    names = [name for name in (*MODELS, "quantized") if len(sys.argv) == 1 or any(word in name for word in sys.argv[1:])]
+    names = [
+        name for name in (*MODELS, "quantized") if len(sys.argv) == 1 or any(word in name for word in sys.argv[1:])
+    ]
     if not names:
         sys.exit(f"the models are {', '.join(MODELS)} and quantized")
     for name in names:

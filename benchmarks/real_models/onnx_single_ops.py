@@ -62,8 +62,9 @@ def products() -> Iterator[Case]:
         yield Case("FusedConv", [image, window, None, floats(2, 6, 3, 3)], given)
     scaled = {"alpha": 0.5, "beta": 2.0, "transB": 1}
     yield Case("FusedGemm", [floats(3, 4), floats(4, 5)], {"activation": "Tanh"})
-    for given in [{"activation": "Relu"}, {"activation": "LeakyRelu", "activation_alpha": 0.1}]:
-        yield Case("FusedGemm", [floats(3, 4), floats(5, 4), floats(5)], given | scaled)
+    operands: list[NDArray[Any] | None] = [floats(3, 4), floats(5, 4), floats(5)]
+    yield Case("FusedGemm", operands, scaled | {"activation": "Relu"})
+    yield Case("FusedGemm", operands, scaled | {"activation": "LeakyRelu", "activation_alpha": 0.1})
     yield Case("FusedMatMul", [floats(2, 4, 3), floats(5, 4)], {"transA": 1, "transB": 1, "alpha": 0.5})
     yield Case("FusedMatMul", [floats(5, 2, 3, 4), floats(2, 3, 4, 6)], {"transBatchA": 1})
     yield Case("FusedMatMul", [floats(2, 3, 5, 4), floats(6, 2, 3, 4)], {"transBatchB": 1, "transB": 1})
@@ -94,10 +95,18 @@ def layers() -> Iterator[Case]:
 def attentions() -> Iterator[Case]:
     x, weights, bias, heads = floats(2, 4, 8), floats(8, 24) / 3, floats(24), {"num_heads": 2}
     padding = ints([[1, 1, 1, 1], [1, 0, 1, 0]])
-    for mask in (None, ints([4, 2]), ints([4, 3, 0, 1]), padding, ints(RANDOM.integers(2, size=(2, 4, 4)) | np.eye(4, dtype=int))):
+    for mask in (
+        None,
+        ints([4, 2]),
+        ints([4, 3, 0, 1]),
+        padding,
+        ints(RANDOM.integers(2, size=(2, 4, 4)) | np.eye(4, dtype=int)),
+    ):
         yield Case("Attention", [x, weights, bias, mask], heads | {"mask_filter_value": -2.0})
     yield Case("Attention", [x, weights, bias, padding], heads | {"unidirectional": 1, "scale": 0.3})
-    yield Case("Attention", [x, weights, bias, None, None, floats(1, 2, 4, 4)], heads | {"qkv_hidden_sizes": [6, 6, 12]})
+    yield Case(
+        "Attention", [x, weights, bias, None, None, floats(1, 2, 4, 4)], heads | {"qkv_hidden_sizes": [6, 6, 12]}
+    )
     k, v = floats(2, 5, 8), floats(2, 5, 6)
     for mask in (None, ints([5, 2]), ints([[1, 1, 1, 1, 1], [1, 0, 1, 0, 0]])):
         yield Case("MultiHeadAttention", [x, k, v, floats(22), mask, floats(2, 2, 4, 5)], heads)
@@ -148,7 +157,7 @@ def error_of(case: Case, folder: Path) -> float:
     tandem("run", model, "--feed", feed, "--out", out)
     pairs = list(zip([np.load(out)[name] for name in names], expected, strict=True))
     if any(ours.shape != theirs.shape or ours.dtype != theirs.dtype for ours, theirs in pairs):
-        return np.inf
+        return float("inf")
     return float(np.max([np.abs(1.0 * ours - theirs).max() / max(np.abs(theirs).max(), 1) for ours, theirs in pairs]))
 
 

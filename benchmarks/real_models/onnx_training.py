@@ -90,7 +90,9 @@ def compare(model: nn.Module, x: torch.Tensor, labels: torch.Tensor, exporter: s
 def compare_transformer(name: str, model: nn.Module, batch: Batch, folder: Path) -> None:
     path, feed, saved = folder / "model.onnx", folder / "feed.npz", folder / "saved.safetensors"
     inputs = tuple(batch.values())
-    torch.onnx.export(model, inputs, path, input_names=list(batch), output_names=["loss"], optimize=False, verbose=False)
+    torch.onnx.export(
+        model, inputs, path, input_names=list(batch), output_names=["loss"], optimize=False, verbose=False
+    )
     np.savez(feed, **{key: tensor.numpy() for key, tensor in batch.items()})
     job = ["--train", "loss", "--optimizer", f"sgd:lr={RATE}", "--steps", STEPS, "--ranks", 2]
     tandem("run", path, "--feed", feed, "--save", saved, *job)

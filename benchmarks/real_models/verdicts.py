@@ -38,7 +38,7 @@ def imported(name: str, feed: Path) -> list[object]:
 
 
 def imported_in_training(feed: Path) -> list[object]:
-    model, tensors = exported.from_pytorch("resnet18", "dynamo")
+    model, tensors = exported.from_pytorch("resnet18", "unoptimized")
     np.savez(feed, allow_pickle=False, labels=np.array([1, 2]), **tensors)
     return [model, "--loss", "cross_entropy", "--optimizer", "sgd:lr=0.001", "--steps", 1, "--pass", "amp"]
 

@@ -413,7 +413,8 @@ class Checker {
     if (!tested_run_ || request_.save.empty()) return;
     const bool would_replace = std::filesystem::exists(ForRank(request_.save, 0));
     try {
-      Require(!IsFault(result) || !would_replace, request_.save, " is left as it was, since the tested side is at fault.");
+      Require(!IsFault(result) || !would_replace, request_.save,
+              " is left as it was, since the tested side is at fault.");
       tested_run_->Save();
     } catch (const Error& error) {
       if (!IsFault(result)) throw;

@@ -22,8 +22,8 @@ void ScheduleSaves(Job& job) {
   job.saves_midway = !job.request.save.empty();
 }
 
-// A step that fails may have updated some variables in place already. But runs repeat, so this takes the steps since the
-// last checkpoint again, and saves those. Returns the number of steps that the checkpoint then has.
+// A step that fails may have updated some variables in place already. But runs repeat, so this takes the steps since
+// the last checkpoint again, and saves those. Returns the number of steps that the checkpoint then has.
 int64_t SaveLastWholeStep(Job job, const FollowedRun& failed, Launcher& launcher) {
   constexpr const char* kName = "again";
   const int64_t saved = failed.steps_saved();

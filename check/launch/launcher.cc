@@ -112,12 +112,14 @@ JobResult Launcher::Finish() {
   for (const std::unique_ptr<WatchedWorker>& worker : workers_) {
     if (worker) worker->Dismiss();
   }
-  const JobResult result = Wait(static_cast<int>(workers_.size()), nullptr, /*until_exit=*/true, "", context_.throw_if_cancelled);
+  const JobResult result =
+      Wait(static_cast<int>(workers_.size()), nullptr, /*until_exit=*/true, "", context_.throw_if_cancelled);
   workers_.clear();
   return result;
 }
 
-JobResult Launcher::Wait(int ranks, const JobFiles* files, bool until_exit, const std::string& label, const std::function<void()>& watch) {
+JobResult Launcher::Wait(int ranks, const JobFiles* files, bool until_exit, const std::string& label,
+                         const std::function<void()>& watch) {
   // News from other hosts takes longer, and a worker there is harder to replace.
   constexpr double kClusterGraceSeconds = 3;
   const double grace = context_.cluster == nullptr ? context_.workers.grace_seconds : kClusterGraceSeconds;

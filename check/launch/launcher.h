@@ -37,7 +37,8 @@ class Launcher {
   // reason than bad input, the folder is kept. If the job's devices or workers are not to be had, that is bad input
   // with the code Unavailable. A job that `is_last` succeeds only if its workers also exit well. Throws MachineFault.
   // If there is an `on_wake`, it is called several times a second, and must itself ask whether the call is cancelled.
-  JobResult Launch(Job job, const std::string& name, bool is_last = false, const std::function<void()>& on_wake = nullptr);
+  JobResult Launch(Job job, const std::string& name, bool is_last = false,
+                   const std::function<void()>& on_wake = nullptr);
   // Lets the workers exit. Fails if one exits badly though its last job went well. A later job gets new workers.
   JobResult Finish();
   // Deletes a job's files. Its failure is then no reason to keep the work folder.
@@ -51,7 +52,8 @@ class Launcher {
 
  private:
   // Waits for the workers of the first `ranks` ranks.
-  JobResult Wait(int ranks, const JobFiles* files, bool until_exit, const std::string& label, const std::function<void()>& watch);
+  JobResult Wait(int ranks, const JobFiles* files, bool until_exit, const std::string& label,
+                 const std::function<void()>& watch);
   // Returns false if the job needs a worker that cannot be started.
   bool StartWorkers(const Job& job, int ranks);
   void Log(int level, const std::string& message);

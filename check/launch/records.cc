@@ -49,7 +49,8 @@ std::optional<Record> RecordReader::NextIfWhole() {
   for (const ShardHeader& shard : header.shards) {
     const Type type{shard.dtype, shard.shape};
     if (end + Padded(type.bytes()) > size) return std::nullopt;
-    record.shards.push_back({shard.name, file_.TensorAt(end, type), shard.global_shape, shard.offsets, shard.stored_shape});
+    record.shards.push_back(
+        {shard.name, file_.TensorAt(end, type), shard.global_shape, shard.offsets, shard.stored_shape});
     end += Padded(type.bytes());
   }
   position_ = end;

@@ -12,7 +12,8 @@ namespace {
 // A path with "{rank}" stands for the files that exist, or else for rank 0's.
 void AddFiles(const char* flag, const std::string& pattern, std::vector<NamedFile>& files) {
   if (pattern.empty()) return;
-  for (int rank = 0, count = CountRankFiles(pattern); rank < count; ++rank) files.push_back({flag, ForRank(pattern, rank)});
+  for (int rank = 0, count = CountRankFiles(pattern); rank < count; ++rank)
+    files.push_back({flag, ForRank(pattern, rank)});
 }
 
 std::vector<NamedFile> FilesRead(const Request& request) {
@@ -36,7 +37,8 @@ std::vector<NamedFile> FilesRead(const Request& request) {
   AddFiles("--load", request.load, checkpoints);
   for (const NamedFile& checkpoint : checkpoints) {
     const auto [shards, others] = FindCheckpointFiles(checkpoint.path);
-    for (const std::string& shard : shards) files.push_back({shards.size() == 1 ? "--load" : "a shard of --load", shard});
+    for (const std::string& shard : shards)
+      files.push_back({shards.size() == 1 ? "--load" : "a shard of --load", shard});
     for (const std::string& other : others) files.push_back({"a part of --load", other});
   }
   return files;

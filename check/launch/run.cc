@@ -121,7 +121,8 @@ void FollowedRun::Watch() {
     if (!job_.saves_midway || steps_taken_ == 0 || cancelled.is_urgent) throw;
     if (std::exchange(cancelled_, cancelled)) return;
     io::AppendToFile(launcher_.files(name_).stop(), {});
-    TANDEM_LOG(TDM_LOG_WARNING, "The run ", cancelled.how, ". It will finish its step, and save to ", job_.request.save);
+    TANDEM_LOG(TDM_LOG_WARNING, "The run ", cancelled.how, ". It will finish its step, and save to ",
+               job_.request.save);
   }
 }
 

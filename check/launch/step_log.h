@@ -1,5 +1,5 @@
-// The records that a rank writes as a run goes on, and that the launcher reads meanwhile. They go into a series of small
-// files, each of which is deleted once it has been read, so that the disk does not fill with the steps.
+// The records that a rank writes as a run goes on, and that the launcher reads meanwhile. They go into a series of
+// small files, each of which is deleted once it has been read, so that the disk does not fill with the steps.
 #ifndef CHECK_LAUNCH_STEP_LOG_H_
 #define CHECK_LAUNCH_STEP_LOG_H_
 

@@ -31,7 +31,8 @@ bool ComesFromOutside(int signal) {
 }
 
 JobResult DeathOf(const WatchedWorker& worker, int rank, int signal) {
-  JobResult death = FailureOf(worker, rank, Str("rank ", rank, " died of signal ", signal, " (", strsignal(signal), ")"));
+  JobResult death =
+      FailureOf(worker, rank, Str("rank ", rank, " died of signal ", signal, " (", strsignal(signal), ")"));
   death.signal = signal;
   death.is_machine_fault = ComesFromOutside(signal);
   if (death.is_machine_fault) {
@@ -45,14 +46,15 @@ JobResult DeathOf(const WatchedWorker& worker, int rank, int signal) {
 JobResult ResultOf(const WatchedWorker& worker, int rank, const JobFiles* files) {
   const std::string name = Str("rank ", rank);
   if (!worker.loss().empty()) {
-    return AsMachineFault(FailureOf(worker, rank, Str(name, " was lost while ", Doing(worker), ": ", worker.loss()),
-                     Code::kUnavailable));
+    return AsMachineFault(
+        FailureOf(worker, rank, Str(name, " was lost while ", Doing(worker), ": ", worker.loss()), Code::kUnavailable));
   }
   const int status = worker.exit_status().value_or(0);
   if (WIFSIGNALED(status)) return DeathOf(worker, rank, WTERMSIG(status));
   if (WEXITSTATUS(status) == kExitDiskFull) {
     return AsMachineFault(FailureOf(
-        worker, rank, Str(name, " has no room on the disk for its results; free some space, or set TMPDIR", worker.LastOutput()),
+        worker, rank,
+        Str(name, " has no room on the disk for its results; free some space, or set TMPDIR", worker.LastOutput()),
         Code::kResourceExhausted));
   }
   std::error_code missing;

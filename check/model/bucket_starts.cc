@@ -9,7 +9,8 @@ namespace tandem::harness {
 namespace {
 
 // By the group's members, the positions of its all-reduces among the program's ops.
-std::map<std::vector<int>, std::vector<size_t>> AllReducesOf(const Module& module, const std::vector<Op>& ops, int ranks) {
+std::map<std::vector<int>, std::vector<size_t>> AllReducesOf(const Module& module, const std::vector<Op>& ops,
+                                                             int ranks) {
   // A file need not say how many ranks there are.
   std::vector<int> world(ranks);
   std::iota(world.begin(), world.end(), 0);

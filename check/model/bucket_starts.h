@@ -1,7 +1,7 @@
 // Makes ranks that have programs of their own fuse their all-reduces alike.
 //
-// A rank cannot put an all-reduce off past communication that needs its result. If only some ranks have such a need, the
-// others cannot see it, so the all-reduce after it gets the attribute `starts_bucket` on all of them.
+// A rank cannot put an all-reduce off past communication that needs its result. If only some ranks have such a need,
+// the others cannot see it, so the all-reduce after it gets the attribute `starts_bucket` on all of them.
 #ifndef CHECK_MODEL_BUCKET_STARTS_H_
 #define CHECK_MODEL_BUCKET_STARTS_H_
 

@@ -117,7 +117,8 @@ Tensor LocalPart(const io::StoredTensor& stored, Value variable, bool for_this_r
 
 }  // namespace
 
-std::string LoadCheckpoint(const std::string& pattern, const Module& original, const Module& compiled, const Scope& scope) {
+std::string LoadCheckpoint(const std::string& pattern, const Module& original, const Module& compiled,
+                           const Scope& scope) {
   const std::string path = ForRank(pattern, compiled.rank());
   // A pass may have added variables, and a stage of a pipeline has only some.
   Values variables = original.variables();

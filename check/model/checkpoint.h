@@ -13,8 +13,10 @@ namespace tandem::harness {
 
 // Puts this rank's shards of a checkpoint into the scope, and takes their initialisation out of `compiled`'s
 // startup program. docs/command-line.md says which variables of `original` the checkpoint must have, and how its names
-// may differ. `pattern` is a path that may hold "{rank}". Returns the name of a tensor that the model has no use for, or "".
-std::string LoadCheckpoint(const std::string& pattern, const Module& original, const Module& compiled, const Scope& scope);
+// may differ. `pattern` is a path that may hold "{rank}". Returns the name of a tensor that the model has no use for,
+// or "".
+std::string LoadCheckpoint(const std::string& pattern, const Module& original, const Module& compiled,
+                           const Scope& scope);
 
 // Gives the name of a variable that the main program has made NaN or, if it is trainable, infinite. Otherwise gives "".
 std::string FindDiverged(const Module& compiled, const std::vector<Shard>& variables);

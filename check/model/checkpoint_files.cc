@@ -36,7 +36,8 @@ std::string WeightsIn(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) all.insert(entry.path());
   for (const char* ending : {".safetensors.index.json", ".safetensors", "pytorch_model.bin", ".pt", ".pth", ".bin"}) {
     std::vector<std::string> found;
-    std::ranges::copy_if(all, std::back_inserter(found), [&](const std::string& path) { return path.ends_with(ending); });
+    std::ranges::copy_if(all, std::back_inserter(found),
+                         [&](const std::string& path) { return path.ends_with(ending); });
     Require(found.size() <= 1, "the folder ", folder.string(), " holds several checkpoints, ", found, "; name one");
     if (!found.empty()) return found[0];
   }
@@ -70,8 +71,8 @@ Attrs ConfigBeside(const CheckpointFiles& files) {
 CheckpointFiles FindCheckpointFiles(const std::string& path) {
   std::error_code absent;
   const std::string named = fs::is_directory(path, absent) ? WeightsIn(path) : path;
-  CheckpointFiles files = named.ends_with(".json") ? CheckpointFiles{ShardsInIndex(named), {named}}
-                                                   : CheckpointFiles{{named}, {}};
+  CheckpointFiles files =
+      named.ends_with(".json") ? CheckpointFiles{ShardsInIndex(named), {named}} : CheckpointFiles{{named}, {}};
   const fs::path config = fs::path(named).parent_path() / kConfigFile;
   if (fs::is_regular_file(config, absent)) files.others.push_back(config);
   return files;
@@ -109,8 +110,10 @@ CheckpointFacts InspectCheckpoint(const std::string& path) {
 }
 
 Attrs CheckpointMetadata(const CheckpointFacts& facts) {
-  Attrs metadata{
-      {"format", "pt"}, {kFormatKey, Str(kCheckpointFormat)}, {kSeedKey, Str(facts.seed)}, {kStepsKey, Str(facts.steps)}};
+  Attrs metadata{{"format", "pt"},
+                 {kFormatKey, Str(kCheckpointFormat)},
+                 {kSeedKey, Str(facts.seed)},
+                 {kStepsKey, Str(facts.steps)}};
   if (!facts.config.empty()) metadata.set(kConfigKey, io::ToJson(facts.config));
   return metadata;
 }

@@ -24,7 +24,8 @@ Module ReadModule(const RunOptions& options, int rank) {
   if (!options.modules.empty()) return Module::Parse(options.modules[rank % options.modules.size()], kInMemory);
   const std::string path = ForRank(options.model, rank);
   const io::FileBytes file(path);
-  Require(!io::IsPickle(file.bytes()), path, " is a pickle, which could run code and is never loaded. Export the model with\n",
+  Require(!io::IsPickle(file.bytes()), path,
+          " is a pickle, which could run code and is never loaded. Export the model with\n",
           "  torch.onnx.export(model, inputs, \"model.onnx\", optimize=False)\nand give Tandem that ONNX file");
   return Module::Parse(file.bytes(), path);
 }
@@ -128,7 +129,8 @@ LoadedModel LoadModel(const Job& job, int rank, const ModelBuilder& own) {
   const Request& request = job.request;
   const LoadedModel model = LoadAlone(job, rank, own);
   const bool texts_differ = request.modules.empty() ? own || IsPerRank(request.model) : request.modules.size() > 1;
-  if (!texts_differ || job.world_size == 1 || !FusesAllReduces(request) || !IsWrittenPerRank(model.module)) return model;
+  if (!texts_differ || job.world_size == 1 || !FusesAllReduces(request) || !IsWrittenPerRank(model.module))
+    return model;
   // A process may load many ranks of one model, which it then surveys only once.
   thread_local std::pair<Attr, std::optional<BucketStarts>> survey;
   const Attr key = std::vector<Attr>{job.model_key, request.model, request.arguments};

@@ -202,7 +202,8 @@ std::string ErrorPlot(const std::vector<ErrorPoint>& points, bool by_step) {
   double bottom = LogAxis::kZeroY + 30;
   for (size_t i = 0; i < std::min(failing.size(), kMostListed); ++i, bottom += 16) {
     const size_t rest = i + 1 == kMostListed ? failing.size() - kMostListed : 0;
-    body += Label(kLeft, bottom + 10, "start", Str("over its bound: ", Shortened(failing[i], 100), rest == 0 ? "" : Str(", and ", rest, " more")));
+    body += Label(kLeft, bottom + 10, "start",
+                  Str("over its bound: ", Shortened(failing[i], 100), rest == 0 ? "" : Str(", and ", rest, " more")));
   }
   return Svg(axis.is_all_zero() ? LogAxis::kZeroY - 16 : 0, bottom,
              by_step ? "error and bound by step" : "error and bound by op", body);

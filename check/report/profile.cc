@@ -20,12 +20,12 @@ constexpr std::pair<std::string_view, std::string_view> kItems[] = {
 
 size_t ItemOf(const Attrs& event) {
   const auto category = event.get<std::string>("category");
-  return std::find_if(kItems, std::end(kItems) - 1, [&](const auto& item) { return item.first == category; }) -
-         kItems;
+  return std::find_if(kItems, std::end(kItems) - 1, [&](const auto& item) { return item.first == category; }) - kItems;
 }
 
 std::string NameEvent(const char* what, size_t rank, size_t thread, const std::string& text) {
-  return io::ToJson(Attrs{{"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", thread}, {"args", Attrs{{"name", text}}}});
+  return io::ToJson(
+      Attrs{{"ph", "M"}, {"name", what}, {"pid", rank}, {"tid", thread}, {"args", Attrs{{"name", text}}}});
 }
 
 }  // namespace
@@ -40,7 +40,8 @@ Profile::Profile(std::string folder, std::string statistics_file, int ranks)
   static_assert(std::size(kItems) == kItemCount);
   if (folder_.empty()) return;
   std::string start = R"({"traceEvents":[)";
-  for (int rank = 0; rank < ranks; ++rank) start += (rank == 0 ? "" : ",") + NameEvent("process_name", rank, 0, Str("rank ", rank));
+  for (int rank = 0; rank < ranks; ++rank)
+    start += (rank == 0 ? "" : ",") + NameEvent("process_name", rank, 0, Str("rank ", rank));
   io::WriteFile(partial_trace(), {start});
 }
 
@@ -63,7 +64,8 @@ void Profile::Finish(const std::vector<Outcome>& ranks) {
   if (!statistics_file_.empty()) io::WriteFile(statistics_file_, {StatisticsJson()});
   if (folder_.empty()) return;
   io::AppendToFile(partial_trace(), {"]}\n"});
-  io::ReplaceFile(folder_ + "/trace.json", [&](const std::string& path) { std::filesystem::rename(partial_trace(), path); });
+  io::ReplaceFile(folder_ + "/trace.json",
+                  [&](const std::string& path) { std::filesystem::rename(partial_trace(), path); });
   io::WriteFile(folder_ + "/statistics.json", {StatisticsJson()});
   io::WriteFile(folder_ + "/ops.txt", {OpTable(ranks)});
 }
@@ -98,13 +100,13 @@ void Profile::AppendToTrace(const std::vector<std::vector<Attrs>>& events_by_ran
       if (is_new) text += "," + NameEvent("thread_name", rank, track->second, track->first);
       const auto start = event.get<int64_t>("start");
       text += "," + io::ToJson(Attrs{{"ph", "X"},
-                       {"name", event.attr("name")},
-                       {"cat", event.attr("category")},
-                       {"pid", rank},
-                       {"tid", track->second},
-                       {"ts", microseconds(start - origin_)},
-                       {"dur", microseconds(event.get<int64_t>("end") - start)},
-                       {"args", Attrs{{"detail", event.attr("detail")}}}});
+                                     {"name", event.attr("name")},
+                                     {"cat", event.attr("category")},
+                                     {"pid", rank},
+                                     {"tid", track->second},
+                                     {"ts", microseconds(start - origin_)},
+                                     {"dur", microseconds(event.get<int64_t>("end") - start)},
+                                     {"args", Attrs{{"detail", event.attr("detail")}}}});
     }
   }
   if (!text.empty()) io::AppendToFile(partial_trace(), {text});

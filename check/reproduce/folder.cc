@@ -1,6 +1,5 @@
 #include "check/reproduce/folder.h"
 
-#include "check/model/checkpoint_files.h"
 #include <algorithm>
 #include <filesystem>
 #include <map>
@@ -8,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "check/launch/context.h"
+#include "check/model/checkpoint_files.h"
 #include "check/reproduce/edits.h"
 #include "core/base/context.h"
 #include "io/file.h"

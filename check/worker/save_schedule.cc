@@ -55,7 +55,8 @@ SaveSchedule::Decision SaveSchedule::After(int64_t steps_taken) {
 
 std::vector<int64_t> SaveSchedule::Greatest(const std::vector<int64_t>& own) const {
   if (job_.world_size == 1) return own;
-  const auto all = executor_.Run(agreement_.startup(), {{"own", Tensor::Of({std::ssize(own)}, own)}}).get<Tensor>("all");
+  const auto all =
+      executor_.Run(agreement_.startup(), {{"own", Tensor::Of({std::ssize(own)}, own)}}).get<Tensor>("all");
   return {all.data<int64_t>(), all.data<int64_t>() + own.size()};
 }
 

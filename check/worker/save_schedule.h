@@ -11,7 +11,8 @@ namespace tandem::harness {
 
 class SaveSchedule {
  public:
-  // While it lives, a job that `saves_midway` takes SIGTERM as a request to stop. A scheduler sends that to every process.
+  // While it lives, a job that `saves_midway` takes SIGTERM as a request to stop. A scheduler sends that to every
+  // process.
   SaveSchedule(const Job& job, const Executor& executor, const JobFiles& files, int rank);
   SaveSchedule(const SaveSchedule&) = delete;
   SaveSchedule& operator=(const SaveSchedule&) = delete;

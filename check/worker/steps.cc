@@ -18,6 +18,9 @@
 namespace tandem::harness {
 namespace {
 
+// Later steps are logged only under GLOG_v=1, so that a log does not grow with the steps.
+constexpr int64_t kStepsAlwaysLogged = 10;
+
 struct CompiledModel {
   Module module;
   compare::KeyedValues results = compare::ResultsOf(module.main());
@@ -116,11 +119,13 @@ Record RunSteps(const Job& job, const LoadedModel& model, const Executor& execut
     record.outcome.profile = executor.TakeProfile();
     if (step == 0) record.outcome.training = DescribeTraining(model.module, request);
     if (rank == 0)
-      TANDEM_LOG(TDM_LOG_INFO, "Step ", step, " took ", record.outcome.step_seconds, " s", DescribeScalars(results));
+      TANDEM_LOG(step < kStepsAlwaysLogged ? TDM_LOG_INFO : 1, "Step ", step, " took ", record.outcome.step_seconds,
+                 " s", DescribeScalars(results));
     const bool is_last = step + 1 == request.steps;
     for (const auto& [name, tensor] : results) {
       Shard shard = MakeShard(name, tensor.AsTensor(), compiled.results.at(name));
-      if (is_last || job.keeps_outputs || ElementCount(shard.global_shape) == 1) record.shards.push_back(std::move(shard));
+      if (is_last || job.keeps_outputs || ElementCount(shard.global_shape) == 1)
+        record.shards.push_back(std::move(shard));
     }
     log.Append(record);
     if (is_last) temporary_bytes = executor.statistics().get<int64_t>("temporary_bytes");

@@ -13,7 +13,8 @@
 namespace tandem::harness {
 
 // Compiles the model, runs its startup program and takes the job's steps. It appends each step's fetches, and the
-// variables when they are due, to the rank's StepLog, and gives the rest of what the rank has to tell. `print` takes what the job's PassPrinting asks for.
+// variables when they are due, to the rank's StepLog, and gives the rest of what the rank has to tell. `print` takes
+// what the job's PassPrinting asks for.
 Record RunSteps(const Job& job, const LoadedModel& model, const Executor& executor, WorkerLink& link,
                 const JobFiles& files, const std::function<void(const std::string&)>& print);
 

@@ -1,8 +1,8 @@
 // Modules, programs, ops, values and attributes.
 #include "core/api/table.h"
 #include "core/format/format.h"
-#include "core/ir/unknown_attrs.h"
 #include "core/ir/transform.h"
+#include "core/ir/unknown_attrs.h"
 #include "core/ir/verifier.h"
 
 namespace tandem::core {

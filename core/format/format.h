@@ -28,8 +28,8 @@ ModulePtr ParseBinary(std::string_view bytes, std::string_view source_name);
 // Shared by both readers.
 inline void RequireKnownVersion(int64_t version, int newest) {
   if (version >= 1 && version <= newest) return;
-  Fail(Code::kInvalidArgument, "the file has format version ", version, ", but this Tandem reads up to version ", newest,
-       version > newest ? "; upgrade Tandem" : "");
+  Fail(Code::kInvalidArgument, "the file has format version ", version, ", but this Tandem reads up to version ",
+       newest, version > newest ? "; upgrade Tandem" : "");
 }
 
 inline void AddAttrs(const Attrs& attrs, AttrTable& table) {

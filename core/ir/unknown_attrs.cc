@@ -20,7 +20,8 @@ thread_local Names* asked = nullptr;
 bool HasNamespace(std::string_view name) { return absl::StrContains(name, '.'); }
 
 Names AttrsOfEveryOp() {
-  return {"device", "forward", "global_shape", "impl_idx", "impl_type", "loc", "offsets", "reason", "resolved", "role", "scope", "stream"};
+  return {"device",  "forward", "global_shape", "impl_idx", "impl_type", "loc",
+          "offsets", "reason",  "resolved",     "role",     "scope",     "stream"};
 }
 
 Names OwnAttrs(const Op& op) {
@@ -41,12 +42,13 @@ class Finder {
   // `outer` is the op whose sub-program the module is, if any.
   void Read(const Module& module, const Op* outer) {
     Check(module.attrs(),
-          {"config", "free_dims", "groups", "longest_slice_bound", "meshes", "per_rank", "pipeline", "random_keys", "rank",
-           "seed", "stage", "world_size"},
+          {"config", "free_dims", "groups", "longest_slice_bound", "meshes", "per_rank", "pipeline", "random_keys",
+           "rank", "seed", "stage", "world_size"},
           {}, "the module", outer);
     for (const Value* variable = nullptr; (variable = module.NextVariable(variable)) != nullptr;) {
       if (!IsFirstOfItsKind("variable", variable->attrs())) continue;
-      Check(variable->attrs(), {"aliases", "global_shape", "offsets", "shard", "statistic", "stored_shape", "trainable"},
+      Check(variable->attrs(),
+            {"aliases", "global_shape", "offsets", "shard", "statistic", "stored_shape", "trainable"},
             {"annotated", "counts_skipped_steps"}, Str("the variable '", variable->name(), "'"), outer);
     }
     for (const int which : kBothPrograms) {

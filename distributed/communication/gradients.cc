@@ -49,7 +49,8 @@ Values ReduceScatterGradient(const GradientRequest& request) {
 // The other members give zeros, and so take part in the collectives that the root's gradient goes on to.
 Values BroadcastGradient(const GradientRequest& request) {
   const Op op = request.op;
-  return Group(op).self() == op.get<int>("root") ? request.result_gradients : Values{Zeros(op.program(), op.operand(0).type())};
+  return Group(op).self() == op.get<int>("root") ? request.result_gradients
+                                                 : Values{Zeros(op.program(), op.operand(0).type())};
 }
 
 Values ReduceGradient(const GradientRequest& request) {

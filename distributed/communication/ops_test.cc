@@ -50,7 +50,6 @@ TEST(CommunicationOpsTest, ADynamicRecvHasUnknownDimensions) {
   EXPECT_EQ(TypeOfY(Parse("%y = recv() {peer = 0, dynamic_shape = true, out_shape = [2, 3]}")), "f32[?,?]");
 }
 
-
 TEST(CommunicationOpsTest, RefusesBadAttributes) {
   const std::pair<const char*, const char*> cases[] = {
       {"send(%x) {peer = 3}", "peer is 3, but group 0 has 3 members"},

@@ -22,8 +22,8 @@ Attr AsKindOf(const Attr& option, const Attr& value) {
 
 Attrs Architecture::Apply(const Attrs& config, Attrs options) const {
   const auto type = config.get<std::string>("model_type", "");
-  Require(type == model_type, "the checkpoint's config has the model_type '", type, "', but this model is '", model_type,
-          "'; the zoo has gpt for 'gpt2' and llama for 'llama'. Export any other to ONNX");
+  Require(type == model_type, "the checkpoint's config has the model_type '", type, "', but this model is '",
+          model_type, "'; the zoo has gpt for 'gpt2' and llama for 'llama'. Export any other to ONNX");
   for (const auto& [key, supported] : limits) {
     const Attr value = config.attr(key);
     const auto is_it = [&](const Attr& other) { return Spell(other) == Spell(value); };
@@ -35,8 +35,8 @@ Attrs Architecture::Apply(const Attrs& config, Attrs options) const {
     const Attr wanted = AsKindOf(given, config.has(key) ? config.attr(key) : absent);
     Require(Spell(wanted) != "0", "the checkpoint's config has ", key, " = 0, which this model does not implement");
     const bool is_open = Spell(given).empty() || Spell(given) == "0";
-    Require(is_open || given == wanted, "the checkpoint's config has ", key, " = ", Spell(wanted), ", but the model has ",
-            option, "=", Spell(given), "; leave that option, and `size`, out");
+    Require(is_open || given == wanted, "the checkpoint's config has ", key, " = ", Spell(wanted),
+            ", but the model has ", option, "=", Spell(given), "; leave that option, and `size`, out");
     options.set(option, wanted);
   }
   return options;

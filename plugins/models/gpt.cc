@@ -10,10 +10,18 @@ namespace {
 
 Architecture GptArchitecture() {
   return {"gpt2",
-          {{"layers", "n_layer", 12}, {"width", "n_embd", 768}, {"heads", "n_head", 12}, {"vocabulary", "vocab_size", 50257},
-           {"positions", "n_positions", 1024}, {"epsilon", "layer_norm_epsilon", 1e-5}, {"tied", "tie_word_embeddings", true}},
-          {{"activation_function", {"gelu_new", "gelu_fast", "gelu_pytorch_tanh"}}, {"scale_attn_weights", {true}},
-           {"scale_attn_by_inverse_layer_idx", {false}}, {"add_cross_attention", {false}}, {"quantization_config", {}}}};
+          {{"layers", "n_layer", 12},
+           {"width", "n_embd", 768},
+           {"heads", "n_head", 12},
+           {"vocabulary", "vocab_size", 50257},
+           {"positions", "n_positions", 1024},
+           {"epsilon", "layer_norm_epsilon", 1e-5},
+           {"tied", "tie_word_embeddings", true}},
+          {{"activation_function", {"gelu_new", "gelu_fast", "gelu_pytorch_tanh"}},
+           {"scale_attn_weights", {true}},
+           {"scale_attn_by_inverse_layer_idx", {false}},
+           {"add_cross_attention", {false}},
+           {"quantization_config", {}}}};
 }
 
 Attrs GptOptions(const Attrs& given) {
@@ -87,9 +95,12 @@ class Gpt : public Transformer {
 }  // namespace
 
 void AddGpt(Registrar& registrar) {
-  AddModel(registrar, {"gpt", "GPT-2, which loads Hugging Face's checkpoints.", WithLanguageOptions({{"positions", 0, "The rows of the table of positions. 0 is enough for `sequence`."}}),
-                       [](const Attrs& options, const Module& module) { Gpt(GptOptions(options), module).Build(); },
- [](const Attrs& options, int64_t seed, int64_t step) { return ReadTokens(GptOptions(options), seed, step); }});
+  AddModel(
+      registrar,
+      {"gpt", "GPT-2, which loads Hugging Face's checkpoints.",
+       WithLanguageOptions({{"positions", 0, "The rows of the table of positions. 0 is enough for `sequence`."}}),
+       [](const Attrs& options, const Module& module) { Gpt(GptOptions(options), module).Build(); },
+       [](const Attrs& options, int64_t seed, int64_t step) { return ReadTokens(GptOptions(options), seed, step); }});
 }
 
 }  // namespace tandem::zoo

@@ -27,7 +27,8 @@ Sizes ReadSizes(const Attrs& options) {
   if (const auto positions = options.get<int64_t>("positions", 0); positions != 0) {
     sizes.positions = CountOption(options, "positions");
     if (options.get<int64_t>("sequence") == 0) sizes.sequence = std::min(sizes.sequence, positions);
-    Require(sizes.sequence <= positions, "the 'sequence' ", sizes.sequence, " is longer than the ", positions, " 'positions'");
+    Require(sizes.sequence <= positions, "the 'sequence' ", sizes.sequence, " is longer than the ", positions,
+            " 'positions'");
   }
   sizes.positions = std::max(sizes.positions, sizes.sequence);
   Require(sizes.width % sizes.heads == 0, "the 'width' ", sizes.width, " must be a multiple of the ", sizes.heads,
@@ -87,7 +88,8 @@ std::vector<int64_t> MakeUpPassage(const Sizes& sizes, std::mt19937_64& generato
 
 bool IsTied(const Attrs& options, bool by_default) {
   const auto tied = options.get<std::string>("tied");
-  Require(tied.empty() || tied == "true" || tied == "false", "the option 'tied' must be true or false, not '", tied, "'");
+  Require(tied.empty() || tied == "true" || tied == "false", "the option 'tied' must be true or false, not '", tied,
+          "'");
   return tied.empty() ? by_default : tied == "true";
 }
 
@@ -99,18 +101,21 @@ std::optional<Text> OpenText(const Attrs& options, const Sizes& sizes) {
 }  // namespace
 
 std::vector<Option> WithLanguageOptions(std::vector<Option> own) {
-  own.insert(own.begin(), {{"size", "", "tiny, small or distilgpt2. It settles each count that is left at 0. By default the checkpoint's config does, or else tiny."},
-                           {"text", "", "A file whose bytes are the tokens. Without one, they are made up."},
-                           {"layers", 0, "The number of blocks."},
-                           {"width", 0, "The width of the residual stream."},
-                           {"heads", 0, "The number of attention heads."},
-                           {"sequence", 0, "The tokens in a row of the batch."},
-                           {"vocabulary", 0, "The number of different tokens."},
-                           {"batch", 0, "The rows in a step of the model's own data, over all ranks."},
-                           {"epsilon", 0.0, "What the norms add to the variance. 0 is 1e-5."},
-                           {"tied", "", "Whether the embeddings also give the logits: true or false. By default gpt's do."},
-                           {"plain_ops", false, "Whether attention, norms and GELU are spelt out in plain ops."},
-                           {"sequence_parallel", false, "Whether tp also splits the residual stream's sequence."}});
+  own.insert(own.begin(),
+             {{"size", "",
+               "tiny, small or distilgpt2. It settles each count that is left at 0. By default the checkpoint's config "
+               "does, or else tiny."},
+              {"text", "", "A file whose bytes are the tokens. Without one, they are made up."},
+              {"layers", 0, "The number of blocks."},
+              {"width", 0, "The width of the residual stream."},
+              {"heads", 0, "The number of attention heads."},
+              {"sequence", 0, "The tokens in a row of the batch."},
+              {"vocabulary", 0, "The number of different tokens."},
+              {"batch", 0, "The rows in a step of the model's own data, over all ranks."},
+              {"epsilon", 0.0, "What the norms add to the variance. 0 is 1e-5."},
+              {"tied", "", "Whether the embeddings also give the logits: true or false. By default gpt's do."},
+              {"plain_ops", false, "Whether attention, norms and GELU are spelt out in plain ops."},
+              {"sequence_parallel", false, "Whether tp also splits the residual stream's sequence."}});
   return WithNetworkOptions(std::move(own));
 }
 
@@ -118,7 +123,9 @@ Attrs WithCheckpointConfig(const Architecture& architecture, const Attrs& config
   if (config.empty()) return options;
   if (const auto size = options.get<std::string>("size"); !size.empty()) {
     const Sizes named = NamedSizes(size);
-    for (const auto& [name, count] : {std::pair("layers", named.layers), {"width", named.width}, {"heads", named.heads},
+    for (const auto& [name, count] : {std::pair("layers", named.layers),
+                                      {"width", named.width},
+                                      {"heads", named.heads},
                                       {"vocabulary", named.vocabulary}}) {
       options.set(name, CountOption(options, name, count));
     }
@@ -157,15 +164,22 @@ Transformer::Transformer(const Attrs& options, const Module& module, bool is_tie
 Value Transformer::OutputWeight(Value embeddings, const Initializer& initializer) const {
   constexpr const char* kName = "lm_head.weight";
   if (!is_tied) return Weight(kName, {Tp(sizes.vocabulary), sizes.width}, initializer);
-  main().module().FindVariable(embeddings.producer().get<std::string>("name")).set("aliases", std::vector<std::string>{kName});
+  main()
+      .module()
+      .FindVariable(embeddings.producer().get<std::string>("name"))
+      .set("aliases", std::vector<std::string>{kName});
   return embeddings;
 }
 
 void Transformer::RecordConfig(const Architecture& architecture, Attrs own) const {
   // Those sizes would be made odd a second time when the checkpoint is loaded.
   if (has_odd_sizes_) return;
-  for (const auto& [name, value] : Attrs{{"layers", sizes.layers}, {"width", sizes.width}, {"heads", sizes.heads},
-                                         {"vocabulary", sizes.vocabulary}, {"epsilon", epsilon}, {"tied", is_tied}}) {
+  for (const auto& [name, value] : Attrs{{"layers", sizes.layers},
+                                         {"width", sizes.width},
+                                         {"heads", sizes.heads},
+                                         {"vocabulary", sizes.vocabulary},
+                                         {"epsilon", epsilon},
+                                         {"tied", is_tied}}) {
     own.set(name, value);
   }
   main().module().set("config", architecture.ConfigOf(own));

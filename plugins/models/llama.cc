@@ -11,11 +11,23 @@ constexpr MatMulDims kLinear{.transpose_b = true};
 
 Architecture LlamaArchitecture() {
   return {"llama",
-          {{"layers", "num_hidden_layers", 32}, {"width", "hidden_size", 4096}, {"heads", "num_attention_heads", 32},
-           {"kv_heads", "num_key_value_heads", 32}, {"hidden", "intermediate_size", 11008}, {"vocabulary", "vocab_size", 32000},
-           {"rope_theta", "rope_theta", 10000}, {"epsilon", "rms_norm_eps", 1e-6}, {"tied", "tie_word_embeddings", false}},
-          {{"hidden_act", {"silu", "swish"}}, {"attention_bias", {false}}, {"mlp_bias", {false}}, {"rope_type", {"default"}},
-           {"type", {"default"}}, {"partial_rotary_factor", {1}}, {"rope_interleaved", {false}}, {"quantization_config", {}}}};
+          {{"layers", "num_hidden_layers", 32},
+           {"width", "hidden_size", 4096},
+           {"heads", "num_attention_heads", 32},
+           {"kv_heads", "num_key_value_heads", 32},
+           {"hidden", "intermediate_size", 11008},
+           {"vocabulary", "vocab_size", 32000},
+           {"rope_theta", "rope_theta", 10000},
+           {"epsilon", "rms_norm_eps", 1e-6},
+           {"tied", "tie_word_embeddings", false}},
+          {{"hidden_act", {"silu", "swish"}},
+           {"attention_bias", {false}},
+           {"mlp_bias", {false}},
+           {"rope_type", {"default"}},
+           {"type", {"default"}},
+           {"partial_rotary_factor", {1}},
+           {"rope_interleaved", {false}},
+           {"quantization_config", {}}}};
 }
 
 Attrs LlamaOptions(const Attrs& given) {
@@ -108,7 +120,9 @@ void AddLlama(Registrar& registrar) {
                            {"rope_theta", 0.0, "The base of the rotary positions' angles. 0 is 10000."}});
   AddModel(registrar, {"llama", "A Llama-style language model.", options,
                        [](const Attrs& given, const Module& module) { Llama(LlamaOptions(given), module).Build(); },
- [](const Attrs& given, int64_t seed, int64_t step) { return ReadTokens(LlamaOptions(given), seed, step); }});
+                       [](const Attrs& given, int64_t seed, int64_t step) {
+                         return ReadTokens(LlamaOptions(given), seed, step);
+                       }});
 }
 
 }  // namespace tandem::zoo

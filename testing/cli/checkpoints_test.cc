@@ -13,7 +13,8 @@ class Checkpoints : public ShellTest {
   Attrs WeightsOf(const std::string& model) const {
     EXPECT_THAT(Shell(Str("tandem run ", model, ",train=false --seed 1 --save own.safetensors")), Exits(0));
     Attrs weights;
-    for (const auto& [name, stored] : io::ReadTensorFile(Path("own.safetensors")).tensors) weights.set(name, stored.tensor);
+    for (const auto& [name, stored] : io::ReadTensorFile(Path("own.safetensors")).tensors)
+      weights.set(name, stored.tensor);
     std::filesystem::create_directory(Path("hub"));
     return weights;
   }
@@ -28,10 +29,12 @@ class Checkpoints : public ShellTest {
   void WriteLlamaConfig(const std::string& more) const {
     Write("hub/config.json", Str(R"({"model_type": "llama", "num_hidden_layers": 1, "hidden_size": 16, "vocab_size": 11,
         "num_attention_heads": 2, "num_key_value_heads": 1, "intermediate_size": 8, "rms_norm_eps": 0.001,
-        "tie_word_embeddings": true, )", more, "}"));
+        "tie_word_embeddings": true, )",
+                                 more, "}"));
   }
 
-  const std::string llama_ = "llama:layers=1,width=16,vocabulary=11,heads=2,kv_heads=1,hidden=8,epsilon=0.001,tied=true";
+  const std::string llama_ =
+      "llama:layers=1,width=16,vocabulary=11,heads=2,kv_heads=1,hidden=8,epsilon=0.001,tied=true";
 };
 
 TEST_F(Checkpoints, TheConfigSetsLlamasArchitecture) {

@@ -11,7 +11,8 @@ using ::testing::StartsWith;
 
 class LostWork : public ShellTest {
  protected:
-  // Defines `start FLAGS`, which returns once a long run has printed some steps, and `worker`, which prints a worker's id.
+  // Defines `start FLAGS`, which returns once a long run has printed some steps, and `worker`, which prints a worker's
+  // id.
   Outcome WithLongRun(const std::string& script) const {
     return Shell(R"(set -m
       start() {
@@ -37,8 +38,10 @@ class LostWork : public ShellTest {
 
 TEST_F(LostWork, ASignalSavesTheLastStepThatWasPrinted) {
   // A terminal and a scheduler signal the whole process group.
-  for (const auto& [signal, status] : {std::pair("-INT -- -", 128 + SIGINT), {"-TERM ", 128 + SIGTERM},
-                                       {"-TERM -- -", 128 + SIGTERM}, {"-HUP ", 128 + SIGHUP}}) {
+  for (const auto& [signal, status] : {std::pair("-INT -- -", 128 + SIGINT),
+                                       {"-TERM ", 128 + SIGTERM},
+                                       {"-TERM -- -", 128 + SIGTERM},
+                                       {"-HUP ", 128 + SIGHUP}}) {
     ASSERT_THAT(WithLongRun(Str("start run mlp --ranks 2 --save w.safetensors --json r.json; kill ", signal,
                                 "$launcher; wait $launcher; status=$?; cat errors; exit $status")),
                 Exits(status, "--load goes on from there"));
@@ -59,8 +62,9 @@ TEST_F(LostWork, AClosedPipeSavesToo) {
 TEST_F(LostWork, ABadLabelKeepsTheStepsBeforeIt) {
   Tensor labels = Tensor::Zeros({DType::kI64, {16}});
   labels.data<int64_t>()[15] = 99;
-  io::WriteTensorFile(Path("feed.npz"),
-                      {{"x", Tensor::FromValues({DType::kF32, {16, 2}}, std::vector<double>(32, 0.5))}, {"labels", labels}});
+  io::WriteTensorFile(
+      Path("feed.npz"),
+      {{"x", Tensor::FromValues({DType::kF32, {16, 2}}, std::vector<double>(32, 0.5))}, {"labels", labels}});
   const std::string job = "mlp:features=2 --feed feed.npz --batch 2 --ranks 2";
   for (const char* more : {"", "--save-every 3"}) {
     EXPECT_THAT(Shell(Str("rm -f w.safetensors; tandem run ", job, " --seed 1 --steps 8 --save w.safetensors ", more)),
@@ -72,10 +76,11 @@ TEST_F(LostWork, ABadLabelKeepsTheStepsBeforeIt) {
 
 TEST_F(LostWork, AKilledWorkerLeavesTheLastPeriodicSave) {
   for (const char* every : {"2", "1ms"}) {
-    EXPECT_THAT(WithLongRun(Str("rm -f w.safetensors; start run mlp --ranks 2 --save w.safetensors --save-every ", every,
-                                "; until [[ -e w.safetensors ]]; do sleep 0.05; done; kill -KILL $(worker); wait $launcher; "
-                                "status=$?; cat errors; exit $status")),
-                Exits(1, "came from outside", "w.safetensors has the state after step"));
+    EXPECT_THAT(
+        WithLongRun(Str("rm -f w.safetensors; start run mlp --ranks 2 --save w.safetensors --save-every ", every,
+                        "; until [[ -e w.safetensors ]]; do sleep 0.05; done; kill -KILL $(worker); wait $launcher; "
+                        "status=$?; cat errors; exit $status")),
+        Exits(1, "came from outside", "w.safetensors has the state after step"));
     ExpectWholeSteps("w.safetensors", "mlp --ranks 2");
   }
   EXPECT_THAT(Shell("tandem run mlp --save w.safetensors --save-every soon"), Exits(2, "--save-every", "'soon'"));
@@ -88,14 +93,16 @@ TEST_F(LostWork, AWorkerThatIsKilledFromOutsideIsNoVerdict) {
     until [[ $(wc -w <$children) == 2 ]]; do kill -0 $launcher || exit 99; sleep 0.05; done
     kill -KILL $(cut -d' ' -f1 $children); wait $launcher)");
   EXPECT_EQ(outcome.status, 2);
-  EXPECT_THAT(outcome.output.substr(0, outcome.output.find('\n')), HasSubstr("signal 9 (Killed), which came from outside"));
+  EXPECT_THAT(outcome.output.substr(0, outcome.output.find('\n')),
+              HasSubstr("signal 9 (Killed), which came from outside"));
   EXPECT_FALSE(Json("r.json").AsDict().has("verdict"));
 }
 
 // A limit on the size of files stands in for the disk.
 TEST_F(LostWork, AFullDiskIsNoVerdict) {
-  const Outcome outcome = Shell("set -o pipefail; (ulimit -S -f 8; tandem check gpt --pass fuse_optimizer "
-                                "--save w.safetensors 2>&1) | cat");
+  const Outcome outcome = Shell(
+      "set -o pipefail; (ulimit -S -f 8; tandem check gpt --pass fuse_optimizer "
+      "--save w.safetensors 2>&1) | cat");
   EXPECT_THAT(outcome, Exits(2, "File too large"));
   EXPECT_THAT(outcome.output, Not(HasSubstr("failed")));
 }
@@ -104,7 +111,8 @@ TEST_F(LostWork, BadWeightsReplaceNoGoodFile) {
   ASSERT_THAT(Shell("tandem run mlp --save w.safetensors"), Exits(0));
   const std::string good = Read("w.safetensors");
   const std::string files = " --load w.safetensors --save ./w.safetensors";
-  EXPECT_THAT(Shell("tandem run mlp --optimizer adamw:lr=1e30 --steps 9" + files), Exits(1, "not finite", "left as it was"));
+  EXPECT_THAT(Shell("tandem run mlp --optimizer adamw:lr=1e30 --steps 9" + files),
+              Exits(1, "not finite", "left as it was"));
   EXPECT_THAT(Shell("tandem check mlp:batch=5 --ranks 2 --shrink 0 $FAULTS --pass faults.mean_of_means" + files),
               Exits(1, "different", "left as it was"));
   EXPECT_THAT(Shell("tandem run mlp:train=false" + files), Exits(2, "would lose"));
@@ -142,8 +150,9 @@ TEST_F(LostWork, NoOutputReplacesAnInputOrAnotherOutput) {
 
 // Each step gives 256 KiB of logits, and no file may pass 4 MiB.
 TEST_F(LostWork, TheWorkFolderDoesNotGrowWithTheOutputs) {
-  EXPECT_THAT(Shell("set -o pipefail; (ulimit -S -f 4096; tandem run gpt:train=false,layers=1 --steps 100 2>&1) | tail"),
-              Exits(0, "step 99"));
+  EXPECT_THAT(
+      Shell("set -o pipefail; (ulimit -S -f 4096; tandem run gpt:train=false,layers=1 --steps 100 2>&1) | tail"),
+      Exits(0, "step 99"));
 }
 
 }  // namespace

@@ -33,7 +33,8 @@ TEST_F(OrdinaryInput, PipesAndClosedStreams) {
   EXPECT_THAT(Shell("cat feed.npz | tandem run m.tdm --ranks 2 --feed /dev/stdin"), Exits(0, "sum = 54"));
   EXPECT_THAT(Shell("tandem run <(cat m.tdm) --ranks 2 --feed <(cat feed.npz)"), Exits(0, "sum = 54"));
   EXPECT_THAT(Shell("tandem check m.tdm --ranks 2 --feed <(cat feed.npz)"), Exits(0, "same"));
-  EXPECT_THAT(Shell("tandem run m.tdm --ranks 2 --feed feed.npz --json r.json <&- >&- 2>&- && cat r.json"), Exits(0, "54"));
+  EXPECT_THAT(Shell("tandem run m.tdm --ranks 2 --feed feed.npz --json r.json <&- >&- 2>&- && cat r.json"),
+              Exits(0, "54"));
 }
 
 TEST_F(OrdinaryInput, AFileNameMayHoldAComma) {
@@ -62,7 +63,8 @@ TEST_F(OrdinaryInput, APassThatIsListedTwiceHasChangedSomething) {
 }
 
 TEST_F(OrdinaryInput, AWarningIsNotRepeatedAfterAFault) {
-  io::WriteTensorFile(Path("bad.npz"), {{"x", Tensor::Of<double>({1, 1}, {1})}, {"labels", Tensor::Of<int64_t>({1}, {99})}});
+  io::WriteTensorFile(Path("bad.npz"),
+                      {{"x", Tensor::Of<double>({1, 1}, {1})}, {"labels", Tensor::Of<int64_t>({1}, {99})}});
   EXPECT_EQ(Shell("tandem run mlp:features=1 --feed bad.npz 2>&1 | grep -c 'Converted the feed'").output, "1\n");
 }
 
@@ -81,11 +83,14 @@ TEST_F(OrdinaryInput, AnUnknownAttributeIsAnErrorUnlessItHasANamespace) {
 }
 
 TEST_F(OrdinaryInput, Version1KeepsItsUnknownAttributesThroughBothForms) {
-  Write("old.tdm", R"(tandem 1 main { %x = constant {value = dense<f32[]>[2]} %y = neg(%x) {marked = true} output "y" %y })");
-  EXPECT_THAT(Shell("tandem opt old.tdm -o old.tdmb && tandem opt old.tdmb -o again.tdm && cat again.tdm && tandem run again.tdm"),
+  Write("old.tdm",
+        R"(tandem 1 main { %x = constant {value = dense<f32[]>[2]} %y = neg(%x) {marked = true} output "y" %y })");
+  EXPECT_THAT(Shell("tandem opt old.tdm -o old.tdmb && tandem opt old.tdmb -o again.tdm && cat again.tdm && tandem run "
+                    "again.tdm"),
               Exits(0, "tandem 1", "marked = true", "y = -2"));
   for (const char* command : {"opt", "run", "check --ranks 2"}) {
-    EXPECT_EQ(Shell(Str("tandem ", command, " old.tdm 2>&1 | grep -c \"no attribute 'marked'\"")).output, "1\n") << command;
+    EXPECT_EQ(Shell(Str("tandem ", command, " old.tdm 2>&1 | grep -c \"no attribute 'marked'\"")).output, "1\n")
+        << command;
   }
 }
 

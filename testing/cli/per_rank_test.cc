@@ -48,17 +48,20 @@ TEST_F(PerRank, TheGradientByASharedResultIsWholeToo) {
 
 TEST_F(PerRank, ABroadcastMayFollowAnotherCollectiveOrCarryNoGradient) {
   ASSERT_THAT(Differentiate("%s = all_reduce(%x) %y = mul(%s, %own) %b = broadcast(%y) {root = 1} "
-                            "%loss = reduce_sum(%b) {axes = [0]}"), Exits(0));
+                            "%loss = reduce_sum(%b) {axes = [0]}"),
+              Exits(0));
   EXPECT_THAT(Gradients(), ElementsAre(5, 5));
   ASSERT_THAT(Differentiate("%b = broadcast(%own) {root = 1} %y = mul(%x, %b) %s = all_reduce(%y) %z = add(%s, %b) "
-                            "%loss = reduce_sum(%z) {axes = [0]}"), Exits(0));
+                            "%loss = reduce_sum(%z) {axes = [0]}"),
+              Exits(0));
   EXPECT_THAT(Gradients(), ElementsAre(5, 5));
 }
 
 TEST_F(PerRank, TheLossMayBeReducedOneAxisAfterAnother) {
   for (int rank = 0; rank < 4; ++rank) {
     Write(Str("r", rank, ".tdm"), Str("group 1 = ", Shape{rank & 2, rank | 1}, " group 2 = ", Shape{rank & 1, rank | 2},
-      " main { %x = constant() {value = dense<f32[]>[", rank + 1, R"(]} %s = all_reduce(%x) %fixed = stop_gradient(%x)
+                                      " main { %x = constant() {value = dense<f32[]>[", rank + 1,
+                                      R"(]} %s = all_reduce(%x) %fixed = stop_gradient(%x)
       %y = mul(%s, %fixed) %row = all_reduce(%y) {ring_id = 1} %loss = all_reduce(%row) {ring_id = 2}
       %dx = gradient(%loss, %x) output "dx" %dx })"));
   }
@@ -71,7 +74,8 @@ TEST_F(PerRank, RanksThatUseItAlikeHaveTheWholeGradientAlready) {
 }
 
 TEST_F(PerRank, LossesThatDifferBetweenRanksAreRefused) {
-  for (const char* shared : {"%s = all_reduce(%x)", "%s = all_gather(%x) {axis = 0}", "%s = broadcast(%x) {root = 1}"}) {
+  for (const char* shared :
+       {"%s = all_reduce(%x)", "%s = all_gather(%x) {axis = 0}", "%s = broadcast(%x) {root = 1}"}) {
     EXPECT_THAT(Differentiate(Str(shared, " %y = mul(%s, %own) %loss = reduce_sum(%y) {axes = [0]}")),
                 Exits(1, "in different ways", "all_reduce of the members' losses"))
         << shared;
@@ -85,7 +89,8 @@ TEST_F(PerRank, RanksChooseTheSameBucketsThoughOnlyOneNeedsAResultEarly) {
   for (const int rank : {0, 1}) {
     Write(Str("r", rank, ".tdm"), Str(R"(main { %x = input "x" : f32[1] %own = input "own" : f32[1]
       %a = all_reduce(%x)
-      %b = all_reduce()", rank == 0 ? "%a" : "%own", R"()
+      %b = all_reduce()",
+                                      rank == 0 ? "%a" : "%own", R"()
       %c = all_reduce(%own)
       output "a" %a output "b" %b output "c" %c })"));
   }

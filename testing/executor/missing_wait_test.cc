@@ -125,10 +125,10 @@ TEST(MissingWaitTest, AttributesOfAModelCannotMakeThePlanUnsafe) {
       %x = input "x" : f32[2]
       %a = add(%x, %x)
       %b = neg(%a) )",
-                         on_overwriter, R"(
+                             on_overwriter, R"(
       %c = mul(%a, %b) {stream = 1}
       %y = neg(%c) )",
-                         on_reader, R"(
+                             on_reader, R"(
       output "y" %y })"));
   };
   const Executor plain({.device = "sim"});

@@ -45,7 +45,8 @@ class Collective : public ::testing::TestWithParam<const char*> {};
 
 // A module with an attribute that text does not allow would be printed as version 1.
 TEST_P(Collective, ARanksProgramHasNoUnknownAttribute) {
-  const Module module = Partitioned(GetParam(), "dropout=0.1,micro_batches=2", Mesh::Of("mesh", {{"dp", 2}, {"tp", 2}, {"pp", 2}}));
+  const Module module =
+      Partitioned(GetParam(), "dropout=0.1,micro_batches=2", Mesh::Of("mesh", {{"dp", 2}, {"tp", 2}, {"pp", 2}}));
   EXPECT_EQ(module.ToText().substr(0, 8), "tandem 2");
 }
 

@@ -66,7 +66,8 @@ void AddModelFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
 void AddLaunchFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
   harness::RunOptions& options = arguments.options;
   AddCount(app, "--steps", options.steps, "By default 1 for run, and 3 for check");
-  app.add_option("--load", options.load, "Start from a checkpoint: a file, an index of shards, or a model's folder")->type_name("PATH");
+  app.add_option("--load", options.load, "Start from a checkpoint: a file, an index of shards, or a model's folder")
+      ->type_name("PATH");
   app.add_option("--save", options.save, "Save the variables, whole, as .safetensors")->type_name("FILE");
   app.add_option("--out", options.out, "Save the last step's fetches, as .npz or .safetensors")->type_name("FILE");
   app.add_option("--json", arguments.json, "Write the results for programs")->type_name("FILE");

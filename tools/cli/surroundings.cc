@@ -86,7 +86,8 @@ Terminal::~Terminal() {
 harness::Context Terminal::ContextFor(harness::WorkerProgram workers) {
   const auto throw_if_cancelled = [] {
     const int number = pending_signal;
-    if (number != 0) throw harness::Cancelled{Str("was stopped by signal ", number, " (", strsignal(number), ")"), is_urgent};
+    if (number != 0)
+      throw harness::Cancelled{Str("was stopped by signal ", number, " (", strsignal(number), ")"), is_urgent};
   };
   return {std::move(workers), [this](const harness::Event& event) { Show(event); }, throw_if_cancelled};
 }

@@ -15,8 +15,8 @@ namespace tandem::cli {
 // It also takes spaces and empty items out of CUDA_VISIBLE_DEVICES, since the driver stops reading at the first.
 void ApplyEnvironment(harness::RunOptions& options, bool heeds_seed = true);
 
-// While it lives, SIGINT, SIGTERM, SIGHUP and SIGPIPE cancel the checker's work, so that no worker or work folder is left. The
-// signal is raised again when the object goes. Only one may live at a time.
+// While it lives, SIGINT, SIGTERM, SIGHUP and SIGPIPE cancel the checker's work, so that no worker or work folder is
+// left. The signal is raised again when the object goes. Only one may live at a time.
 class Terminal {
  public:
   // If a rank runs under a debugger, Ctrl-C is left to that.

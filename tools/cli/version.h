@@ -18,7 +18,8 @@ inline std::string VersionText() {
   const std::string text = Module().ToText();
   const int text_format = std::stoi(text.substr(text.find(' ')));
   const int binary_format = static_cast<uint8_t>(Module().ToBinary().at(9));
-  return Str("tandem ", kRelease, "\nABI version ", TDM_ABI_VERSION, "\nformat versions: .tdm ", text_format, ", .tdmb ", binary_format, ", checkpoint ", harness::kCheckpointFormat, ", reproduction folder ",
+  return Str("tandem ", kRelease, "\nABI version ", TDM_ABI_VERSION, "\nformat versions: .tdm ", text_format,
+             ", .tdmb ", binary_format, ", checkpoint ", harness::kCheckpointFormat, ", reproduction folder ",
              harness::reproduce::kFolderFormat);
 }
 

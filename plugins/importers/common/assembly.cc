@@ -127,7 +127,8 @@ Values Assembly::AddInputs(const std::vector<DeclaredInput>& inputs) {
   return values;
 }
 
-Value Assembly::AddWeight(const std::string& name, const Tensor& tensor, WeightKind kind, const std::vector<std::string>& aliases) {
+Value Assembly::AddWeight(const std::string& name, const Tensor& tensor, WeightKind kind,
+                          const std::vector<std::string>& aliases) {
   const bool is_state = kind == WeightKind::kParameter || kind == WeightKind::kBuffer || !tensor.shape().empty();
   if (!IsFloat(tensor.dtype()) || !is_state || named_.contains(program().Find(name))) {
     return program().Constant(tensor);

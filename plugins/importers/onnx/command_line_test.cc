@@ -121,7 +121,8 @@ class PyTorchExportTest : public OnnxCommandTest {
 
   cli::Outcome Train(const std::string& flags = "") const {
     Write("M.ONNX", model_.SerializeAsString());
-    return Shell("tandem run M.ONNX --feed feed.npz --train loss --optimizer sgd:lr=1 --ranks 2 --save w.safetensors " + flags);
+    return Shell("tandem run M.ONNX --feed feed.npz --train loss --optimizer sgd:lr=1 --ranks 2 --save w.safetensors " +
+                 flags);
   }
 
   // The loss is the sum of h * h.detach(), where h is the rows times `freq` and `gain`.

@@ -350,14 +350,17 @@ Value Resize(const Node& n) {
 
 // Upsample, and Resize before opset 11.
 Value OldResize(const Node& n) {
-  const Value scales = n.optional(1) ? n[1] : n.program.Constant(Tensor::Of({n[0].rank()}, n.get<std::vector<double>>("scales")));
+  const Value scales =
+      n.optional(1) ? n[1] : n.program.Constant(Tensor::Of({n[0].rank()}, n.get<std::vector<double>>("scales")));
   Node with_scales = n;
   with_scales.inputs = {scales};
   const bool shrinks = std::ranges::any_of(with_scales.Known(0).values(), [](double scale) { return scale < 1; });
   const bool interpolates = n.Choice("mode", {"nearest", "linear"}) == 1;
   Require(interpolates || !shrinks, "before opset 11, ONNX does not say which element is nearest if an image shrinks");
   return n.LowerAs("Resize", {n[0], {}, scales},
-                   {{"coordinate_transformation_mode", "asymmetric"}, {"nearest_mode", "floor"}, {"cubic_coeff_a", 0.0},
+                   {{"coordinate_transformation_mode", "asymmetric"},
+                    {"nearest_mode", "floor"},
+                    {"cubic_coeff_a", 0.0},
                     {"extrapolation_value", 0.0}})[0];
 }
 

@@ -8,8 +8,8 @@ namespace {
 
 Lowerings GatherLowerings() {
   Lowerings all;
-  for (const auto family :
-       {ArithmeticLowerings, ImageLowerings, IndexingLowerings, LayerLowerings, QuantizationLowerings, ReductionLowerings, RuntimeFusionLowerings, ShapeLowerings}) {
+  for (const auto family : {ArithmeticLowerings, ImageLowerings, IndexingLowerings, LayerLowerings,
+                            QuantizationLowerings, ReductionLowerings, RuntimeFusionLowerings, ShapeLowerings}) {
     for (const Lowering& lowering : family()) all.push_back(lowering);
   }
   for (const char* op : {"If", "AffineGrid", "Attention", "BlackmanWindow", "CausalConvWithState", "CenterCropPad",

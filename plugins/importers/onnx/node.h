@@ -12,8 +12,8 @@
 
 namespace tandem::importers::onnx_import {
 
-// It has passed its schema's checks, if it has a schema, and every dimension is known. An attribute that the lowering never reads is
-// refused afterwards, so none is ignored.
+// It has passed its schema's checks, if it has a schema, and every dimension is known. An attribute that the lowering
+// never reads is refused afterwards, so none is ignored.
 struct Node : AttrReader<Node> {
   Assembly& assembly;
   Program program;

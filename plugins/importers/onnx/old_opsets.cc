@@ -59,7 +59,8 @@ bool OpsetConverter::IsNeededFor(const onnx::OpSchema& schema, int opset) {
   for (const char* op : {"Constant", "If", "Resize", "Upsample"}) {
     if (schema.Name() == op) return false;
   }
-  return schema.since_version() <= opset && opset < kOldestLoweredOpset && &schema != onnx::OpSchemaRegistry::Schema(schema.Name(), kOldestLoweredOpset);
+  return schema.since_version() <= opset && opset < kOldestLoweredOpset &&
+         &schema != onnx::OpSchemaRegistry::Schema(schema.Name(), kOldestLoweredOpset);
 }
 
 const onnx::FunctionProto& OpsetConverter::Convert(onnx::NodeProto node, int opset) {
@@ -71,7 +72,8 @@ const onnx::FunctionProto& OpsetConverter::Convert(onnx::NodeProto node, int ops
     } catch (const std::exception& error) {
       // The message starts with a line of libonnx's source.
       const std::string_view message = error.what();
-      Fail(Code::kUnimplemented, "libonnx cannot convert it from opset ", opset, ":", message.substr(message.rfind(':') + 1));
+      Fail(Code::kUnimplemented, "libonnx cannot convert it from opset ", opset, ":",
+           message.substr(message.rfind(':') + 1));
     }
   }
   return converted_[key];

@@ -50,7 +50,8 @@ bool IsTransposeOf(const onnx::TensorProto& a, const onnx::TensorProto& b) {
   if (bytes[0].size() != bytes[1].size() || rows == 0 || columns == 0 || bytes[0].size() / rows < columns) return false;
   const size_t size = bytes[0].size() / rows / columns;
   for (size_t i = 0; i < rows * columns; ++i) {
-    if (bytes[0].substr(i * size, size) != bytes[1].substr((i % columns * rows + i / columns) * size, size)) return false;
+    if (bytes[0].substr(i * size, size) != bytes[1].substr((i % columns * rows + i / columns) * size, size))
+      return false;
   }
   return true;
 }
@@ -107,7 +108,8 @@ void PyTorchExport::FindAliases(const onnx::NodeProto& node) {
 
 WeightKind PyTorchExport::KindOf(const std::string& initializer) const {
   if (inputs_.empty()) return WeightKind::kUnknown;
-  if (placeholders_.contains(initializer)) return IsParameter(initializer) ? WeightKind::kParameter : WeightKind::kBuffer;
+  if (placeholders_.contains(initializer))
+    return IsParameter(initializer) ? WeightKind::kParameter : WeightKind::kBuffer;
   const auto sources = folded_from_.find(initializer);
   const auto is_parameter = [&](const std::string& name) { return IsParameter(name); };
   const bool is_folded_parameter = sources != folded_from_.end() && std::ranges::any_of(sources->second, is_parameter);
@@ -128,7 +130,8 @@ bool PyTorchExport::IsMergedWeight(const onnx::NodeProto& node) const {
 void PyTorchExport::RequireTrainable(const onnx::GraphProto& graph) const {
   if (is_from_pytorch_ && inputs_.empty()) {
     RequireTiesKept(graph);
-    TANDEM_LOG(TDM_LOG_WARNING, "Training the graph as it stands, since PyTorch's older exporter does not record buffers, ",
+    TANDEM_LOG(TDM_LOG_WARNING,
+               "Training the graph as it stands, since PyTorch's older exporter does not record buffers, ",
                "scalar parameters, detach() or padding_idx; an export with optimize=False and no dynamo=False does");
   }
   if (inputs_.empty()) return;
@@ -142,19 +145,21 @@ void PyTorchExport::RequireTrainable(const onnx::GraphProto& graph) const {
     }
     const AtenCall call(node);
     Require(call.op != "aten.instance_norm" || call.argument(3) == "None" || call.argument(5) != "True",
-            "the model cannot be trained, since the export leaves out the running statistics of the node '", node.name(),
-            "'; export it with track_running_stats=False");
+            "the model cannot be trained, since the export leaves out the running statistics of the node '",
+            node.name(), "'; export it with track_running_stats=False");
     RequireUnmerged(node);
   }
   RequireUnfolded(graph);
   RequireNoCallDropped(graph);
   for (const std::string& buffer : mutated_buffers_) {
-    Require(!initializers_.contains(buffer) || statistics.contains(buffer), "the model cannot be trained, since its forward ",
-            "pass updates the buffer '", buffer, "', and the export leaves that out; export a module that does not");
+    Require(!initializers_.contains(buffer) || statistics.contains(buffer),
+            "the model cannot be trained, since its forward ", "pass updates the buffer '", buffer,
+            "', and the export leaves that out; export a module that does not");
   }
 }
 
-// The optimizer drops a call that changes no value, though it may be a detach(), or a product with a parameter that is 1.
+// The optimizer drops a call that changes no value, though it may be a detach(), or a product with a parameter that
+// is 1.
 void PyTorchExport::RequireNoCallDropped(const onnx::GraphProto& graph) const {
   std::set<std::string> present = user_inputs_;
   std::vector<std::string> used = user_outputs_;
@@ -166,7 +171,8 @@ void PyTorchExport::RequireNoCallDropped(const onnx::GraphProto& graph) const {
     std::ranges::copy(AtenCall(node).arguments, std::back_inserter(used));
   }
   for (const std::string& name : used) {
-    if (!name.starts_with('%') || name.starts_with("%getitem") || present.contains(name) || inputs_.contains(name)) continue;
+    if (!name.starts_with('%') || name.starts_with("%getitem") || present.contains(name) || inputs_.contains(name))
+      continue;
     RefuseToTrain("dropped the call '", name.substr(1), "', which may matter to the gradients");
   }
 }

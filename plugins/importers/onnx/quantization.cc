@@ -5,8 +5,8 @@
 namespace tandem::importers::onnx_import {
 namespace {
 
-// Lays a scale or a zero point out so that it broadcasts to input 0. It is for the whole tensor, for each position along
-// the attribute `axis`, or for each block of positions there.
+// Lays a scale or a zero point out so that it broadcasts to input 0. It is for the whole tensor, for each position
+// along the attribute `axis`, or for each block of positions there.
 Value Spread(const Node& n, Value factors) {
   const Value x = n[0];
   const auto block = n.get<int64_t>("block_size", 0);
@@ -15,7 +15,8 @@ Value Spread(const Node& n, Value factors) {
   const int axis = NormalizeAxis(given_axis, x.rank());
   Shape expected = block > 0 ? x.shape() : Shape{x.dim(axis)};
   if (block > 0) expected[axis] = x.dim(axis) == 0 ? 0 : (x.dim(axis) - 1) / block + 1;
-  Require(factors.shape() == expected, "'", factors.name(), "' is ", factors.type(), ", but ", x.type(), " needs ", expected);
+  Require(factors.shape() == expected, "'", factors.name(), "' is ", factors.type(), ", but ", x.type(), " needs ",
+          expected);
   if (block <= 0) return Shaped(factors, Joined(expected, Shape(x.rank() - axis - 1, 1)));
   const Value positions = Positions(n.program, x.dim(axis));
   return Take(factors, axis, positions / n.program.Constant(Tensor::Of<int64_t>({}, {block})));
@@ -79,7 +80,8 @@ Value IntegerProduct(Value a, Value b, Value a_zero, Value b_zero) {
     Require(x.dtype() == DType::kU8 || x.dtype() == DType::kI8, "expected u8 or i8, but got ", x.type());
     const Value wide = Cast(x, DType::kF64);
     if (!zero_point) return wide;
-    Require(Broadcast(x.shape(), zero_point.shape()) == x.shape(), "the zero point ", zero_point.type(), " does not suit ", x.type());
+    Require(Broadcast(x.shape(), zero_point.shape()) == x.shape(), "the zero point ", zero_point.type(),
+            " does not suit ", x.type());
     return wide - As(zero_point, DType::kF64);
   };
   if (a_zero && a_zero.rank() == 1) a_zero = a_zero.dim(0) == 1 ? Shaped(a_zero, {}) : Unsqueeze(a_zero, 1);

@@ -1,5 +1,5 @@
-// The fused ops that ONNX Runtime's optimizers write. libonnx has no schemas for them, so each checks its own inputs and
-// has its attributes' defaults.
+// The fused ops that ONNX Runtime's optimizers write. libonnx has no schemas for them, so each checks its own inputs
+// and has its attributes' defaults.
 #include <set>
 
 #include "plugins/importers/common/products.h"
@@ -13,8 +13,9 @@ Value WithOptional(Value x, Value addend) { return addend ? x + addend : x; }
 
 // Applies the op that the attribute `activation` names, whose own attributes `alpha`, `beta` and `gamma` are `given`.
 Value Activated(const Node& n, Value x, const Attrs& given) {
-  static const std::set<std::string> kActivations = {"Elu", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Selu", "Sigmoid",
-                                                     "Softplus", "Softsign", "Tanh", "ThresholdedRelu"};
+  static const std::set<std::string> kActivations = {"Elu",      "HardSigmoid", "HardSwish",      "LeakyRelu",
+                                                     "Relu",     "Selu",        "Sigmoid",        "Softplus",
+                                                     "Softsign", "Tanh",        "ThresholdedRelu"};
   const auto op = n.get<std::string>("activation", "");
   if (op.empty()) return x;
   Require(kActivations.contains(op), "the activation '", op, "' is not supported");
@@ -42,8 +43,10 @@ Value FusedGemm(const Node& n) {
   Node rest = n;
   // The product's own `alpha` and `beta` are not the activation's.
   rest.attributes = {{"activation", n.attr("activation")}};
-  return Activated(rest, y, {{"alpha", n.attr("activation_alpha")}, {"beta", n.attr("activation_beta")},
-                             {"gamma", n.attr("activation_gamma")}});
+  return Activated(rest, y,
+                   {{"alpha", n.attr("activation_alpha")},
+                    {"beta", n.attr("activation_beta")},
+                    {"gamma", n.attr("activation_gamma")}});
 }
 
 Value FusedMatMul(const Node& n) {
@@ -132,7 +135,8 @@ Value Attend(const Node& n, Values operands, Value mask, Value bias) {
   const Value q = operands[0];
   const int64_t keys = operands[1].dim(1);
   Attrs attrs{{"causal", n.Flag("unidirectional")}};
-  Require(!n.Flag("unidirectional") || q.dim(1) == keys, "'unidirectional' is supported only with as many keys as queries");
+  Require(!n.Flag("unidirectional") || q.dim(1) == keys,
+          "'unidirectional' is supported only with as many keys as queries");
   if (const auto scale = n.get<double>("scale", 0); scale != 0) attrs.set("scale", scale);
   const auto penalty = n.get<double>("mask_filter_value", -10000);
   if (mask) {

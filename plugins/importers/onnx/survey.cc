@@ -109,13 +109,15 @@ std::string QualifiedOp(const onnx::NodeProto& node) {
 const onnx::OpSchema* SchemaOf(const onnx::NodeProto& node, int opset) {
   if (!IsStandard(node.domain())) return nullptr;
   // ONNX Runtime writes this op into any opset, as ONNX later came to define it.
-  return onnx::OpSchemaRegistry::Schema(node.op_type(), node.op_type() == "LayerNormalization" ? std::max(opset, 17) : opset);
+  return onnx::OpSchemaRegistry::Schema(node.op_type(),
+                                        node.op_type() == "LayerNormalization" ? std::max(opset, 17) : opset);
 }
 
 bool IsSupported(const onnx::NodeProto& node, int opset) {
   if (FindLowering(QualifiedOp(node)) == nullptr) return false;
   const onnx::OpSchema* schema = SchemaOf(node, opset);
-  if (schema == nullptr) return SchemaOf(node, NewestOpset()) == nullptr && node.op_type().find('.') == std::string::npos;
+  if (schema == nullptr)
+    return SchemaOf(node, NewestOpset()) == nullptr && node.op_type().find('.') == std::string::npos;
   // An older opset will do for an op that has not changed since.
   return !schema->deprecated() && (opset >= kOldestOpset || schema == SchemaOf(node, kOldestOpset));
 }

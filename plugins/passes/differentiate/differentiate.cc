@@ -142,7 +142,8 @@ class Backpropagation {
     for (const int position : wanted->second) answers_[position] = gradient;
   }
 
-  void ApplyRule(const TdmGradient& rule, Op op, const std::vector<Gradient>& incoming, const std::vector<uint8_t>& needed) {
+  void ApplyRule(const TdmGradient& rule, Op op, const std::vector<Gradient>& incoming,
+                 const std::vector<uint8_t>& needed) {
     const BackwardGuard cursor(marker_, op);
     std::vector<TdmValue*> raw_incoming;
     std::optional<Crossings> all;

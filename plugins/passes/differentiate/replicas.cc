@@ -42,8 +42,8 @@ bool Covers(const std::set<int>& ring_ids, Op op) {
   return grid == size && reached.size() == others + 1;
 }
 
-// Differences that come of rounding pass, and so does a NaN. Every member must take part, but one that does not need the
-// gradient has no reason to fail.
+// Differences that come of rounding pass, and so does a NaN. Every member must take part, but one that does not need
+// the gradient has no reason to fail.
 void AssertEqualOnAllMembers(Op op, Value gradient, bool is_needed_here) {
   if (gradient.type().elements() == 0) return;
   const double tolerance = SizeOf(gradient.dtype()) == 2 ? 0x1p-6 : gradient.dtype() == DType::kF32 ? 0x1p-16 : 0x1p-40;
@@ -78,7 +78,8 @@ Value WholeGradient(Op op, Value gradient, const Crossings& crossings, bool is_n
   if (Covers(crossings.on_every_path, op)) return AllReduce(gradient, "sum", RingOf(op));
   if (std::ranges::any_of(crossings.on_some_path, [&](int ring_id) { return SharedMembers(ring_id, op).size() > 1; })) {
     if (!is_needed_here) return gradient;
-    Fail(Code::kUnimplemented, "the loss depends on its result both through a later collective and directly, or through ",
+    Fail(Code::kUnimplemented,
+         "the loss depends on its result both through a later collective and directly, or through ",
          "a collective of only some of its group", kRemedy);
   }
   AssertEqualOnAllMembers(op, gradient, is_needed_here);

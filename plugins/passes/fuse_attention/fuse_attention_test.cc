@@ -108,7 +108,8 @@ TEST(FuseAttentionTest, ANanBehindASelectStaysHidden) {
       %v = constant() {value = dense<f32[3,1]>[5.0, 6.0, 7.0]}
       %c = constant() {value = dense<bool[1,3]>[true, false, false]}
       %s = matmul(%q, %k) {transpose_b = true}
-      )", kMinusInfinity, R"(
+      )",
+                                             kMinusInfinity, R"(
       %m = select(%c, %s, %never)
       %w = softmax(%m)
       %y = matmul(%w, %v)

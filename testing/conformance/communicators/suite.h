@@ -51,8 +51,8 @@ inline int OwnProcess() {
   return size == nullptr || rank == nullptr || std::stoi(size) == 1 ? -1 : std::stoi(rank);
 }
 
-inline constexpr DType kAllTypes[] = {DType::kF16, DType::kBF16, DType::kF32, DType::kF64, DType::kI8,
-                                      DType::kU8,  DType::kI32,  DType::kI64, DType::kBool, DType::kI16, DType::kU32, DType::kU64};
+inline constexpr DType kAllTypes[] = {DType::kF16, DType::kBF16, DType::kF32,  DType::kF64, DType::kI8,  DType::kU8,
+                                      DType::kI32, DType::kI64,  DType::kBool, DType::kI16, DType::kU32, DType::kU64};
 
 inline Tensor F32(const Shape& shape, const std::vector<double>& values) {
   return Tensor::FromValues({DType::kF32, shape}, values);

@@ -110,9 +110,8 @@ class FragileReference : public Verdicts {
 TEST_F(FragileReference, AFailureInARerunIsNotBlamedOnThePass) {
   EXPECT_THAT([&] { JudgeWhereItFails("jittered", "throw", 1e-3); },
               FailsWith(Code::kInternal, "the side without the passes failed", "this kernel gives up"));
-  EXPECT_THAT(
-      [&] { JudgeWhereItFails("jittered", "crash", 1e-3); },
-      FailsWith(Code::kInternal, "came from outside", "measuring rounding without the passes"));
+  EXPECT_THAT([&] { JudgeWhereItFails("jittered", "crash", 1e-3); },
+              FailsWith(Code::kInternal, "came from outside", "measuring rounding without the passes"));
 }
 
 TEST_F(FragileReference, TheVerdictIsReachedAgainWithoutAFloat64RunThatFails) {

@@ -36,7 +36,8 @@ class CutGuard {
     if (program.c() != program.module().main().c() || pipeline.has("stages")) return;
     const CursorGuard at_end(program, Op(), Op());
     for (const std::string& cut : pipeline.get<std::vector<std::string>>("cuts", {})) {
-      if (const Value value = program.Find(cut)) uses_.push_back(program.Create("output", {value}, {{"name", " " + cut}}));
+      if (const Value value = program.Find(cut))
+        uses_.push_back(program.Create("output", {value}, {{"name", " " + cut}}));
     }
   }
   CutGuard(const CutGuard&) = delete;
