@@ -62,8 +62,9 @@ def products() -> Iterator[Case]:
         yield Case("FusedConv", [image, window, None, floats(2, 6, 3, 3)], given)
     scaled = {"alpha": 0.5, "beta": 2.0, "transB": 1}
     yield Case("FusedGemm", [floats(3, 4), floats(4, 5)], {"activation": "Tanh"})
-    for given in [{"activation": "Relu"}, {"activation": "LeakyRelu", "activation_alpha": 0.1}]:
-        yield Case("FusedGemm", [floats(3, 4), floats(5, 4), floats(5)], given | scaled)
+    operands: list[NDArray[Any] | None] = [floats(3, 4), floats(5, 4), floats(5)]
+    yield Case("FusedGemm", operands, scaled | {"activation": "Relu"})
+    yield Case("FusedGemm", operands, scaled | {"activation": "LeakyRelu", "activation_alpha": 0.1})
     yield Case("FusedMatMul", [floats(2, 4, 3), floats(5, 4)], {"transA": 1, "transB": 1, "alpha": 0.5})
     yield Case("FusedMatMul", [floats(5, 2, 3, 4), floats(2, 3, 4, 6)], {"transBatchA": 1})
     yield Case("FusedMatMul", [floats(2, 3, 5, 4), floats(6, 2, 3, 4)], {"transBatchB": 1, "transB": 1})
@@ -156,7 +157,7 @@ def error_of(case: Case, folder: Path) -> float:
     tandem("run", model, "--feed", feed, "--out", out)
     pairs = list(zip([np.load(out)[name] for name in names], expected, strict=True))
     if any(ours.shape != theirs.shape or ours.dtype != theirs.dtype for ours, theirs in pairs):
-        return np.inf
+        return float("inf")
     return float(np.max([np.abs(1.0 * ours - theirs).max() / max(np.abs(theirs).max(), 1) for ours, theirs in pairs]))
 
 

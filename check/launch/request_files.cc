@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "absl/strings/str_split.h"
 #include "check/model/checkpoint_files.h"
 #include "check/model/feeds.h"
 #include "io/file.h"
@@ -13,18 +12,22 @@ namespace {
 // A path with "{rank}" stands for the files that exist, or else for rank 0's.
 void AddFiles(const char* flag, const std::string& pattern, std::vector<NamedFile>& files) {
   if (pattern.empty()) return;
-  for (int rank = 0, count = CountRankFiles(pattern); rank < count; ++rank) files.push_back({flag, ForRank(pattern, rank)});
+  for (int rank = 0, count = CountRankFiles(pattern); rank < count; ++rank)
+    files.push_back({flag, ForRank(pattern, rank)});
 }
 
 std::vector<NamedFile> FilesRead(const Request& request) {
   std::vector<NamedFile> files;
   AddFiles("the model", request.model, files);
   // A zoo model may name a file in an option, as in text=FILE, and an ONNX model keeps large weights beside itself.
-  const std::string options = SplitSpec(request.model).second;
-  for (const std::string_view option : absl::StrSplit(options, ',')) {
-    std::error_code absent;
-    const std::string value(option.substr(option.find('=') + 1));
-    if (std::filesystem::is_regular_file(value, absent)) AddFiles("the model", value, files);
+  const std::string options = SplitSpec(request.model).second + ",";
+  for (size_t equals = options.find('='); equals != std::string::npos; equals = options.find('=', equals + 1)) {
+    // The file's name may hold commas itself.
+    for (size_t end = options.find(',', equals); end != std::string::npos; end = options.find(',', end + 1)) {
+      std::error_code absent;
+      const std::string value = options.substr(equals + 1, end - equals - 1);
+      if (std::filesystem::is_regular_file(value, absent)) AddFiles("the model", value, files);
+    }
   }
   if (!request.model.empty()) AddFiles("the model", request.model + ".data", files);
   AddFiles("--against", request.against, files);
@@ -34,7 +37,8 @@ std::vector<NamedFile> FilesRead(const Request& request) {
   AddFiles("--load", request.load, checkpoints);
   for (const NamedFile& checkpoint : checkpoints) {
     const auto [shards, others] = FindCheckpointFiles(checkpoint.path);
-    for (const std::string& shard : shards) files.push_back({shards.size() == 1 ? "--load" : "a shard of --load", shard});
+    for (const std::string& shard : shards)
+      files.push_back({shards.size() == 1 ? "--load" : "a shard of --load", shard});
     for (const std::string& other : others) files.push_back({"a part of --load", other});
   }
   return files;
