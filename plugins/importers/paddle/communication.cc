@@ -1,0 +1,87 @@
+// Collectives and messages. In Paddle as in Tandem, a peer or a root is a position in the ring.
+#include "tandem/ops/communication.h"
+
+#include "plugins/importers/paddle/node.h"
+
+namespace tandem::importers::paddle_import {
+namespace {
+
+Ring RingOf(const Node& n) {
+  // It only tells Paddle which gradient op to add.
+  n.Ignore("use_model_parallel");
+  const auto id = n.get<int64_t>("ring_id");
+  const Ring ring = n.rings.Find(id);
+  const auto size = n.get<int64_t>("nranks", ring.size);
+  Require(size == ring.size, "it is for ", size, " ranks, but ring ", id, " has ", ring.size);
+  return ring;
+}
+
+const char* ReductionOf(const Node& n) {
+  constexpr const char* kReductions[] = {"sum", "max", "min", "product", "mean"};
+  const auto type = n.get<int64_t>("reduce_type");
+  Require(type >= 0 && type < std::ssize(kReductions), "the reduce_type ", type, " is not supported");
+  return kReductions[type];
+}
+
+Value SumOverRing(const Node& n) { return AllReduce(n[0], "sum", RingOf(n).group); }
+
+// A scalar is gathered into a vector.
+Value GatherRows(const Node& n) { return AllGather(n[0].rank() == 0 ? Unsqueeze(n[0], 0) : n[0], 0, RingOf(n).group); }
+
+Value GatherColumns(const Node& n) {
+  // Paddle only checks that it is below `nranks`.
+  n.Ignore("rank");
+  return AllGather(n[0], -1, RingOf(n).group);
+}
+
+Value OwnColumns(const Node& n) {
+  const int64_t count = RingOf(n).size;
+  const auto part = n.get<int64_t>("rank");
+  Require(part >= 0 && part < count && n[0].dim(-1) % count == 0, n[0].type(), " has no part ", part, " of ", count);
+  return Slice(n[0], -1, n[0].dim(-1) / count * part, n[0].dim(-1) / count * (part + 1));
+}
+
+// It communicates only in its gradient, which is another op.
+Value Identity(const Node& n) {
+  n.Ignore("ring_id");
+  n.Ignore("use_model_parallel");
+  return n[0];
+}
+
+Values SendMessage(const Node& n) {
+  n.Expect("dynamic_shape", false);
+  Send(n[0], n.get<int>("peer"), RingOf(n).group);
+  return {};
+}
+
+Value ReceiveMessage(const Node& n) {
+  n.Expect("dynamic_shape", false);
+  const Type type{n.get<DType>("dtype"), n.get<Shape>("out_shape")};
+  Require(IsKnown(type.shape), "a message needs a fixed shape, unlike ", type);
+  return Recv(n.program, type, n.get<int>("peer"), RingOf(n).group);
+}
+
+}  // namespace
+
+Lowerings CommunicationLowerings() {
+  using N = const Node&;
+  const Variants in_place{.in_place = {0}};
+  return {
+      {"all_gather", 1, GatherRows},
+      {"all_reduce", 1, [](N n) { return AllReduce(n[0], ReductionOf(n), RingOf(n).group); }, in_place},
+      {"all_to_all", 1, [](N n) { return AllToAll(n[0], 0, 0, RingOf(n).group); }},
+      {"broadcast", 1, [](N n) { return tandem::Broadcast(n[0], n.get<int>("root"), RingOf(n).group); }, in_place},
+      {"c_allreduce_sum", 1, SumOverRing, in_place},
+      {"c_concat", 1, GatherColumns},
+      {"c_identity", 1, Identity, in_place},
+      {"c_split", 1, OwnColumns},
+      {"mp_allreduce_sum", 1, SumOverRing, in_place},
+      {"p_recv", 0, ReceiveMessage},
+      {"p_send", 1, SendMessage},
+      {"recv_v2", 0, ReceiveMessage},
+      {"reduce_scatter", 1, [](N n) { return ReduceScatter(n[0], 0, "sum", RingOf(n).group); }},
+      {"send_v2", 1, SendMessage},
+  };
+}
+
+}  // namespace tandem::importers::paddle_import
