@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <filesystem>
 #include <ranges>
-#include <set>
 
 #include "plugins/importers/common/errors.h"
 #include "plugins/importers/paddle/walk.h"
@@ -83,11 +82,14 @@ class Importer {
     const Type& type = *result.types[0];
     const auto name = op.attributes.get<std::string>("name");
     Require(!name.empty() && name != kRandomState, "'", name, "' cannot be the name of a feed or a variable");
-    if (!declared_.insert(name).second) return;
-    if (result.is_persistable) {
-      AddVariable(name, type, op.name == "builtin.parameter" && !result.stops_gradient);
-      return;
-    }
+    const auto [entry, is_new] = is_variable_.try_emplace(name, result.is_persistable);
+    Require(entry->second == result.is_persistable, "'", name, "' is both a feed and a variable");
+    if (is_new) result.is_persistable ? AddVariable(name, type) : AddInput(name, type);
+    const bool is_trainable = op.name == "builtin.parameter" && !result.stops_gradient && IsFloat(type.dtype);
+    if (is_trainable) module_.FindVariable(name).set("trainable", true);
+  }
+
+  void AddInput(const std::string& name, const Type& type) {
     // Paddle's dimensions have no names. Those that --dim may refer to are called as in "x[0]".
     DeclaredInput& input = inputs_.emplace_back(DeclaredInput{name, type, std::vector<std::string>(type.rank())});
     for (int i = 0; i < type.rank(); ++i) {
@@ -95,11 +97,10 @@ class Importer {
     }
   }
 
-  void AddVariable(const std::string& name, const Type& type, bool is_trainable) {
+  void AddVariable(const std::string& name, const Type& type) {
     Require(IsKnown(type.shape), "the variable '", name, "' is ", type, ", but must have a fixed shape");
     variables_[name] = type;
     const Value variable = module_.AddVariable(name, type);
-    if (is_trainable && IsFloat(type.dtype)) variable.set("trainable", true);
     const auto shard = main_.shards.find(name);
     if (shard == main_.shards.end()) return;
     const auto& [global_shape, offsets] = shard->second;
@@ -174,7 +175,8 @@ class Importer {
   SavedProgram startup_;
   const RingTable rings_;
   Assembly assembly_;
-  std::set<std::string> declared_;
+  // By the name of each feed and variable.
+  std::map<std::string, bool> is_variable_;
   std::vector<DeclaredInput> inputs_;
   std::map<std::string, Type> variables_;
 };

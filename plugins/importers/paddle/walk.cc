@@ -159,9 +159,10 @@ void Walk::Add(const SavedOp& op) {
   std::vector<Cells> operands;
   for (const int64_t id : op.operands) {
     Cells& cells = operands.emplace_back(Find(id));
+    Values& tensors = node.operands.emplace_back();
+    if (op.name == "builtin.split" || op.name == "builtin.slice") continue;
     // A result that its op did not compute is as good as left out.
     if (std::ranges::any_of(cells, [](const Cell& cell) { return !*cell; })) cells.clear();
-    Values& tensors = node.operands.emplace_back();
     for (const Cell& cell : cells) tensors.push_back(computes && lowering->second.widens ? Widened(*cell) : *cell);
   }
 

@@ -1,0 +1,96 @@
+"""Runs Paddle's auto-parallel engine for one rank, up to the step in which it would meet the others."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import paddle
+from paddle.distributed.auto_parallel.static.engine import Engine
+from paddle.distributed.auto_parallel.strategy import Strategy
+
+from tandem._errors import BadInputError, UnsupportedError
+from tandem.paddle._rank import Rank, Reduction, Shard, current_rank
+
+# The rings that complete partial outputs have ids from here on, far above Paddle's own.
+_FIRST_OUTPUT_RING = 1 << 20
+
+
+def _mesh_position(value: Any, rank: Rank) -> tuple[Any, tuple[int, ...]]:
+    """Gives the ranks of the value's mesh as an array, and this rank's index in it, which is () if it has none."""
+    mesh = value.dist_attr().process_mesh
+    ranks = np.reshape(mesh.process_ids, mesh.shape)
+    return ranks, tuple(np.argwhere(ranks == rank.index).flatten().tolist())
+
+
+def _note_shard(name: str, value: Any, global_shape: list[int], rank: Rank) -> None:
+    ranks, position = _mesh_position(value, rank)
+    offsets, shape = [0] * len(global_shape), list(global_shape)
+    for dim, axis in enumerate(value.dist_attr().dims_mapping):
+        if axis < 0 or not position:
+            continue
+        if value.shape[dim] < 0 or value.shape[dim] % ranks.shape[axis] != 0:
+            raise UnsupportedError(f"'{name}' of shape {value.shape} does not split evenly over {ranks.shape[axis]} ranks")
+        shape[dim] //= ranks.shape[axis]
+        offsets[dim] = position[axis] * shape[dim]
+    if shape != global_shape:
+        rank.shards[name] = Shard(global_shape, offsets, shape)
+
+
+def _note_reductions(name: str, value: Any, rank: Rank) -> None:
+    ranks, position = _mesh_position(value, rank)
+    for axis, reduce_type in value.dist_attr().partial_status.items() if position else ():
+        members = ranks[(*position[:axis], slice(None), *position[axis + 1 :])].tolist()
+        ring_id = _FIRST_OUTPUT_RING + axis * rank.count + members[0]
+        rank.rings[ring_id] = members
+        rank.reductions.setdefault(name, []).append(Reduction(ring_id, int(reduce_type)))
+
+
+def _note_layouts(program: Any, batch_shapes: dict[str, list[int]], rank: Rank) -> None:
+    """Reads where each input and variable lies in its whole, and which outputs are partial."""
+    for op in program.global_block().ops:
+        if op.name() in ("pd_op.data", "builtin.parameter") and op.result(0).is_dist():
+            value = op.result(0)
+            # The program has the shapes of a micro-batch.
+            _note_shard(value.name, value, batch_shapes.get(value.name, list(value.shape)), rank)
+        elif op.name() == "builtin.shadow_output" and op.operand_source(0).is_dist():
+            _note_reductions(op.attrs()["output_name"], op.operand_source(0), rank)
+
+
+def to_static(
+    layer: Any,
+    inputs: Sequence[Any],
+    labels: Sequence[Any],
+    loss: Callable[..., Any],
+    optimizer: Any,
+    strategy: Any = None,
+) -> tuple[Any, Any, list[str], list[str]]:
+    """Gives the current rank's training step as `main_prog, startup_prog, inputs, outputs`, for get_model to return.
+
+    It stands for paddle.distributed.to_static. `inputs` and `labels` are named InputSpecs of the whole batch, which the
+    reader must then give. `main_prog` is a Plan if the strategy has micro-batches. The one output is the loss.
+    """
+    rank = current_rank.get(None)
+    if rank is None:
+        raise BadInputError("tandem.paddle.to_static works only inside get_model")
+    strategy = strategy or Strategy()
+    if isinstance(strategy, paddle.distributed.Strategy):
+        strategy = paddle.distributed.DistModel._DistModel__convert_strategy(None, strategy)
+    engine = Engine(layer, loss, optimizer, strategy=strategy)
+    # This divides the batch into micro-batches, in place.
+    engine._inputs_spec = engine._validate_spec([copy.copy(spec) for spec in inputs])
+    engine._labels_spec = engine._validate_spec([copy.copy(spec) for spec in labels])
+    amp = strategy.amp
+    with paddle.amp.auto_cast(amp.enable, amp.custom_white_list, amp.custom_black_list, amp.level, amp.dtype):
+        engine._build("train")
+    engine._parallel_pir("train")
+    # This puts the weights into the scope, and runs the startup program.
+    with mock.patch.object(paddle._legacy_C_ops, "barrier", create=True):
+        engine._initialize("train")
+
+    batch_shapes = {spec.name: list(spec.shape) for spec in (*inputs, *labels)}
+    rank.takes_whole_batch = True
+    _note_layouts(engine._pir_dist_main_progs["train"], batch_shapes, rank)
+    main = engine._job_plan or engine._pir_dense_main_progs["train"]
+    return main, paddle.static.Program(), list(batch_shapes), list(engine._loss_names[:1])

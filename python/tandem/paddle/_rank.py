@@ -1,0 +1,102 @@
+"""Lets one process build each rank's programs in turn, with no launcher and no communication."""
+
+import contextlib
+import os
+import random
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import paddle
+from paddle.distributed.auto_parallel.static import process_group
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A rank's part of a tensor."""
+
+    global_shape: list[int]
+    offsets: list[int]
+    shape: list[int]
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """An all-reduce that makes a whole value of the ranks' partial ones."""
+
+    ring_id: int
+    # Paddle's number for a sum, a mean and so on.
+    reduce_type: int
+
+
+@dataclass
+class Rank:
+    """What is known of a rank beside its programs, and which Paddle does not save."""
+
+    index: int
+    count: int
+    # It holds the first values of the variables that no startup program sets.
+    scope: Any
+    rings: dict[int, list[int]] = field(default_factory=dict)
+    # Whether every rank is fed the whole batch, and takes its own part of it.
+    takes_whole_batch: bool = False
+    # By the name of an input or a variable.
+    shards: dict[str, Shard] = field(default_factory=dict)
+    # By the name of an output.
+    reductions: dict[str, list[Reduction]] = field(default_factory=dict)
+
+
+current_rank: ContextVar[Rank] = ContextVar("current_rank")
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    states = paddle.get_rng_state("cpu"), np.random.get_state(), random.getstate()
+    paddle.seed(seed)
+    np.random.seed(seed % 2**32)
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        paddle.set_rng_state(states[0], "cpu")
+        np.random.set_state(states[1])
+        random.setstate(states[2])
+
+
+@contextlib.contextmanager
+def static_mode() -> Iterator[None]:
+    """Enters Paddle's static mode, and afterwards restores the earlier mode, even if the body has switched it."""
+    was_dynamic = paddle.in_dynamic_mode()
+    paddle.enable_static()
+    try:
+        yield
+    finally:
+        (paddle.disable_static if was_dynamic else paddle.enable_static)()
+
+
+@contextlib.contextmanager
+def as_rank(index: int, count: int, seed: int) -> Iterator[Rank]:
+    """Makes Paddle take this process for a fresh one of that rank, with programs, names and a scope of its own."""
+    rank = Rank(index, count, paddle.static.Scope())
+    with (
+        mock.patch.dict(os.environ, PADDLE_TRAINER_ID=str(index), PADDLE_TRAINERS_NUM=str(count)),
+        # Paddle caches the rank in the first, and numbers its rings by the size of the second.
+        mock.patch.object(paddle.distributed.parallel, "_global_parallel_env", None),
+        mock.patch.object(process_group, "_g_process_group_map", {}),
+        _seeded(seed),
+        static_mode(),
+        paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()),
+        paddle.static.scope_guard(rank.scope),
+        paddle.utils.unique_name.guard(),
+    ):
+        process_group.clear_all_process_groups()
+        token = current_rank.set(rank)
+        try:
+            yield rank
+        finally:
+            current_rank.reset(token)
+        # Ring 0 is all ranks, but Paddle lists in it only those that are in some other ring.
+        rank.rings |= {group.id: list(group.ranks) for group in process_group.get_all_process_groups() if group.id != 0}
