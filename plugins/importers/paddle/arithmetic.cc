@@ -131,7 +131,22 @@ Values DivideGradient(const Node& n) {
   return BinaryGradients(n, quotient, -(quotient * (n.optional(2) ? n[2] : n[0] / n[1])));
 }
 
+Value MaskedFill(const Node& n) { return Select(n[1], n.ScalarOperand(2, n[0].dtype()), n[0]); }
+
+Values MaskedFillGradient(const Node& n) {
+  return {Unbroadcast(ZeroUnless(Not(n[1]), n[3]), n[0]),
+          n.wants(1) ? Unbroadcast(ZeroUnless(n[1], n[3]), n[2]) : Value()};
+}
+
 Value Truth(const Node& n, int operand) { return As(n[operand], DType::kBool); }
+
+// Python's operators on masks become bitwise ops.
+Value Mask(const Node& n, int operand) {
+  if (n[operand].dtype() != DType::kBool) Fail(Code::kUnimplemented, "only bools are supported, not ", n[operand].type());
+  return n[operand];
+}
+
+Value IsFinite(Value x) { return Not(IsNan(x - x)); }
 
 }  // namespace
 
@@ -144,6 +159,9 @@ Lowerings ArithmeticLowerings() {
       {"abs", 1, Unary<Abs>, unary},
       {"add", 2, Binary<(operator+)>, binary},
       {"add_n", 1, AddAll},
+      {"bitwise_and", 2, [](N n) { return And(Mask(n, 0), Mask(n, 1)); }},
+      {"bitwise_not", 1, [](N n) { return Not(Mask(n, 0)); }},
+      {"bitwise_or", 2, [](N n) { return Or(Mask(n, 0), Mask(n, 1)); }},
       {"clip", 3, Clip, in_place},
       {"clip_grad", 4, ClipGradient},
       {"cos", 1, Unary<Cos>, unary},
@@ -163,6 +181,9 @@ Lowerings ArithmeticLowerings() {
       {"hardsigmoid_grad", 2, HardSigmoidGradient},
       {"hardswish", 1, [](N n) { return n[0] * Clamped(n[0] + 3, 0, 6) / 6; }},
       {"hardswish_grad", 2, HardSwishGradient},
+      {"isfinite", 1, [](N n) { return IsFinite(n[0]); }},
+      {"isinf", 1, [](N n) { return Not(Or(IsFinite(n[0]), IsNan(n[0]))); }},
+      {"isnan", 1, [](N n) { return IsNan(n[0]); }},
       {"leaky_relu", 1, LeakyRelu, unary},
       {"less_equal", 2, Binary<LessEqual>},
       {"less_than", 2, Binary<Less>},
@@ -170,6 +191,8 @@ Lowerings ArithmeticLowerings() {
       {"logical_and", 2, [](N n) { return And(Truth(n, 0), Truth(n, 1)); }},
       {"logical_not", 1, [](N n) { return Not(Truth(n, 0)); }},
       {"logical_or", 2, [](N n) { return Or(Truth(n, 0), Truth(n, 1)); }},
+      {"masked_fill", 3, MaskedFill, in_place},
+      {"masked_fill_grad", 4, MaskedFillGradient},
       {"maximum", 2, Binary<Maximum>, {.gradient_at = 2}},
       {"minimum", 2, Binary<Minimum>, {.gradient_at = 2}},
       {"multiply", 2, Binary<(operator*)>, binary},

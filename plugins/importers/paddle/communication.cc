@@ -61,6 +61,40 @@ Value ReceiveMessage(const Node& n) {
   return Recv(n.program, type, n.get<int>("peer"), RingOf(n).group);
 }
 
+// What cross-entropy over a vocabulary that is split among a ring's ranks reads from its labels.
+struct SplitTargets {
+  int group;
+  // Each broadcasts to this rank's scores.
+  Value is_label;
+  Value is_ignored;
+
+  SplitTargets(const Node& n, Value scores, Value labels) : group(RingOf(n).group) {
+    Require(IsInteger(labels.dtype()) && labels.shape() == Joined(Dims(scores, 0, NormalizeAxis(-1, scores.rank())), {1}),
+            "it needs one label for each row of ", scores.type(), ", not ", labels.type());
+    labels = As(labels, DType::kI64);
+    const double first = n.get<int32_t>("rank") * static_cast<double>(scores.dim(-1));
+    is_label = Equal(labels, Positions(n.program, scores.dim(-1)) + first);
+    is_ignored = Equal(labels, Scalar(labels, n.get<int32_t>("ignore_index")));
+  }
+};
+
+Values SplitCrossEntropy(const Node& n) {
+  const Value logits = Widened(n[0]);
+  const auto [group, is_label, is_ignored] = SplitTargets(n, logits, n[1]);
+  const Value shifted = logits - AllReduce(Max(logits, {-1}, true), "max", group);
+  const Value picked = AllReduce(Sum(Select(is_label, shifted, Scalar(shifted, 0)), {-1}, true), "sum", group);
+  const Value powers = Exp(shifted);
+  const Value total = AllReduce(Sum(powers, {-1}, true), "sum", group);
+  return {powers / total, Select(is_ignored, Scalar(total, 0), Log(total) - picked)};
+}
+
+Value SplitCrossEntropyGradient(const Node& n) {
+  const Value softmax = Widened(n[0]);
+  const SplitTargets targets(n, softmax, n[1]);
+  const Value gradient = (softmax - Cast(targets.is_label, softmax.dtype())) * Widened(n[2]);
+  return Select(targets.is_ignored, Scalar(gradient, 0), gradient);
+}
+
 }  // namespace
 
 Lowerings CommunicationLowerings() {
@@ -74,6 +108,8 @@ Lowerings CommunicationLowerings() {
       {"c_allreduce_sum", 1, SumOverRing, in_place},
       {"c_concat", 1, GatherColumns},
       {"c_identity", 1, Identity, in_place},
+      {"c_softmax_with_cross_entropy", 2, SplitCrossEntropy},
+      {"c_softmax_with_cross_entropy_grad", 3, SplitCrossEntropyGradient},
       {"c_split", 1, OwnColumns},
       {"mp_allreduce_sum", 1, SumOverRing, in_place},
       {"p_recv", 0, ReceiveMessage},

@@ -1,6 +1,7 @@
 // Ops that make a tensor from attributes, from a shape or from random numbers.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "plugins/importers/paddle/node.h"
 #include "tandem/ops/random.h"
@@ -74,8 +75,7 @@ Value ShapeOf(const Node& n) {
 }
 
 // A seed other than 0 gives the same numbers wherever and whenever the op runs.
-Value Draw(const Node& n, const char* op, Attrs attrs) {
-  const Type type = TypeOfShape(n, n.Integers(0));
+Value Draw(const Node& n, const char* op, const Type& type, Attrs attrs) {
   const auto seed = n.get<int64_t>("seed");
   attrs.set("shape", type.shape);
   attrs.set("dtype", type.dtype);
@@ -85,7 +85,43 @@ Value Draw(const Node& n, const char* op, Attrs attrs) {
 }
 
 Value Gaussian(const Node& n) {
-  return Draw(n, "random_normal", {{"mean", n.get<double>("mean")}, {"stddev", n.get<double>("std")}});
+  const Attrs attrs{{"mean", n.get<double>("mean")}, {"stddev", n.get<double>("std")}};
+  return Draw(n, "random_normal", TypeOfShape(n, n.Integers(0)), attrs);
+}
+
+Value Uniform(const Node& n) {
+  return Draw(n, "random_uniform", TypeOfShape(n, n.Integers(0)), {{"low", n.Number(1)}, {"high", n.Number(2)}});
+}
+
+// Winitzki's formula is right to 3 digits, and each step of Newton's method about doubles them.
+Value InverseErf(Value y) {
+  constexpr double kWinitzki = 0.147;
+  const Value logarithm = Log(1 - y * y);
+  const Value middle = Scale(logarithm, 0.5, 2 / (std::numbers::pi * kWinitzki));
+  const Value size = Sqrt(Abs(Sqrt(middle * middle - logarithm / kWinitzki) - middle));
+  Value x = Select(Less(y, Scalar(y, 0)), -size, size);
+  for (int step = 0; step < 2; ++step) x = x - (Erf(x) - y) * Exp(x * x) * (0.5 / std::numbers::inv_sqrtpi);
+  return x;
+}
+
+// The attributes `a` and `b` are the least and the greatest value.
+Value TruncatedGaussian(const Node& n) {
+  const Shape shape = TypeOfShape(n, n.get<Shape>("shape")).shape;
+  const auto mean = n.get<double>("mean");
+  const auto least = n.get<double>("a");
+  const auto most = n.get<double>("b");
+  const double width = n.get<double>("std") * std::numbers::sqrt2;
+  Require(width > 0 && least < most, "it needs a positive 'std', and an 'a' below its 'b'");
+  constexpr double kNearlyOne = 1 - 1e-12;
+  const auto erf_at = [&](double x) { return std::clamp(std::erf((x - mean) / width), -kNearlyOne, kNearlyOne); };
+  const Value draws = Draw(n, "random_uniform", {DType::kF64, shape}, {{"low", erf_at(least)}, {"high", erf_at(most)}});
+  const Value x = Scale(InverseErf(draws), width, mean);
+  return Minimum(Maximum(x, Scalar(x, least)), Scalar(x, most));
+}
+
+Value Eye(const Node& n) {
+  const Type type = TypeOfShape(n, {n.Integer(0), n.Integer(1)});
+  return Cast(Equal(Positions(n.program, type.shape[0], 0, 2), Positions(n.program, type.shape[1])), type.dtype);
 }
 
 }  // namespace
@@ -96,6 +132,7 @@ Lowerings CreationLowerings() {
       {"arange", 3, Arange},
       {"assign_value", 0, AssignValue},
       {"assign_value_", 1, AssignValue, {.in_place = {0}}},
+      {"eye", 2, Eye},
       {"full", 0, Full},
       {"full_", 1, Full, {.in_place = {0}}},
       {"full_int_array", 0, FullIntArray},
@@ -105,7 +142,8 @@ Lowerings CreationLowerings() {
       {"numel", 1, [](N n) { return ConstantOf(n, {DType::kI64, {}}, {n[0].type().elements()}); }},
       {"shape", 1, ShapeOf},
       {"shape64", 1, ShapeOf},
-      {"uniform", 3, [](N n) { return Draw(n, "random_uniform", {{"low", n.Number(1)}, {"high", n.Number(2)}}); }},
+      {"truncated_gaussian_random", 0, TruncatedGaussian},
+      {"uniform", 3, Uniform},
   };
 }
 

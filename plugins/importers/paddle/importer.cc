@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <ranges>
+#include <set>
 
 #include "plugins/importers/common/errors.h"
 #include "plugins/importers/paddle/walk.h"
@@ -33,12 +34,6 @@ void RequireSupported(const SavedProgram& main, const SavedProgram& startup) {
   if (has_any) unsupported.Throw("docs/reference/paddle-ops.md lists the supported ops.");
 }
 
-Attrs CountOps(const SavedProgram& program) {
-  std::map<std::string, int64_t> counts;
-  for (const SavedOp& op : program.ops) ++counts[op.name];
-  return Attrs(std::vector<Attrs::Entry>(counts.begin(), counts.end()));
-}
-
 void EraseUnusedOps(Program program) {
   const std::vector<Op> ops = program.ops();
   for (const Op op : std::views::reverse(ops)) {
@@ -66,9 +61,9 @@ class Importer {
     for (size_t i = 0; i < main_.ops.size(); ++i) {
       if (IsSource(main_.ops[i])) At(Describe(main_.ops[i], i), [&] { Declare(main_.ops[i]); });
     }
+    MarkStatistics();
     BuildStartup();
     BuildMain();
-    module_.set("source_ops", CountOps(main_));
     if (main_.keeps_variables) module_.set("keeps_variables", true);
   }
 
@@ -110,6 +105,22 @@ class Importer {
     Require(fits, "a shard of type ", type, " at ", offsets, " does not lie inside ", global_shape);
     variable.set("global_shape", global_shape);
     variable.set("offsets", offsets);
+  }
+
+  // Batch norm's running mean and variance are never trained, whatever flags the file gives them.
+  void MarkStatistics() const {
+    std::set<int64_t> statistics;
+    for (const SavedOp& op : main_.ops) {
+      if ((op.name == "batch_norm" || op.name == "batch_norm_") && op.operands.size() > 2) {
+        statistics.insert({op.operands[1], op.operands[2]});
+      }
+    }
+    for (const SavedOp& op : main_.ops) {
+      if (!IsSource(op) || !op.results[0].is_persistable || !statistics.contains(op.results[0].id)) continue;
+      const Value variable = module_.FindVariable(op.attributes.get<std::string>("name"));
+      variable.set("statistic", true);
+      variable.set("trainable", {});
+    }
   }
 
   std::map<std::string, Value> StoredVariables() const {

@@ -54,6 +54,12 @@ Value SoftmaxCrossEntropyGradient(const Node& n) {
   return Select(Unsqueeze(is_ignored, axis), Scalar(softmax, 0), (softmax - Cast(is_label, softmax.dtype())) * n[2]);
 }
 
+Value SmoothLabels(const Node& n) {
+  const auto share = n.get<double>("epsilon");
+  if (n.optional(1)) return n[0] * (1 - share) + Shaped(n[1], {n[0].dim(-1)}) * share;
+  return Scale(n[0], 1 - share, share / static_cast<double>(n[0].dim(-1)));
+}
+
 // Dropout multiplies what it keeps by this.
 double KeptFactor(const Node& n) {
   const double rate = n.Number(2);
@@ -96,6 +102,7 @@ Lowerings LayerLowerings() {
       {"cross_entropy_with_softmax_grad", 3, SoftmaxCrossEntropyGradient},
       {"dropout", 3, DropElements},
       {"dropout_grad", 3, [](N n) { return Kept(n, n.get<bool>("is_test") ? Value() : n[0], n[1]); }},
+      {"label_smooth", 2, SmoothLabels},
       {"log_softmax", 1, [](N n) { return LogSoftmaxAlong(n[0], AxisOf(n, n[0])); }},
       {"log_softmax_grad", 2, LogSoftmaxGradient},
       {"softmax", 1, [](N n) { return Softmax(n[0], AxisOf(n, n[0])); }, {.in_place = {0}}},

@@ -63,6 +63,16 @@ Value RunningSum(const Node& n) {
   return CumSum(x, NormalizeAxis(n.Integer(1), x.rank()), n.get<bool>("reverse"));
 }
 
+// Whether any element along the axes is true or, with Min, whether all are.
+template <Value (*kReduce)(Operand, const Shape&, bool)>
+Value TruthReduction(const Node& n) {
+  const auto given = n.get<Shape>("axis");
+  const Shape axes = given.empty() || n[0].rank() == 0 ? AllAxes(n[0]) : NormalizeAxes(given, n[0].rank());
+  const Value truths = Cast(As(n[0], DType::kBool), DType::kI32);
+  Require(truths.type().elements() > 0, "a tensor with no elements is not supported");
+  return Cast(kReduce(truths, axes, n.get<bool>("keepdim")), DType::kBool);
+}
+
 Value ClipByNorm(const Node& n) {
   const Value most = Scalar(n[0], n.get<double>("max_norm"));
   return n[0] * (most / Maximum(Sqrt(Sum(n[0] * n[0])), most));
@@ -73,6 +83,8 @@ Value ClipByNorm(const Node& n) {
 Lowerings ReductionLowerings() {
   using N = const Node&;
   return {
+      {"all", 1, TruthReduction<Min>},
+      {"any", 1, TruthReduction<Max>},
       {"argmax", 2, ArgReduction<true>},
       {"argmin", 2, ArgReduction<false>},
       {"clip_by_norm", 1, ClipByNorm},
@@ -80,6 +92,8 @@ Lowerings ReductionLowerings() {
       {"max", 2, Reduction<Max>},
       {"max_grad", 4, ExtremumGradient},
       {"mean", 2, Reduction<Mean>},
+      {"mean_all", 1, [](N n) { return Mean(n[0]); }},
+      {"mean_all_grad", 2, [](N n) { return Spread(n, n[1] / static_cast<double>(n[0].type().elements()), AllAxes(n[0])); }},
       {"mean_grad", 3, MeanGradient},
       {"min", 2, Reduction<Min>},
       {"min_grad", 4, ExtremumGradient},

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "plugins/importers/paddle/node.h"
+#include "plugins/importers/paddle/pullback.h"
 
 namespace tandem::importers::paddle_import {
 namespace {
@@ -57,13 +58,31 @@ Value TransposeGradient(const Node& n) {
   return Permuted(n[0], inverse);
 }
 
-Value Expand(const Node& n) {
-  Shape shape = n.Integers(1);
+Value ExpandTo(const Node& n, Shape shape) {
   const int added = static_cast<int>(std::ssize(shape)) - n[0].rank();
   for (int axis = std::max(added, 0); axis < std::ssize(shape); ++axis) {
     if (shape[axis] == -1) shape[axis] = n[0].dim(axis - added);
   }
   return Stretched(n[0], shape);
+}
+
+Value ExpandAs(const Node& n) {
+  const auto target = n.get<Shape>("target_shape");
+  return ExpandTo(n, n.optional(1) ? n[1].shape() : target);
+}
+
+Values ExpandAsGradient(const Node& n) {
+  n.Ignore("target_shape");
+  return Pullback({n[0]}, {true}, [&](const Values& x) { return Stretched(x[0], n[1].shape()); }, n[1]);
+}
+
+Value Flip(const Node& n) {
+  Value x = n[0];
+  for (const int64_t given : NormalizeAxes(n.get<Shape>("axis"), x.rank())) {
+    const int axis = static_cast<int>(given);
+    x = Take(x, axis, static_cast<double>(x.dim(axis) - 1) - Positions(n.program, x.dim(axis)));
+  }
+  return x;
 }
 
 // Repeats the whole axis, or each of its elements.
@@ -120,6 +139,14 @@ Values SplitEvenly(const Node& n) {
   return Split(n[0], axis, Shape(count, n[0].dim(axis) / count));
 }
 
+Values Unbind(const Node& n) {
+  const int axis = NormalizeAxis(n.get<int64_t>("axis"), n[0].rank());
+  Require(n[0].dim(axis) == std::ssize(n.results), "it must have a result for each of its ", n[0].dim(axis), " parts");
+  Values parts = Split(n[0], axis, Shape(n.results.size(), 1));
+  for (Value& part : parts) part = Squeeze(part, axis);
+  return parts;
+}
+
 // The amounts are those before and after each axis from `first` on.
 Value PadAxes(const Node& n, int first, const Shape& amounts, double value) {
   Value x = n[0];
@@ -161,9 +188,12 @@ Lowerings ShapeLowerings() {
       {"cast", 1, [](N n) { return As(n[0], n.get<DType>("dtype")); }, in_place},
       {"concat", 2, [](N n) { return Concat(n.list(0), NormalizeAxis(n.Integer(1), n.list(0)[0].rank())); },
        with_gradient},
-      {"expand", 2, Expand, with_gradient},
+      {"expand", 2, [](N n) { return ExpandTo(n, n.Integers(1)); }, with_gradient},
+      {"expand_as", 2, ExpandAs},
+      {"expand_as_grad", 2, ExpandAsGradient},
       {"flatten", 1, FlattenAxes, in_place},
       {"flatten_grad", 2, ReshapeGradient},
+      {"flip", 1, Flip},
       {"memcpy", 1, CopyToPlace},
       {"pad", 2, [](N n) { return PadAxes(n, 0, n.get<Shape>("paddings"), n.Number(1)); }, with_gradient},
       {"pad3d", 2, PadVolume, with_gradient},
@@ -182,6 +212,7 @@ Lowerings ShapeLowerings() {
       {"tril_grad", 1, Triangle<true>},
       {"triu", 1, Triangle<false>},
       {"triu_grad", 1, Triangle<false>},
+      {"unbind", 1, Unbind},
       {"unsqueeze", 2, UnsqueezeAxes, in_place},
       {"unsqueeze_grad", 3, ReshapeGradient},
   };
