@@ -69,11 +69,12 @@ std::optional<Fault> CompareWithRewrite(Comparison& comparison) {
     return !partners.matched.contains(key) && ElementCount(shard.global_shape) > 2 && Norm(shard.tensor) > 0;
   }));
   const bool trains = comparison.peers.Any(!comparison.reference.AssignedVariables().empty());
-  comparison.varies_state = trains && partners.reference_only.empty() && !partners.has_clash && !may_have_copy;
+  const bool may_vary = trains || comparison.HoldsForAnyWeights();
+  comparison.varies_state = may_vary && partners.reference_only.empty() && !partners.has_clash && !may_have_copy;
   if (!comparison.varies_state && !comparison.reference_variables.empty() && comparison.job.explores) {
     comparison.summary.result.not_covered.push_back(
         Str("other values of the variables, since ",
-            trains ? "the two models' variables differ" : "they never change and a rewrite may have folded them"));
+            may_vary ? "the two models' variables differ" : "they never change and a rewrite may have folded them"));
   }
   std::string unmatched;
   if (!partners.reference_only.empty()) {
@@ -199,6 +200,10 @@ std::optional<Fault> Comparison::Prepare(int64_t step) {
   if (fault) reference.module();
   bounds.Allow(tested.claim());
   return fault;
+}
+
+bool Comparison::HoldsForAnyWeights() {
+  return job.request.against.empty() || !peers.Any(!tested.source().get("holds_for_any_weights", false));
 }
 
 std::optional<Fault> Comparison::StepTested(const Tensors& variables, Tensors& results) {

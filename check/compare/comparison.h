@@ -36,6 +36,8 @@ struct Comparison {
   std::vector<Shard> exported = {};
 
   bool is_of_sharding() const { return job.task == Task::kCompareSharding; }
+  // False if another tool may have folded the variables that never change into its rewrite. All ranks must call it.
+  bool HoldsForAnyWeights();
   // Makes `step` the current one of both sides.
   std::optional<Fault> Prepare(int64_t step);
   // Takes the tested side's current step, on each schedule.

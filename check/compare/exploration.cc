@@ -116,9 +116,9 @@ class Exploration {
     positive_ = Except(peers_.Union(nonzero), peers_.Union(negative));
     trainable = peers_.Union(trainable);
     tables = peers_.Union(tables);
+    const bool holds_for_any_weights = comparison_.HoldsForAnyWeights();
     for (const auto& [key, shard] : aged_) {
-      // Another tool may have folded a variable that never changes into the rest of its program.
-      if (!IsFloat(shard.tensor.dtype()) || (!job_.request.against.empty() && !assigned.contains(key))) continue;
+      if (!IsFloat(shard.tensor.dtype()) || (!holds_for_any_weights && !assigned.contains(key))) continue;
       // A program that is written by hand may not say which variables are its weights.
       const bool is_state = assigned.contains(key) && !trainable.contains(key) &&
                             (!trainable.empty() || ElementCount(shard.global_shape) == 1);

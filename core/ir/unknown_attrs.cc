@@ -41,7 +41,7 @@ class Finder {
   // `outer` is the op whose sub-program the module is, if any.
   void Read(const Module& module, const Op* outer) {
     Check(module.attrs(),
-          {"config", "free_dims", "groups", "longest_slice_bound", "meshes", "per_rank", "pipeline", "random_keys", "rank",
+          {"config", "free_dims", "groups", "holds_for_any_weights", "longest_slice_bound", "meshes", "per_rank", "pipeline", "random_keys", "rank",
            "seed", "stage", "world_size"},
           {}, "the module", outer);
     for (const Value* variable = nullptr; (variable = module.NextVariable(variable)) != nullptr;) {
