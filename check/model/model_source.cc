@@ -45,6 +45,7 @@ Module ImportModule(const Job& job, int rank, const std::string& importer) {
   std::erase(mentioned, "");
   Attrs settings = DescribeFeeds(job, rank);
   settings.set("dims", GivenDims(request));
+  settings.set("rings", request.rings);
   settings.set("training", !TrainedValue(request).empty());
   settings.set("keep", mentioned);
   if (DrawsFeeds(job)) settings.set("default_dims", DefaultDims(job));
@@ -103,6 +104,8 @@ LoadedModel LoadAlone(const Job& job, int rank, const ModelBuilder& own) {
           "--optimizer needs --train LOSS");
   Require(request.dims.empty() || (is_stored && (DrawsFeeds(job) || !ImporterOf(request).empty())),
           "--dim is for imported models, and for the inputs that a check draws");
+  Require(request.rings.empty() || !ImporterOf(request).empty() || !request.against.empty(),
+          "--ring is for imported programs; a .tdm file declares its own groups");
   LoadedModel model = is_own      ? LoadedModel{EmptyModule(job, rank), nullptr}
                       : is_stored ? LoadedModel{LoadStored(job, rank), nullptr}
                                   : LoadFromZoo(job, rank);

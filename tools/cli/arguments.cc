@@ -52,6 +52,7 @@ void AddModelFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
       ->type_name("KIND");
   AddRepeated(app, "--freeze", options.frozen, "GLOB", "Do not train these variables; repeatable");
   AddRepeated(app, "--dim", options.dims, "NAME=N", "The size of a symbolic dimension; repeatable");
+  AddRepeated(app, "--ring", options.rings, "ID=RANK,RANK", "The ranks of a ring in a Paddle program; repeatable");
   app.add_option("--mesh", options.mesh, "The ranks' axes, such as dp=2,tp=2")->type_name("AXES");
   AddCount(app, "--ranks", options.ranks, "Short for --mesh dp=N");
   AddRepeated(app, "--shard", options.shards, "NAME=AXIS,_", "Split an input or variable; globs allowed; repeatable");
