@@ -19,23 +19,6 @@ namespace {
 using Check = std::function<void()>;
 using Texts = std::vector<std::string>;
 
-std::string Content(const std::string& path) { return std::string(io::FileBytes(path).bytes()); }
-
-// The parts of a file of samples, which blank lines divide. The first is a comment.
-Texts Paragraphs(const std::string& name) {
-  const Texts parts = absl::StrSplit(Content("testing/hostile/" + name), "\n\n");
-  return {parts.begin() + 1, parts.end()};
-}
-
-Check RoundTrips(const Module& module) {
-  return [module] {
-    const std::string text = module.ToText();
-    Require(Module::Parse(text).ToText() == text, "the text form does not round-trip:\n", text);
-    Require(Module::Parse(module.ToBinary()).ToText() == text, "the binary form does not round-trip:\n", text);
-    Require(module.Clone().ToText() == text, "a clone differs:\n", text);
-  };
-}
-
 Check ReadModule(const std::string& path) { return RoundTrips(Module::Parse(Content(path), path)); }
 
 // The op cases bring every family's ops, and the file the rest of the syntax.
@@ -231,13 +214,31 @@ Reader OptionsReader() {
 
 }  // namespace
 
+std::string Content(const std::string& path) { return std::string(io::FileBytes(path).bytes()); }
+
+Texts Paragraphs(const std::string& name) {
+  const Texts parts = absl::StrSplit(Content("testing/hostile/" + name), "\n\n");
+  return {parts.begin() + 1, parts.end()};
+}
+
+Check RoundTrips(const Module& module) {
+  return [module] {
+    const std::string text = module.ToText();
+    Require(Module::Parse(text).ToText() == text, "the text form does not round-trip:\n", text);
+    Require(Module::Parse(module.ToBinary()).ToText() == text, "the binary form does not round-trip:\n", text);
+    Require(module.Clone().ToText() == text, "a clone differs:\n", text);
+  };
+}
+
 Reader MakeReader(const std::string& name, const std::string& folder) {
   if (name == "tdm") return TextReader();
   if (name == "tdmb") return BinaryReader();
   if (name == "npz") return NumpyReader(folder);
   if (name == "safetensors") return SafetensorsReader(folder);
   if (name == "onnx") return OnnxReader();
-  Require(name == "options", "there is no reader '", name, "'; use tdm, tdmb, npz, safetensors, onnx or options");
+  if (name == "paddle") return PaddleProgramReader(folder);
+  if (name == "pdiparams") return PaddleWeightReader(folder);
+  Require(name == "options", "there is no reader '", name, "'; use tdm, tdmb, npz, safetensors, onnx, paddle, pdiparams or options");
   return OptionsReader();
 }
 

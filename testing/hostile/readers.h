@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "tandem/ir.h"
 #include "testing/hostile/mutation.h"
 
 namespace tandem::hostile {
@@ -18,10 +19,21 @@ struct Reader {
 };
 
 // Each is also the ending of its files' names.
-inline constexpr const char* kReaderNames[] = {"tdm", "tdmb", "npz", "safetensors", "onnx", "options"};
+inline constexpr const char* kReaderNames[] = {"tdm", "tdmb", "npz", "safetensors", "onnx", "paddle", "pdiparams", "options"};
 
 // `folder` is for scratch files.
 Reader MakeReader(const std::string& name, const std::string& folder);
+
+// The rest is for the files that define readers.
+
+Reader PaddleProgramReader(const std::string& folder);
+Reader PaddleWeightReader(const std::string& folder);
+
+std::string Content(const std::string& path);
+// The parts of a file of samples, which blank lines divide. The first is a comment, and is left out.
+std::vector<std::string> Paragraphs(const std::string& name);
+// Gives the check that the module's text and binary forms lose nothing.
+std::function<void()> RoundTrips(const Module& module);
 
 }  // namespace tandem::hostile
 

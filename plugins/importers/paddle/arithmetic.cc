@@ -1,4 +1,6 @@
 // Elementwise ops and their gradients.
+#include <cmath>
+
 #include "plugins/importers/paddle/node.h"
 
 namespace tandem::importers::paddle_import {
@@ -53,11 +55,13 @@ Value FloorDivide(const Node& n) {
   return (n[0] - Remainder(n)) / n[1];
 }
 
+// Paddle converts the factor and the bias to the operand's type.
 Value ScaleAndShift(const Node& n) {
-  const auto bias = n.get<double>("bias");
+  const auto converted = [&](double number) { return IsFloat(n[0].dtype()) ? number : std::trunc(number); };
+  const double bias = converted(n.get<double>("bias"));
   const bool adds_last = n.get<bool>("bias_after_scale");
   const Value shifted = adds_last || bias == 0 ? n[0] : n[0] + bias;
-  if (n[1].producer().is("fill_constant")) return Scale(shifted, n.Number(1), adds_last ? bias : 0);
+  if (n[1].producer().is("fill_constant")) return Scale(shifted, converted(n.Number(1)), adds_last ? bias : 0);
   const Value scaled = shifted * n.ScalarOperand(1, shifted.dtype());
   return adds_last && bias != 0 ? scaled + bias : scaled;
 }
@@ -83,11 +87,11 @@ Value Clip(const Node& n) {
 
 Value ClipGradient(const Node& n) {
   const Value x = n[0];
-  return ZeroUnless(And(Less(n.ScalarOperand(2, x.dtype()), x), Less(x, n.ScalarOperand(3, x.dtype()))), n[1]);
+  return ZeroUnless(And(LessEqual(n.ScalarOperand(2, x.dtype()), x), LessEqual(x, n.ScalarOperand(3, x.dtype()))), n[1]);
 }
 
 Value LeakyRelu(const Node& n) {
-  return Select(Less(Scalar(n[0], 0), n[0]), n[0], n[0] * n.get<double>("negative_slope"));
+  return Select(Less(n[0], Scalar(n[0], 0)), n[0] * n.get<double>("negative_slope"), n[0]);
 }
 
 Value HardSigmoid(const Node& n) { return Clamped(Scale(n[0], n.get<double>("slope"), n.get<double>("offset")), 0, 1); }

@@ -64,7 +64,7 @@ class Importer {
     MarkStatistics();
     BuildStartup();
     BuildMain();
-    if (main_.keeps_variables) module_.set("keeps_variables", true);
+    if (main_.holds_for_any_weights) module_.set("holds_for_any_weights", true);
   }
 
  private:

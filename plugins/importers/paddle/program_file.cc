@@ -161,7 +161,7 @@ SavedOp ReadOp(const Json& json) {
 
 void ReadAdditions(const Json& json, SavedProgram& program) {
   for (const Json& ring : AsList(Member(json, "rings"))) {
-    program.rings[AsInteger(Member(ring, "id"))] = Attr(AsIntegers(Member(ring, "ranks"))).As<std::vector<int>>();
+    program.rings.push_back({AsInteger(Member(ring, "id")), Attr(AsIntegers(Member(ring, "ranks"))).As<std::vector<int>>()});
   }
   for (const Json& shard : AsList(Member(json, "shards"))) {
     program.shards[AsText(Member(shard, "name"))] = {AsIntegers(Member(shard, "global_shape")),
@@ -169,12 +169,12 @@ void ReadAdditions(const Json& json, SavedProgram& program) {
   }
   program.stored.emplace();
   for (const Json& name : AsList(Member(json, "stored"))) program.stored->push_back(AsText(name));
-  program.keeps_variables = ReadPlainValue(Member(json, "keeps_variables")).AsBool();
+  program.holds_for_any_weights = ReadPlainValue(Member(json, "holds_for_any_weights")).AsBool();
 }
 
 Json ParseJson(const std::string& path) {
   std::ifstream file = OpenModelFile(path, "the file");
-  Require(file.peek() != '\n' || !path.ends_with(".pdmodel"),
+  Require(!path.ends_with(".pdmodel"),
           "it is in the format of Paddle 2; save the model again with Paddle 3, which writes a .json file");
   try {
     return Json::parse(file);

@@ -40,7 +40,12 @@ struct ShardLayout {
   Shape offsets;
 };
 
-using Rings = std::map<int64_t, std::vector<int>>;
+// Several rings may have one id, which to each rank means the ring that it is in.
+struct SavedRing {
+  int64_t id;
+  std::vector<int> ranks;
+};
+using Rings = std::vector<SavedRing>;
 
 struct SavedProgram {
   std::vector<SavedOp> ops;
@@ -53,7 +58,7 @@ struct SavedProgram {
   // The variables that the .pdiparams file holds. By default it holds all.
   std::optional<std::vector<std::string>> stored;
   // See the module's attribute of this name in docs/ir.md.
-  bool keeps_variables = false;
+  bool holds_for_any_weights = false;
 };
 
 SavedProgram ReadProgramFile(const std::string& path);

@@ -40,10 +40,12 @@ Value MeanGradient(const Node& n) {
   return Spread(n, n[1] / count, axes);
 }
 
-// Each element that ties for the extremum gets the whole gradient.
+// The elements that tie for the extremum share its gradient evenly.
 Value ExtremumGradient(const Node& n) {
   const Shape axes = ReducedAxes(n, 3);
-  return Select(Equal(n[0], Spread(n, n[1], axes)), Spread(n, n[2], axes), Scalar(n[2], 0));
+  const Value is_extreme = Equal(n[0], Spread(n, n[1], axes));
+  const Value share = Spread(n, n[2], axes) / Sum(Cast(is_extreme, n[2].dtype()), axes, true);
+  return Select(is_extreme, share, Scalar(share, 0));
 }
 
 template <bool kGreatest>

@@ -19,16 +19,17 @@ struct Ring {
 
 class RingTable {
  public:
-  // Gives the module a group for each ring. A flag, such as "12=0,1", replaces the ring of that id in `rings`. Two
-  // rings of the same ranks stay apart, since ranks that used one each would wait for ever in Paddle.
+  // Gives the module a group for each ring, and for each flag such as "12=0,1". Two rings of the same ranks stay apart,
+  // since ranks that used one each would wait for ever in Paddle.
   RingTable(Rings rings, const std::vector<std::string>& flags, const Module& module);
 
-  // Ring 0 has all ranks, unless it was given. Throws if the ring is unknown, or the module's rank is not in it.
+  // Ring 0 has all ranks, unless it was given. Throws unless the module's rank is in a ring of that id.
   Ring Find(int64_t id) const;
 
  private:
   Module module_;
-  std::map<int64_t, int> groups_ = {{0, 0}};
+  // By id, the rings that the module's rank is in.
+  std::multimap<int64_t, Ring> own_;
 };
 
 }  // namespace tandem::importers::paddle_import

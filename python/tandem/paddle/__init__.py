@@ -10,6 +10,7 @@ docs/paddle.md describes this package.
 """
 
 from tandem.paddle._auto_parallel import to_static
+from tandem.paddle._rank import set_ring
 from tandem.paddle._test_case import DistPassTestBase, PassConflictChecker
 
-__all__ = ["DistPassTestBase", "PassConflictChecker", "to_static"]
+__all__ = ["DistPassTestBase", "PassConflictChecker", "set_ring", "to_static"]

@@ -3,15 +3,14 @@
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import paddle
 from paddle.distributed.auto_parallel.static.engine import Engine
 from paddle.distributed.auto_parallel.strategy import Strategy
 
-from tandem._errors import BadInputError, UnsupportedError
-from tandem.paddle._rank import Rank, Reduction, Shard, current_rank
+from tandem._errors import UnsupportedError
+from tandem.paddle._rank import Rank, Reduction, Shard, get_current_rank
 
 # The rings that complete partial outputs have ids from here on, far above Paddle's own.
 _FIRST_OUTPUT_RING = 1 << 20
@@ -42,7 +41,9 @@ def _note_reductions(name: str, value: Any, rank: Rank) -> None:
     ranks, position = _mesh_position(value, rank)
     for axis, reduce_type in value.dist_attr().partial_status.items() if position else ():
         members = ranks[(*position[:axis], slice(None), *position[axis + 1 :])].tolist()
-        ring_id = _FIRST_OUTPUT_RING + axis * rank.count + members[0]
+        if len(members) == 1:
+            continue
+        ring_id = _FIRST_OUTPUT_RING + axis
         rank.rings[ring_id] = members
         rank.reductions.setdefault(name, []).append(Reduction(ring_id, int(reduce_type)))
 
@@ -58,6 +59,22 @@ def _note_layouts(program: Any, batch_shapes: dict[str, list[int]], rank: Rank) 
             _note_reductions(op.attrs()["output_name"], op.operand_source(0), rank)
 
 
+def _store_weights(engine: Any, rank: Rank) -> None:
+    """Puts this rank's part of each of the layer's weights into the scope. Paddle's own way needs the other ranks."""
+    weights, values = engine.program_helper.concrete_program.parameters
+    own = {value.name: value for value in engine._pir_dist_main_progs["train"].global_block().all_parameters()}
+    for weight, value in zip(weights, values, strict=True):
+        if value.name not in own:
+            continue
+        array = np.array(weight.get_tensor().get_tensor() if weight.is_dist() else weight.get_tensor())
+        shard = rank.shards.get(value.name)
+        if shard and list(array.shape) == shard.global_shape:
+            array = array[tuple(map(slice, shard.offsets, np.add(shard.offsets, shard.shape)))]
+        elif list(array.shape) != own[value.name]._local_shape:
+            raise UnsupportedError(f"the program splits '{value.name}' along other dimensions than the layer does")
+        rank.scope.var(value.name).get_tensor().set(np.ascontiguousarray(array), paddle.CPUPlace())
+
+
 def to_static(
     layer: Any,
     inputs: Sequence[Any],
@@ -71,9 +88,7 @@ def to_static(
     It stands for paddle.distributed.to_static. `inputs` and `labels` are named InputSpecs of the whole batch, which the
     reader must then give. `main_prog` is a Plan if the strategy has micro-batches. The one output is the loss.
     """
-    rank = current_rank.get(None)
-    if rank is None:
-        raise BadInputError("tandem.paddle.to_static works only inside get_model")
+    rank = get_current_rank("to_static")
     strategy = strategy or Strategy()
     if isinstance(strategy, paddle.distributed.Strategy):
         strategy = paddle.distributed.DistModel._DistModel__convert_strategy(None, strategy)
@@ -82,15 +97,19 @@ def to_static(
     engine._inputs_spec = engine._validate_spec([copy.copy(spec) for spec in inputs])
     engine._labels_spec = engine._validate_spec([copy.copy(spec) for spec in labels])
     amp = strategy.amp
-    with paddle.amp.auto_cast(amp.enable, amp.custom_white_list, amp.custom_black_list, amp.level, amp.dtype):
+    # In dynamic mode, Paddle turns autocast off on a CPU.
+    paddle.enable_static()
+    lists = amp.custom_white_list, amp.custom_black_list
+    with paddle.amp.auto_cast(amp.enable, *lists, amp.level, amp.dtype, amp.use_promote):
         engine._build("train")
     engine._parallel_pir("train")
-    # This puts the weights into the scope, and runs the startup program.
-    with mock.patch.object(paddle._legacy_C_ops, "barrier", create=True):
-        engine._initialize("train")
 
     batch_shapes = {spec.name: list(spec.shape) for spec in (*inputs, *labels)}
     rank.takes_whole_batch = True
     _note_layouts(engine._pir_dist_main_progs["train"], batch_shapes, rank)
+    _store_weights(engine, rank)
+    # What is left of this step runs the startup program, which puts the optimizer's state into the scope.
+    engine.program_helper.init_pir = lambda program, place: None
+    engine._initialize("train")
     main = engine._job_plan or engine._pir_dense_main_progs["train"]
     return main, paddle.static.Program(), list(batch_shapes), list(engine._loss_names[:1])

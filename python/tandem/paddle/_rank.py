@@ -3,7 +3,7 @@
 import contextlib
 import os
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,6 +12,8 @@ from unittest import mock
 import numpy as np
 import paddle
 from paddle.distributed.auto_parallel.static import process_group
+
+from tandem._errors import BadInputError
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Rank:
     count: int
     # It holds the first values of the variables that no startup program sets.
     scope: Any
+    # By ring_id, the ranks of the rings that this rank is in. Other ranks may have other rings under the same id.
     rings: dict[int, list[int]] = field(default_factory=dict)
     # Whether every rank is fed the whole batch, and takes its own part of it.
     takes_whole_batch: bool = False
@@ -50,6 +53,24 @@ class Rank:
 
 
 current_rank: ContextVar[Rank] = ContextVar("current_rank")
+
+
+def get_current_rank(caller: str) -> Rank:
+    rank = current_rank.get(None)
+    if rank is None:
+        raise BadInputError(f"tandem.paddle.{caller} works only inside get_model or apply_passes")
+    return rank
+
+
+def set_ring(ring_id: int, ranks: Sequence[int]) -> None:
+    """Says which ranks take part in the current rank's ops with this `ring_id`. Ring 0 is all ranks by default."""
+    rank = get_current_rank("set_ring")
+    if ring_id < 0 or rank.index not in ranks or not set(ranks) <= set(range(rank.count)):
+        raise BadInputError(
+            f"ring {ring_id} cannot be {list(ranks)}: it needs an id from 0 on, the current rank {rank.index}, and no "
+            f"rank beyond {rank.count - 1}"
+        )
+    rank.rings[ring_id] = list(ranks)
 
 
 @contextlib.contextmanager
@@ -82,7 +103,7 @@ def as_rank(index: int, count: int, seed: int) -> Iterator[Rank]:
     """Makes Paddle take this process for a fresh one of that rank, with programs, names and a scope of its own."""
     rank = Rank(index, count, paddle.static.Scope())
     with (
-        mock.patch.dict(os.environ, PADDLE_TRAINER_ID=str(index), PADDLE_TRAINERS_NUM=str(count)),
+        mock.patch.dict(os.environ, PADDLE_TRAINER_ID=str(index), PADDLE_TRAINERS_NUM=str(count), SEED=str(seed)),
         # Paddle caches the rank in the first, and numbers its rings by the size of the second.
         mock.patch.object(paddle.distributed.parallel, "_global_parallel_env", None),
         mock.patch.object(process_group, "_g_process_group_map", {}),
@@ -99,4 +120,5 @@ def as_rank(index: int, count: int, seed: int) -> Iterator[Rank]:
         finally:
             current_rank.reset(token)
         # Ring 0 is all ranks, but Paddle lists in it only those that are in some other ring.
-        rank.rings |= {group.id: list(group.ranks) for group in process_group.get_all_process_groups() if group.id != 0}
+        groups = process_group.get_all_process_groups()
+        rank.rings |= {group.id: list(group.ranks) for group in groups if group.id != 0 and index in group.ranks}

@@ -1,8 +1,9 @@
 """Builds one side of a check for every rank, and writes the files that Tandem's importer reads."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ import paddle
 from numpy.typing import NDArray
 
 from tandem._errors import BadInputError
-from tandem.paddle._program_json import Json, name_given_by, ops_of, to_json, variable_of
+from tandem.paddle._program_json import Json, attribute, name_given_by, ops_of, to_json, variable_of
 from tandem.paddle._rank import Rank, as_rank
 from tandem.paddle._step import step_json
 
@@ -31,8 +32,9 @@ class RankPrograms:
     # By step.
     batches: list[Batch]
 
-    def without_locations(self) -> list[list[Json]]:
-        return [[op | {"loc": ""} for op in ops_of(document)] for document in (self.main, self.startup)]
+    def ops(self) -> list[Json]:
+        """Gives the ops of both programs, without their source locations."""
+        return [op | {"loc": ""} for document in (self.startup, self.main) for op in ops_of(document)]
 
 
 def _as_list(items: Any) -> list[Any]:
@@ -86,6 +88,14 @@ def build_side(model: ModelBuilder, rewrite: Rewriter | None, count: int, seed: 
     return [_build_rank(model, rewrite, index, count, seed) for index in range(count)]
 
 
+def count_ops(side: Sequence[RankPrograms]) -> dict[str, int]:
+    """Gives, by names such as "pd_op.matmul", the most ops that any rank runs in a step."""
+    most: Counter[str] = Counter()
+    for programs in side:
+        most |= Counter(f"pd_op.{op['#'][2:]}" for op in ops_of(programs.main) if op["#"].startswith("1."))
+    return dict(most)
+
+
 def require_outputs(side: Sequence[RankPrograms]) -> None:
     """A rank may lack an output, as a pipeline's first stage lacks the loss. But some rank must have it."""
     present = {name_given_by(op) for programs in side for op in ops_of(programs.main)}
@@ -95,13 +105,19 @@ def require_outputs(side: Sequence[RankPrograms]) -> None:
                 raise BadInputError(f"no rank's program has a value with the name '{name}'; return the Value itself")
 
 
-def _rings_of(side: Sequence[RankPrograms], given: Mapping[int, Sequence[int]]) -> dict[int, list[int]]:
-    rings: dict[int, list[int]] = {}
-    for programs in side:
-        for ring_id, ranks in programs.rank.rings.items():
-            if rings.setdefault(ring_id, ranks) != ranks:
-                raise BadInputError(f"ring {ring_id} is {rings[ring_id]} on one rank, but {ranks} on another")
-    return rings | {ring_id: list(ranks) for ring_id, ranks in given.items()}
+def on_every_rank(programs: RankPrograms, count: int) -> list[RankPrograms]:
+    """Gives copies of a single rank's programs. Each is alone in all of its rings."""
+    ring_ids = {attribute(op, "ring_id") for op in programs.ops() if op["#"] != "p"} - {None}
+    ranks = (replace(programs.rank, index=index, rings=dict.fromkeys(ring_ids, [index])) for index in range(count))
+    return [replace(programs, rank=rank) for rank in ranks]
+
+
+def _listed_rings(side: Sequence[RankPrograms], own: Rank) -> list[Json]:
+    """Lists the rings of all ranks, in one order for all. Those that are not this rank's own get no id."""
+    rings = sorted({(ring_id, tuple(ranks)) for programs in side for ring_id, ranks in programs.rank.rings.items()})
+    return [
+        {"id": ring_id if own.rings.get(ring_id) == list(ranks) else -1, "ranks": ranks} for ring_id, ranks in rings
+    ]
 
 
 def _plain_name(name: str) -> str:
@@ -136,19 +152,18 @@ def _write_weights(programs: RankPrograms, path: Path) -> list[str]:
     return names
 
 
-def write_side(side: Sequence[RankPrograms], rings: Mapping[int, Sequence[int]], stem: Path) -> str:
+def write_side(side: Sequence[RankPrograms], stem: Path) -> str:
     """Writes each rank's files, and gives the name of the main programs, with {rank} in it."""
-    all_rings = _rings_of(side, rings)
     for index, programs in enumerate(side):
         additions = {
-            "rings": [{"id": ring_id, "ranks": ranks} for ring_id, ranks in all_rings.items()],
+            "rings": _listed_rings(side, programs.rank),
             "shards": [
                 {"name": _plain_name(name), "global_shape": shard.global_shape, "offsets": shard.offsets}
                 for name, shard in programs.rank.shards.items()
             ],
             "stored": _write_weights(programs, Path(f"{stem}.{index}.pdiparams")),
-            # A pass that is given only programs cannot fold a weight into them.
-            "keeps_variables": True,
+            # A pass is given programs, and not the values of their variables, so it cannot have folded one.
+            "holds_for_any_weights": True,
         }
         Path(f"{stem}.{index}.json").write_text(json.dumps(_with_plain_names(programs.main) | {"tandem": additions}))
         Path(f"{stem}.{index}.startup.json").write_text(json.dumps(_with_plain_names(programs.startup)))

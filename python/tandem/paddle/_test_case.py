@@ -15,7 +15,7 @@ from paddle.distributed.passes import PassManager
 import tandem
 from tandem._errors import BadInputError
 from tandem.paddle._rank import static_mode
-from tandem.paddle._side import RankPrograms, build_side, require_outputs, write_side
+from tandem.paddle._side import RankPrograms, build_side, count_ops, on_every_rank, require_outputs, write_side
 
 
 class DistPassTestBase(unittest.TestCase):
@@ -28,8 +28,6 @@ class DistPassTestBase(unittest.TestCase):
     # What the passes claim, such as "exact" or "lowers-precision". By default they may round in another order.
     numerics: str | None = None
     ranks = 2
-    # By ring_id, the ranks of the rings that the test's own collectives use. Ring 0 is all ranks.
-    rings: Mapping[int, Sequence[int]] = {}
     # More keywords for tandem.check, such as `device` and `asserts`.
     options: Mapping[str, Any] = {}
     seed: int
@@ -82,12 +80,14 @@ class DistPassTestBase(unittest.TestCase):
         if unsharded is None:
             reference = build_side(build, None, count, self.seed)
         else:
-            reference = build_side(functools.partial(build, **unsharded), None, 1, self.seed) * count
+            reference = on_every_rank(build_side(functools.partial(build, **unsharded), None, 1, self.seed)[0], count)
         require_outputs(reference)
         tested = build_side(functools.partial(build, **(on_arguments or {})), rewrite, count, self.seed)
 
         result = self._compare(reference, tested, gpus, expect)
-        is_unchanged = all(a.without_locations() == b.without_locations() for a, b in zip(reference, tested, strict=True))
+        result.off.op_counts |= count_ops(reference)
+        result.on.op_counts |= count_ops(tested)
+        is_unchanged = all(a.ops() == b.ops() for a, b in zip(reference, tested, strict=True))
         if is_unchanged and result.verdict == tandem.Verdict.SAME:
             self.fail("untested: the passes changed nothing on any rank; try a model where they apply")
         if result.verdict != tandem.Verdict(expect) or result.unmet:
@@ -119,8 +119,8 @@ class DistPassTestBase(unittest.TestCase):
         if gpus is not None and self.options.get("device") == "cuda":
             options["gpus"] = ",".join(map(str, gpus))
         with tempfile.TemporaryDirectory(prefix="tandem-paddle-") as folder:
-            off = write_side(reference, self.rings, Path(folder, "off"))
-            options["against"] = write_side(tested, self.rings, Path(folder, "on"))
+            off = write_side(reference, Path(folder, "off"))
+            options["against"] = write_side(tested, Path(folder, "on"))
             return tandem.check(off, **(options | dict(self.options)))
 
 
