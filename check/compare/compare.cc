@@ -96,8 +96,11 @@ std::optional<Fault> CompareWithRewrite(Comparison& comparison) {
 // Whether the two models are the same but for their names and source locations.
 bool AreIdentical(Comparison& comparison) {
   const auto text = [](const Side& side) { return CanonicalText(WithoutBulk(side.source())); };
+  // An importer may lower a fused op to the very ops that it replaced. That rewrite has been tested, and is right.
+  const auto source_ops = [](const Side& side) { return side.source().attr("source_ops"); };
   return comparison.findings.IsBitExact() &&
-         !comparison.peers.Any(text(comparison.reference) != text(comparison.tested));
+         !comparison.peers.Any(text(comparison.reference) != text(comparison.tested) ||
+                               source_ops(comparison.reference) != source_ops(comparison.tested));
 }
 
 // Says what the tested side has done that is a difference whatever its size, or that it would have to declare.

@@ -42,7 +42,7 @@ class Finder {
   void Read(const Module& module, const Op* outer) {
     Check(module.attrs(),
           {"config", "free_dims", "groups", "holds_for_any_weights", "longest_slice_bound", "meshes", "per_rank", "pipeline", "random_keys", "rank",
-           "seed", "stage", "world_size"},
+           "seed", "source_ops", "stage", "world_size"},
           {}, "the module", outer);
     for (const Value* variable = nullptr; (variable = module.NextVariable(variable)) != nullptr;) {
       if (!IsFirstOfItsKind("variable", variable->attrs())) continue;
