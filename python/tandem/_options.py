@@ -75,6 +75,7 @@ class _ModelOptions(LaunchOptions, total=False):
     optimizer: str
     loss: Literal["cross_entropy", "mse"]
     frozen: Sequence[str]
+    rings: Sequence[str]
     dims: Sequence[str] | Mapping[str, int]
     # Files, or arrays: one feed for all steps, a list of them by step, or a list of such lists by rank.
     feeds: Sequence[Path] | Feed | Sequence[Feed] | Sequence[Sequence[Feed]]
@@ -135,7 +136,7 @@ FIELD_OF_KEYWORD = {
     "seconds": "fuzz_seconds",
 }
 # These take a list, for which one item may stand.
-_LISTS = set("plugins situations asserts passes base_passes shards cuts frozen dims feeds fetches".split())
+_LISTS = set("plugins situations asserts passes base_passes shards cuts frozen rings dims feeds fetches".split())
 
 
 def require_known(options: Mapping[str, object], known: Collection[str]) -> None:
