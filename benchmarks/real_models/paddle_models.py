@@ -33,20 +33,23 @@ class Model:
     # The shape of one example. With one dimension of LENGTH, it is ids.
     shape: tuple[int, ...]
     optimizer: Callable[[], Any] | None = None
+    dtype: str = "float32"
 
     def draw(self, rows: int) -> Arrays:
         random = np.random.default_rng(0)
         if self.shape == (LENGTH,):
             return dict(zip("xy", random.integers(VOCABULARY, size=(2, rows, LENGTH)), strict=True))
-        return {"x": random.standard_normal((rows, *self.shape), "float32"), "y": random.integers(CLASSES, size=rows)}
+        x = random.standard_normal((rows, *self.shape), "float32").astype(self.dtype)
+        return {"x": x, "y": random.integers(CLASSES, size=rows)}
 
 
 def adamw() -> Any:
-    return paddle.optimizer.AdamW(1e-3, grad_clip=nn.ClipGradByGlobalNorm(1.0))
+    # The gradient of attention's key bias is zero but for rounding, which an epsilon of 1e-8 would turn into whole steps.
+    return paddle.optimizer.AdamW(1e-3, epsilon=1e-5, grad_clip=nn.ClipGradByGlobalNorm(1.0))
 
 
-def vision(name: str, size: int = 64, optimizer: Callable[[], Any] | None = None) -> tuple[str, Model]:
-    return name, Model(partial(getattr(models, name), num_classes=CLASSES), (3, size, size), optimizer)
+def vision(name: str, size: int = 224, **fields: Any) -> tuple[str, Model]:
+    return name, Model(partial(getattr(models, name), num_classes=CLASSES), (3, size, size), **fields)
 
 
 def mlp() -> Any:
@@ -59,11 +62,11 @@ MODELS = dict(
         ("transformer", Model(Transformer, (LENGTH,), adamw)),
         ("llama", Model(Llama, (LENGTH,), adamw)),
         vision("resnet18", optimizer=lambda: paddle.optimizer.Momentum(1e-3)),
-        *map(vision, ["mobilenet_v2", "mobilenet_v1", "mobilenet_v3_small", "resnext50_32x4d", "densenet121"]),
-        *map(vision, ["shufflenet_v2_swish", "squeezenet1_1", "vgg11"]),
-        vision("alexnet", 224),
-        vision("googlenet", 224),
-        vision("inception_v3", 96),
+        *map(vision, ["mobilenet_v2", "mobilenet_v1", "mobilenet_v3_small", "densenet121"]),
+        *map(vision, ["shufflenet_v2_swish", "squeezenet1_1", "vgg11", "alexnet", "googlenet"]),
+        # These are so deep that Paddle's own float32 results are further than LIMIT from its float64 ones.
+        vision("resnext50_32x4d", 64, dtype="float64"),
+        vision("inception_v3", 96, dtype="float64"),
     ]
 )
 
@@ -79,6 +82,7 @@ def difference(ours: Arrays, theirs: Arrays) -> float:
 def compare_inference(model: Model, folder: Path) -> dict[str, float]:
     paddle.disable_static()
     layer, x = model.make(), model.draw(BATCH)["x"]
+    layer.to(dtype=model.dtype)
     # With their first statistics, batch norms would let the activations fade away or blow up.
     for norm in layer.sublayers():
         if isinstance(norm, nn.BatchNorm2D | nn.BatchNorm):
@@ -97,7 +101,7 @@ def compare_inference(model: Model, folder: Path) -> dict[str, float]:
     return errors
 
 
-def compare_training(model: Model, optimizer: Any, folder: Path) -> dict[str, float]:
+def compare_training(model: Model, make_optimizer: Callable[[], Any], folder: Path) -> dict[str, float]:
     """Compares each step's loss, and the weights and running statistics after the last."""
     paddle.enable_static()
     data = model.draw(STEPS * BATCH)
@@ -106,12 +110,12 @@ def compare_training(model: Model, optimizer: Any, folder: Path) -> dict[str, fl
         x, y = (paddle.static.data(name, [BATCH, *array.shape[1:]], array.dtype) for name, array in data.items())
         layer = model.make()
         loss = nn.functional.cross_entropy(layer(x), y)
-        optimizer.minimize(loss)
+        make_optimizer().minimize(loss)
         paddle._pir_ops.set_persistable_value(loss, "loss")
         executor = paddle.static.Executor(paddle.CPUPlace())
         executor.run(startup)
         paddle.save(main, str(folder / "step.json"))
-        paddle.static.save_persistables(executor, str(folder), main, "step.pdiparams")
+        paddle.static.save_vars(executor, str(folder), main, filename="step.pdiparams")
         feeds = ({name: np.split(array, STEPS)[step] for name, array in data.items()} for step in range(STEPS))
         losses = {"loss": np.array([executor.run(main, feed, [loss])[0] for feed in feeds])}
     weights = {weight.name: np.array(scope.find_var(weight.name).get_tensor()) for weight in layer.parameters()}
@@ -136,7 +140,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             rows = {"inference": compare_inference(model, Path(folder))}
             if model.optimizer:
-                rows["training"] = compare_training(model, model.optimizer(), Path(folder))
+                rows["training"] = compare_training(model, model.optimizer, Path(folder))
         for kind, errors in rows.items():
             print(f"{name:20}{kind:10}", ", ".join(f"{way}: {error:.1e}" for way, error in errors.items()), flush=True)
             agree = agree and all(error <= LIMIT for error in errors.values())

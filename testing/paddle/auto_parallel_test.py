@@ -9,9 +9,10 @@ from paddle.distributed.fleet.utils import recompute
 
 import tandem.paddle
 
-BATCH, LENGTH, WIDTH, VOCABULARY = 8, 3, 8, 12
+BATCH, LENGTH, WIDTH, HIDDEN, VOCABULARY = 8, 3, 8, 128, 12
 # By the name of a weight, the dimension that tensor parallelism splits.
 SPLIT_DIMENSIONS = {"up.weight": 1, "up.bias": 0, "down.weight": 0, "head.weight": 1, "head.bias": 0}
+BFLOAT16 = {"amp.enable": True, "amp.dtype": "bfloat16", "amp.level": "O1"}
 
 
 class Layout:
@@ -32,11 +33,11 @@ class Layout:
 
 
 class LanguageModel(nn.Layer):
-    def __init__(self, layout, recomputes, dropout):
+    def __init__(self, layout, recomputes, activation):
         super().__init__()
-        self.layout, self.recomputes, self.dropout = layout, recomputes, dropout
+        self.layout, self.recomputes, self.activation = layout, recomputes, activation
         self.embed, self.norm = nn.Embedding(VOCABULARY, WIDTH), nn.LayerNorm(WIDTH)
-        self.up, self.down = nn.Linear(WIDTH, 2 * WIDTH), nn.Linear(2 * WIDTH, WIDTH)
+        self.up, self.down = nn.Linear(WIDTH, HIDDEN), nn.Linear(HIDDEN, WIDTH)
         self.head = nn.Linear(WIDTH, VOCABULARY)
         for name, weight in list(self.named_parameters()):
             layer, field = name.split(".")
@@ -44,7 +45,7 @@ class LanguageModel(nn.Layer):
             setattr(getattr(self, layer), field, placed)
 
     def block(self, x):
-        return x + self.down(F.dropout(F.gelu(self.up(self.norm(x))), self.dropout))
+        return x + self.down(self.activation(self.up(self.norm(x))))
 
     def forward(self, ids):
         x = self.embed(self.layout.place(ids, 0, dp=0))
@@ -66,10 +67,10 @@ def make_strategy(settings):
 
 
 class AutoParallelCase(tandem.paddle.DistPassTestBase):
-    def get_model(self, place, pp=1, dp=1, tp=1, settings=None, sharding=None, dropout=0.0):
+    def get_model(self, place, pp=1, dp=1, tp=1, settings=None, sharding=None, activation=F.gelu):
         paddle.disable_static()
         strategy, layout = make_strategy(settings or {}), Layout(pp, dp, tp)
-        model = LanguageModel(layout, strategy.recompute.enable, dropout)
+        model = LanguageModel(layout, strategy.recompute.enable, activation)
         optimizer = paddle.optimizer.AdamW(1e-2, parameters=model.parameters())
         if sharding:
             optimizer = dist.shard_optimizer(optimizer, sharding("dp", layout.stages[0]))
@@ -87,7 +88,7 @@ class AutoParallelCase(tandem.paddle.DistPassTestBase):
 
     def assert_fully_compared(self, result):
         self.assertRegex(result.message, "9 gradients")
-        self.assertIn("aged", result.covered)
+        self.assertIn("aged", result.covered, result)
 
 
 class TestPartitioning(AutoParallelCase):
@@ -97,10 +98,10 @@ class TestPartitioning(AutoParallelCase):
         self.assert_fully_compared(result)
 
     def test_data_parallel(self):
-        self.check_against_unsharded("all_reduce_", dp=2)
+        self.check_against_unsharded("all_reduce", dp=2)
 
     def test_tensor_parallel(self):
-        self.check_against_unsharded("all_reduce_", "all_gather", tp=2)
+        self.check_against_unsharded("all_reduce", "all_gather", tp=2)
 
     def test_pipeline(self):
         self.check_against_unsharded("send_v2", "recv_v2", pp=2)
@@ -114,7 +115,7 @@ class TestPartitioning(AutoParallelCase):
 
     def test_data_and_tensor_parallel(self):
         self.ranks = 4
-        self.check_against_unsharded("all_reduce_", dp=2, tp=2)
+        self.check_against_unsharded("all_reduce", dp=2, tp=2)
 
 
 class TestPasses(AutoParallelCase):
@@ -128,7 +129,9 @@ class TestPasses(AutoParallelCase):
         self.check_pass("gelu", settings={"recompute.enable": True})
 
     def test_recompute_draws_another_mask_for_dropout(self):
-        self.check_main(dp=2, dropout=0.5, on_arguments={"settings": {"recompute.enable": True}}, expect="different")
+        on_arguments = {"settings": {"recompute.enable": True}}
+        result = self.check_main(dp=2, activation=F.dropout, on_arguments=on_arguments, expect="different")
+        self.assertIn("other random numbers", result.message)
 
     def test_gradient_merge(self):
         self.check_pass("gelu", "add_", settings={"gradient_merge.enable": True, "gradient_merge.k_steps": 2})
@@ -147,14 +150,22 @@ class TestPasses(AutoParallelCase):
         result = self.check_main(dp=2, on_arguments={"settings": BFLOAT16}, expect="different")
         self.assertIn("16-bit floats", result.message)
 
-    def test_gemm_epilogue_fusion(self):
+    def check_gemm_epilogue_fusion(self, **arguments):
+        # The pass matches a product and a sum with no cast between them.
+        settings = BFLOAT16 | {"amp.custom_white_list": ["elementwise_add"]}
         fusion = {"fused_passes.fused_passes_list": ["fused_gemm_epilogue_pass"]}
-        result = self.check_main(dp=2, settings=BFLOAT16, on_arguments={"settings": BFLOAT16 | fusion})
-        self.assert_more(result, "fused_gemm_epilogue")
-        self.assert_fully_compared(result)
+        result = self.check_main(dp=2, settings=settings, on_arguments={"settings": settings | fusion}, **arguments)
+        self.assert_more(result, "fused_gemm_epilogue", "fused_gemm_epilogue_grad")
+        return result
 
+    def test_gemm_epilogue_fusion(self):
+        for activation in (F.relu, lambda x: F.gelu(x, approximate=True)):
+            self.assert_fully_compared(self.check_gemm_epilogue_fusion(activation=activation))
 
-BFLOAT16 = {"amp.enable": True, "amp.dtype": "bfloat16", "amp.level": "O1"}
+    def test_gemm_epilogue_fusion_approximates_an_exact_gelu(self):
+        self.check_gemm_epilogue_fusion(expect="different")
+        self.numerics = "approximates=0.01"
+        self.assert_fully_compared(self.check_gemm_epilogue_fusion())
 
 
 class TestWrongSharding(AutoParallelCase):

@@ -179,31 +179,41 @@ class TestMistakes(Case):
             self.check_main(expect="failed")
 
 
-@register_pass("tandem_test_set_scale")
 class SetScale(PassBase):
     def _check_self(self):
         return True
 
     def _check_conflict(self, other):
-        return not self.get_attr("must_be_first")
+        """Says whether this pass may run after the other."""
+        return other.factor > self.factor
 
     def _apply_single_impl(self, main_program, startup_program, context):
-        set_scale(main_program, self.get_attr("factor"))
+        set_scale(main_program, self.factor)
+
+
+@register_pass("double")
+class Double(SetScale):
+    factor = 2
+
+
+@register_pass("triple")
+class Triple(SetScale):
+    factor = 3
 
 
 class TestConflicts(PassConflictChecker):
     get_model = Case.get_model
 
     def pass_config(self):
-        return [new_pass("tandem_test_set_scale", attributes) for attributes in self.config]
+        return self.passes
 
     def test_passes_run_in_their_order(self):
-        self.config = [{"factor": 3}, {"factor": 2}]
+        self.passes = [new_pass("triple"), new_pass("double")]
         self.check_main()
-        self.config.reverse()
+        self.passes.pop()
         self.check_main(expect="different")
 
     def test_a_conflict_fails_the_test(self):
-        self.config = [{"factor": 2}, {"factor": 2, "must_be_first": True}]
+        self.passes = [new_pass("double"), new_pass("triple")]
         with pytest.raises(AssertionError, match="the passes conflict"):
             self.check_main()

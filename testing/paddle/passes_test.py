@@ -44,7 +44,7 @@ class TestLocalPasses(tandem.paddle.DistPassTestBase):
         self.name = name
         result = self.check_main(lambda place: model_of(function, x=shape))
         self.assertGreater(change * (result.on.count(op) - result.off.count(op)), 0)
-        self.assertIn("aged", result.covered)
+        self.assertIn("aged", result.covered, result)
 
     def test_common_subexpressions(self):
         def step(x):
@@ -69,7 +69,7 @@ class TestLocalPasses(tandem.paddle.DistPassTestBase):
             gain = paddle.create_parameter([8], "float32")
             return paddle.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * x * gain * 2
 
-        self.check("rms_norm_fuse_pass", "pd_op.fused_rms_norm_quant", norm, [2, 3, 8])
+        self.check("add_norm_fuse_pass", "pd_op.fused_rms_norm_quant", norm, [2, 3, 8])
 
     def test_convolution_and_batch_norm(self):
         def block(x):
@@ -142,7 +142,7 @@ class TestTensorParallelOps(tandem.paddle.DistPassTestBase):
 
     @staticmethod
     def own_columns(x):
-        return ops.c_split(x, dist.get_rank(), 2, 0, True)
+        return x.chunk(2, -1)[dist.get_rank()]
 
     def test_product(self):
         def shared(x, w):

@@ -48,9 +48,7 @@ class Step:
             executor = paddle.static.Executor(paddle.CPUPlace())
             executor.run(self.startup)
             if self.variables:
-                paddle.static.save_vars(
-                    executor, str(stem.parent), self.main, list(self.variables.values()), None, f"{stem.name}.pdiparams"
-                )
+                paddle.static.save_vars(executor, str(stem.parent), self.main, filename=f"{stem.name}.pdiparams")
             outputs = [executor.run(self.main, self.feed, list(self.outputs.values())) for _ in range(steps)]
         variables = {name: np.array(scope.find_var(name).get_tensor()) for name in self.variables}
         return [dict(zip(self.outputs, step, strict=True)) for step in outputs], variables

@@ -34,6 +34,13 @@ void RequireSupported(const SavedProgram& main, const SavedProgram& startup) {
   if (has_any) unsupported.Throw("docs/reference/paddle-ops.md lists the supported ops.");
 }
 
+// A fused op is lowered to the ops that it fuses. These counts let a check see that a pass has rewritten the program.
+Attrs CountOps(const SavedProgram& program) {
+  std::map<std::string, int64_t> counts;
+  for (const SavedOp& op : program.ops) ++counts[op.name];
+  return Attrs(std::vector<Attrs::Entry>(counts.begin(), counts.end()));
+}
+
 void EraseUnusedOps(Program program) {
   const std::vector<Op> ops = program.ops();
   for (const Op op : std::views::reverse(ops)) {
@@ -64,6 +71,7 @@ class Importer {
     MarkStatistics();
     BuildStartup();
     BuildMain();
+    module_.set("source_ops", CountOps(main_));
     if (main_.holds_for_any_weights) module_.set("holds_for_any_weights", true);
   }
 
@@ -95,9 +103,11 @@ class Importer {
   void AddVariable(const std::string& name, const Type& type) {
     Require(IsKnown(type.shape), "the variable '", name, "' is ", type, ", but must have a fixed shape");
     variables_[name] = type;
-    const Value variable = module_.AddVariable(name, type);
+    // Paddle's autocast changes the learning rate's shape from [] to [1], and a check would then find it no partner.
+    const bool is_rate = name.starts_with("learning_rate_") && type.shape == Shape{1};
+    const Value variable = module_.AddVariable(name, is_rate ? Type{type.dtype, {}} : type);
     const auto shard = main_.shards.find(name);
-    if (shard == main_.shards.end()) return;
+    if (shard == main_.shards.end() || is_rate) return;
     const auto& [global_shape, offsets] = shard->second;
     Type{type.dtype, global_shape}.Validate();
     bool fits = IsKnown(global_shape) && std::ssize(global_shape) == type.rank() && std::ssize(offsets) == type.rank();
@@ -135,6 +145,10 @@ class Importer {
     return stored;
   }
 
+  void Assign(Program program, const std::string& name, Value value) const {
+    program.Assign(name, Shaped(value, module_.FindVariable(name).shape()));
+  }
+
   // A variable starts with its stored value, or else with what the startup program gives it.
   void BuildStartup() {
     const std::map<std::string, Value> stored = StoredVariables();
@@ -147,7 +161,7 @@ class Importer {
              weights_path_.string(), ", or a startup program that sets it in ", startup_path_.string());
       }
       Require(first.type() == type, "the startup program gives ", first.type(), " for '", name, "', which is ", type);
-      module_.startup().Assign(name, first);
+      Assign(module_.startup(), name, first);
     }
     EraseUnusedOps(module_.startup());
     // Random ops of the main program have the same keys however the variables start.
@@ -159,7 +173,7 @@ class Importer {
     std::map<std::string, Value> entry;
     for (const Value input : assembly_.AddInputs(inputs_)) entry[input.producer().get<std::string>("name")] = input;
     for (const auto& [name, type] : variables_) {
-      entry[name] = assembly_.Name(main.Create("read", {}, {{"name", name}}).result(), name);
+      entry[name] = Shaped(assembly_.Name(main.Create("read", {}, {{"name", name}}).result(), name), type.shape);
     }
     Walk walk(assembly_, rings_, main, entry);
     walk.Run(main_.ops, file_);
@@ -170,7 +184,7 @@ class Importer {
       Require(last.type() == type, "the program leaves ", last.type(), " in '", name, "', which is ", type);
       Require(!assembly_.is_training() || !module_.FindVariable(name).has("trainable"), "the program updates '", name,
               "' by itself; leave out --train and --optimizer");
-      main.Assign(name, last);
+      Assign(main, name, last);
     }
     assembly_.Finish();
   }

@@ -133,6 +133,14 @@ TEST_F(PaddleImportTest, ARewriteThatClaimsToHoldForAnyWeightsIsTriedOnOthers) {
   EXPECT_THAT(Shell("tandem check m.json --against dropped.json"), Exits(1, "different", "situation: aged"));
 }
 
+TEST_F(PaddleImportTest, AFusionIsTestedEvenIfItIsLoweredToWhatItReplaced) {
+  WriteProgram(R"(y = matmul f32[3,2] f32[2,4] transpose_x=false transpose_y=false : f32[3,4]
+                  add y f32[4] : f32[3,4])");
+  WriteProgram(R"(fc f32[3,2] f32[2,4] f32[4] in_num_col_dims=1 activation_type="" : f32[3,4])", "fused");
+  EXPECT_THAT(Shell("tandem check m.json --against fused.json"), Exits(0, "same"));
+  EXPECT_THAT(Shell("tandem check m.json --against m.json"), Exits(3, "identical"));
+}
+
 TEST_F(PaddleImportTest, ListsAllUnsupportedOpsAtOnce) {
   WriteProgram("poisson f32[2] : f32[2]", "m.startup");
   EXPECT_THAT(Printed("a = atan f32[2] : f32[2]\n b = lgamma a : f32[2]\n atan b : f32[2]"),

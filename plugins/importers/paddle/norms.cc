@@ -53,7 +53,7 @@ Values LayerNormGradient(const Node& n) {
           n.wants(2) ? Shaped(Sum(dy, leading), n[2].shape()) : Value()};
 }
 
-// The sum x + bias + residual, which the fused norms normalise and also give as their second result.
+// The sum x + bias + residual, which the fused norms normalise and, if there is a residual, give as their second result.
 Value ResidualSum(const Node& n) {
   Require(n.get<double>("quant_scale") <= 0, "a quantised result is not supported");
   for (const char* name : {"quant_round_type", "quant_max_bound", "quant_min_bound"}) n.Ignore(name);
@@ -71,7 +71,7 @@ Values ResidualLayerNorm(const Node& n) {
   Require(n.optional(3) || n.optional(4), "it needs a gain or a bias for the norm");
   const Value sum = ResidualSum(n);
   const Values normalized = NormalizeLayer(n, sum, 3, 2);
-  return {normalized[0], sum, normalized[1], normalized[2]};
+  return {normalized[0], n.optional(2) ? sum : Value(), normalized[1], normalized[2]};
 }
 
 Values ResidualRmsNorm(const Node& n) {
@@ -80,7 +80,7 @@ Values ResidualRmsNorm(const Node& n) {
   const auto epsilon = n.get<double>("epsilon");
   Value y = RmsNorm(rows, RowOperand(n, 3, rows, 1), epsilon);
   if (n.optional(4)) y = y + RowOperand(n, 4, rows, 0);
-  return {Shaped(y, sum.shape()), sum, AsSaved(n, 2, Rsqrt(Mean(rows * rows, {-1}) + epsilon))};
+  return {Shaped(y, sum.shape()), n.optional(2) ? sum : Value(), AsSaved(n, 2, Rsqrt(Mean(rows * rows, {-1}) + epsilon))};
 }
 
 // What batch norm and its gradient read from their attributes.

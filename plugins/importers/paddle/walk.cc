@@ -54,7 +54,7 @@ Walk::Walk(Assembly& assembly, const RingTable& rings, Program program, const st
 void Walk::Run(const std::vector<SavedOp>& ops, const std::string& file) {
   for (size_t i = 0; i < ops.size(); ++i) {
     const SavedOp& op = ops[i];
-    const std::string place = op.location.empty() ? Describe(op, i) : Str(op.name, " at ", op.location);
+    const std::string place = op.location.empty() ? Describe(op, i) : Str(op.location, " (", op.name, ")");
     const AttrGuard cursor(program_, "loc", op.location.empty() ? Str(place, " of ", file) : place);
     At(place, [&] {
       SetPlace(op, program_);

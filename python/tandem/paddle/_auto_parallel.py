@@ -97,10 +97,11 @@ def to_static(
     engine._inputs_spec = engine._validate_spec([copy.copy(spec) for spec in inputs])
     engine._labels_spec = engine._validate_spec([copy.copy(spec) for spec in labels])
     amp = strategy.amp
-    # In dynamic mode, Paddle turns autocast off on a CPU.
+    # On a CPU, autocast can be turned on only in static mode.
     paddle.enable_static()
     lists = amp.custom_white_list, amp.custom_black_list
     with paddle.amp.auto_cast(amp.enable, *lists, amp.level, amp.dtype, amp.use_promote):
+        paddle.disable_static()
         engine._build("train")
     engine._parallel_pir("train")
 

@@ -102,16 +102,21 @@ def static_mode() -> Iterator[None]:
 def as_rank(index: int, count: int, seed: int) -> Iterator[Rank]:
     """Makes Paddle take this process for a fresh one of that rank, with programs, names and a scope of its own."""
     rank = Rank(index, count, paddle.static.Scope())
+    names = paddle.base.unique_name.UniqueNameGenerator()
     with (
         mock.patch.dict(os.environ, PADDLE_TRAINER_ID=str(index), PADDLE_TRAINERS_NUM=str(count), SEED=str(seed)),
         # Paddle caches the rank in the first, and numbers its rings by the size of the second.
         mock.patch.object(paddle.distributed.parallel, "_global_parallel_env", None),
         mock.patch.object(process_group, "_g_process_group_map", {}),
+        # This numbers the layers in the ops' scopes, as in "/Linear_1/".
+        mock.patch.object(paddle.base.framework, "_name_struct", paddle.base.framework.NameStruct()),
         _seeded(seed),
         static_mode(),
         paddle.static.program_guard(paddle.static.Program(), paddle.static.Program()),
         paddle.static.scope_guard(rank.scope),
-        paddle.utils.unique_name.guard(),
+        # Layers take their names from the first, and functions such as create_parameter from the second.
+        paddle.utils.unique_name.guard(names),
+        mock.patch.object(paddle.base.framework._main_program_, "_name_generator", names),
     ):
         process_group.clear_all_process_groups()
         token = current_rank.set(rank)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tandem._errors import BadInputError
 from tandem.paddle._program_json import Json, attribute, name_given_by, ops_of, to_json, variable_of
 from tandem.paddle._rank import Rank, as_rank
-from tandem.paddle._step import step_json
+from tandem.paddle._step import Job, jobs_of, step_json
 
 # It gives the main program, the startup program, the inputs, the outputs and the reader.
 ModelBuilder = Callable[[], tuple[Any, Any, Any, Any, Any]]
@@ -26,6 +26,8 @@ Batch = dict[str, NDArray[Any]]
 @dataclass
 class RankPrograms:
     rank: Rank
+    # The step as Paddle has it, and as one program.
+    jobs: list[Job]
     main: Json
     startup: Json
     outputs: list[str | None]
@@ -81,7 +83,8 @@ def _build_rank(model: ModelBuilder, rewrite: Rewriter | None, index: int, count
         rewritten = rewrite(main, startup) if rewrite else None
         if isinstance(rewritten, paddle.static.Program | paddle.base.core.Plan):
             main = rewritten
-        return RankPrograms(rank, step_json(main, output_names, rank), to_json(startup), output_names, batches)
+        jobs = jobs_of(main)
+        return RankPrograms(rank, jobs, step_json(jobs, output_names, rank), to_json(startup), output_names, batches)
 
 
 def build_side(model: ModelBuilder, rewrite: Rewriter | None, count: int, seed: int) -> list[RankPrograms]:
@@ -92,7 +95,8 @@ def count_ops(side: Sequence[RankPrograms]) -> dict[str, int]:
     """Gives, by names such as "pd_op.matmul", the most ops that any rank runs in a step."""
     most: Counter[str] = Counter()
     for programs in side:
-        most |= Counter(f"pd_op.{op['#'][2:]}" for op in ops_of(programs.main) if op["#"].startswith("1."))
+        kinds = (op["#"] for document, _ in programs.jobs for op in ops_of(document))
+        most |= Counter(f"pd_op.{kind[2:]}" for kind in kinds if kind.startswith("1."))
     return dict(most)
 
 

@@ -4,6 +4,7 @@ With micro-batches, Paddle runs a plan: a list of jobs, each of which is a progr
 micro-batch hand values to each other by name, and each gets its share of the feeds. Here they are laid end to end.
 """
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,9 @@ from tandem.paddle._program_json import (
     variable_of,
 )
 from tandem.paddle._rank import Rank
+
+# A saved program, and the micro-batch that it works on.
+Job = tuple[Json, int]
 
 
 class _Step:
@@ -98,13 +102,16 @@ class _Step:
             named[name] = self.list.add("0.slice", [value], declared["TT"], index=index) if count > 1 else value
 
 
-def step_json(main: Any, outputs: Sequence[str | None], rank: Rank) -> Json:
-    """Saves a Program or a Plan. Of the named `outputs`, those that the rank has become output_0, output_1 and so on."""
-    if isinstance(main, paddle.base.core.Plan):
-        programs = {kind: to_json(main.ir_program(kind)) for kind in main.job_types()}
-        jobs = [(programs[job.type()], job.micro_batch_id()) for job in main.job_list()]
-    else:
-        jobs = [(to_json(main), 0)]
+def jobs_of(main: Any) -> list[Job]:
+    """Saves a Program or a Plan."""
+    if not isinstance(main, paddle.base.core.Plan):
+        return [(to_json(main), 0)]
+    programs = {kind: to_json(main.ir_program(kind)) for kind in main.job_types()}
+    return [(programs[job.type()], job.micro_batch_id()) for job in main.job_list()]
+
+
+def step_json(jobs: Sequence[Job], outputs: Sequence[str | None], rank: Rank) -> Json:
+    """Joins the jobs. Of the named `outputs`, those that the rank has become output_0, output_1 and so on."""
     variables = {name for document, _ in jobs for op in ops_of(document) if (name := variable_of(op))}
     step = _Step(rank, max(micro_batch for _, micro_batch in jobs) + 1, variables)
     for document, micro_batch in jobs:
@@ -112,6 +119,6 @@ def step_json(main: Any, outputs: Sequence[str | None], rank: Rank) -> Json:
     for position, name in enumerate(outputs):
         if name is not None:
             step.add_output(position, name)
-    document = jobs[0][0]
+    document = copy.deepcopy(jobs[0][0])
     ops_of(document)[:] = step.list.ops
     return document
