@@ -162,9 +162,23 @@ std::optional<Fault> Findings::FindShapeMismatch(const Tensors& reference, const
   return std::nullopt;
 }
 
+// Another tool may leave an output to fewer ranks, as a pipeline does. That loses nothing only if their copies are equal.
+std::optional<Fault> Findings::FindLostOutput(const Tensors& reference, const Tensors& tested) {
+  Keys dropped = Except(KeysOf(reference), KeysOf(tested));
+  std::erase_if(dropped, [&](const std::string& key) { return Precedence(key) != 0; });
+  for (const auto& [key, kept] : peers_.Move(Only(reference, KeysOf(tested)), Only(BoxesOf(reference), dropped))) {
+    if (!Identical(kept.tensor, reference.at(key).tensor))
+      return FaultIn(key, Str("it is there only ", Without(), ", where it is no copy of another rank's"));
+  }
+  return std::nullopt;
+}
+
 std::optional<Fault> Findings::Align(Tensors& reference, const Tensors& tested) {
   if (peers_.Any(BoxesOf(reference) != BoxesOf(tested))) {
     if (auto fault = Agree(FindShapeMismatch(reference, tested))) return fault;
+    if (!job_.request.against.empty()) {
+      if (auto fault = Agree(FindLostOutput(reference, tested))) return fault;
+    }
     reference = peers_.Move(reference, BoxesOf(tested));
   }
   std::optional<Fault> own;

@@ -59,6 +59,7 @@ class Findings {
   Fault FaultIn(const std::string& key, const std::string& description) const;
   std::string DescribeElements(const Shard& reference, const Shard& tested, Differences found, Blame& blame) const;
   std::optional<Fault> FindShapeMismatch(const Tensors& reference, const Tensors& tested);
+  std::optional<Fault> FindLostOutput(const Tensors& reference, const Tensors& tested);
   // Completes the point with its place, and keeps it if it is among the worst.
   ErrorPoint Record(const std::string& key, ErrorPoint point);
   // Outputs come before gradients, and those before variables.
