@@ -113,9 +113,9 @@ class TestPartitioning(AutoParallelCase):
                 settings = {f"pipeline.{name}": value for name, value in pipeline.items()}
                 self.check_against_unsharded("send_v2", "recv_v2", "gelu", pp=2, settings=settings)
 
-    def test_data_and_tensor_parallel(self):
-        self.ranks = 4
-        self.check_against_unsharded("all_reduce", dp=2, tp=2)
+    def test_all_three_at_once(self):
+        self.ranks = 8
+        self.check_against_unsharded("all_reduce", "send_v2", pp=2, dp=2, tp=2)
 
 
 class TestPasses(AutoParallelCase):
@@ -135,6 +135,16 @@ class TestPasses(AutoParallelCase):
 
     def test_gradient_merge(self):
         self.check_pass("gelu", "add_", settings={"gradient_merge.enable": True, "gradient_merge.k_steps": 2})
+
+    def test_gradients_accumulated_by_the_product(self):
+        merge = {"gradient_merge.enable": True, "gradient_merge.k_steps": 2}
+        fusion = {"fused_passes.fused_passes_list": ["fused_linear_param_grad_add_pass"]}
+        result = self.check_main(dp=2, settings=merge, on_arguments={"settings": merge | fusion})
+        self.assert_more(result, "fused_linear_param_grad_add")
+        self.assert_fully_compared(result)
+
+    def test_sharding_stage_1(self):
+        self.check_pass("all_gather", sharding=dist.ShardingStage1)
 
     def test_sharding_stage_2(self):
         self.check_pass("reduce_scatter", "all_gather", sharding=dist.ShardingStage2)

@@ -61,6 +61,10 @@ class TestVerdicts(Case):
         self.edit = lambda program: bypass(first(program, "pd_op.all_reduce"))
         self.check_main(function=lambda x: ops.all_reduce(x, 0, 1) * 2, expect="different")
 
+    def test_an_output_that_one_rank_loses(self):
+        self.edit = lambda program: dist.get_rank() == 1 and first(program, "builtin.shadow_output").erase()
+        assert "'output_0' on rank 1" in self.check_main(function=lambda x: x * 2, expect="different").message
+
     def test_a_collective_that_one_rank_lacks(self):
         self.edit = lambda program: dist.get_rank() == 1 and bypass(first(program, "pd_op.all_reduce"))
         assert "all_reduce" in self.check_main(expect="failed").message

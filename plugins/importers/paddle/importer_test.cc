@@ -141,6 +141,15 @@ TEST_F(PaddleImportTest, AFusionIsTestedEvenIfItIsLoweredToWhatItReplaced) {
   EXPECT_THAT(Shell("tandem check m.json --against m.json"), Exits(3, "identical"));
 }
 
+TEST_F(PaddleImportTest, ARewriteMayDropOnlyACopyOfAnOutput) {
+  for (const char* name : {"equal0", "equal1", "unequal0", "dropped0"}) WriteProgram("relu 1.0 : f32[1]", name);
+  WriteProgram("relu 2.0 : f32[1]", "unequal1");
+  WriteProgram("", "dropped1");
+  EXPECT_THAT(Shell("tandem check 'equal{rank}.json' --against 'dropped{rank}.json'"), Exits(0, "same"));
+  EXPECT_THAT(Shell("tandem check 'unequal{rank}.json' --against 'dropped{rank}.json'"),
+              Exits(1, "'y0' on rank 1", "only in the model"));
+}
+
 TEST_F(PaddleImportTest, ListsAllUnsupportedOpsAtOnce) {
   WriteProgram("poisson f32[2] : f32[2]", "m.startup");
   EXPECT_THAT(Printed("a = atan f32[2] : f32[2]\n b = lgamma a : f32[2]\n atan b : f32[2]"),
