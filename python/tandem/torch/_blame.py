@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 
+from torch.fx.node import Node, map_arg
+
 from tandem._results import Blame
 from tandem.torch._sides import RankProgram
 from tandem.torch._snapshot import Snapshot, Step
@@ -23,7 +25,11 @@ def blame_node(blame: Blame, before: Sequence[Snapshot], after: Sequence[RankPro
     if blame.rank not in changed_ranks:
         blame.rank = (changed_ranks or [0])[0]
     old, new = before[blame.rank], after[blame.rank]
-    step = _nearest_change(start, old, new.graph, new.lowering.writers) or _first_change(old, new.graph)
+    if _is_renamed(old, new.graph):
+        step = _first_new_expression(old, new.graph)
+    else:
+        step = _nearest_change(start, old, new.graph, new.lowering.writers)
+    step = step or _first_change(old, new.graph)
     place_blame(blame, step.name if step else start, old, new.graph)
 
 
@@ -33,7 +39,6 @@ def place_blame(blame: Blame, node: str, before: Snapshot | None, after: Snapsho
         return
     step = after.by_name[node]
     blame.node, blame.op, blame.scope, blame.location = node, step.op, "", after.locations[node]
-    blame.tensor, blame.step = blame.tensor or node, max(blame.step, 0)
     blame.ir_after = _excerpt(after, step)
     # A new node is quoted in the old graph by the nearest node after it that is there too.
     later = after.steps[after.steps.index(step) :]
@@ -43,6 +48,12 @@ def place_blame(blame: Blame, node: str, before: Snapshot | None, after: Snapsho
 
 def _is_changed(step: Step, before: Snapshot) -> bool:
     return step.name not in before.by_name or not step.is_like(before.by_name[step.name])
+
+
+def _is_renamed(before: Snapshot, after: Snapshot) -> bool:
+    """Whether the pass has built the graph anew, and most of its nodes are unlike the old ones of their names."""
+    kept = sum(not _is_changed(step, before) for step in after.steps)
+    return before.steps[-1].node is not after.steps[-1].node and 2 * kept < min(len(before.steps), len(after.steps))
 
 
 def _nearest_change(start: str, before: Snapshot, after: Snapshot, writers: Mapping[str, Sequence[str]]) -> Step | None:
@@ -60,6 +71,20 @@ def _nearest_change(start: str, before: Snapshot, after: Snapshot, writers: Mapp
             if name not in seen and name in after.by_name:
                 seen.add(name)
                 pending.append(name)
+    return None
+
+
+def _first_new_expression(before: Snapshot, after: Snapshot) -> Step | None:
+    """Gives the first node that computes something that no old node did, whatever the names."""
+    numbers: dict[str, int] = {}
+    for graph in (before, after):
+        expressions: dict[Node, str] = {}
+        for position, step in enumerate(graph.steps):
+            arguments = map_arg((step.args, step.kwargs), expressions.__getitem__)
+            text = f"{position}" if step.kind == "placeholder" else f"{step.op}{arguments}"
+            if graph is after and text not in numbers:
+                return step
+            expressions[step.node] = f"%{numbers.setdefault(text, len(numbers))}"
     return None
 
 
