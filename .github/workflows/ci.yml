@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: ["", release, workspace, bzlmod, cache, graph, tsan, onnx, soak, matrix, torch, pip]
+        part: ["", release, workspace, bzlmod, cache, graph, tsan, onnx, soak, matrix, torch, pip, paddle]
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     steps:
