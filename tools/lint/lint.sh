@@ -29,4 +29,4 @@ on_files '.github/workflows/*' actionlint
 on_files '*.py' ruff format --check --quiet
 on_files '*.py' ruff check --quiet
 # Tests need no annotations.
-on_files '*.py :!testing/python :!*_test.py' mypy --no-error-summary
+on_files '*.py :!testing/paddle :!testing/python :!*_test.py' mypy --no-error-summary
