@@ -44,7 +44,7 @@ class Model:
 
 
 def adamw() -> Any:
-    # The gradient of attention's key bias is zero but for rounding, which an epsilon of 1e-8 would turn into whole steps.
+    # The gradient of attention's key bias is only rounding error. An epsilon of 1e-8 would make whole steps of it.
     return paddle.optimizer.AdamW(1e-3, epsilon=1e-5, grad_clip=nn.ClipGradByGlobalNorm(1.0))
 
 

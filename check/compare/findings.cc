@@ -162,7 +162,8 @@ std::optional<Fault> Findings::FindShapeMismatch(const Tensors& reference, const
   return std::nullopt;
 }
 
-// Another tool may leave an output to fewer ranks, as a pipeline does. That loses nothing only if their copies are equal.
+// Another tool may leave an output to fewer ranks, as a pipeline does. That loses nothing only if their copies are
+// equal.
 std::optional<Fault> Findings::FindLostOutput(const Tensors& reference, const Tensors& tested) {
   Keys dropped = Except(KeysOf(reference), KeysOf(tested));
   std::erase_if(dropped, [&](const std::string& key) { return Precedence(key) != 0; });

@@ -114,7 +114,7 @@ std::string ModelPage(const Attrs& registry) {
   return page;
 }
 
-std::string ImporterPage(const Entries& ops, const std::string& title, const std::string& introduction) {
+std::string ImporterPage(const Entries& ops, const char* title, const char* introduction) {
   std::map<char, Names> by_letter;
   for (const auto& [name, op] : ops) by_letter[name[0]].push_back(name);
   std::string page = Title(title, introduction);
@@ -139,8 +139,11 @@ void Refresh() {
   io::WriteFile(folder / "ops.md", {OpPage(registry)});
   io::WriteFile(folder / "passes.md", {PassPage(registry)});
   io::WriteFile(folder / "models.md", {ModelPage(registry)});
-  io::WriteFile(folder / "onnx-ops.md", {ImporterPage(EntriesOf(registry, "onnx_ops"), "ONNX op reference", "The op types that [the importer](../onnx.md#ops) reads.")});
-  io::WriteFile(folder / "paddle-ops.md", {ImporterPage(EntriesOf(registry, "paddle_ops"), "Paddle op reference", "The ops that [the importer](../paddle.md#ops) reads, without the prefix `pd_op.`.")});
+  io::WriteFile(folder / "onnx-ops.md", {ImporterPage(EntriesOf(registry, "onnx_ops"), "ONNX op reference",
+                                                      "The op types that [the importer](../onnx.md#ops) reads.")});
+  io::WriteFile(folder / "paddle-ops.md",
+                {ImporterPage(EntriesOf(registry, "paddle_ops"), "Paddle op reference",
+                              "The ops that [the importer](../paddle.md#ops) reads, without the prefix `pd_op.`.")});
 }
 
 }  // namespace

@@ -29,7 +29,8 @@ std::function<void()> ImportOnTwoRanks(const std::string& path, bool is_training
 // An op that works in place has the lowering of the one that does not, so a sample of either will do.
 void RequireEveryOp(const std::vector<std::string>& samples) {
   std::set<std::string> words;
-  for (const std::string& sample : samples) words.merge(std::set<std::string>(absl::StrSplit(sample, absl::ByAnyChar(" \n"))));
+  for (const std::string& sample : samples)
+    words.merge(std::set<std::string>(absl::StrSplit(sample, absl::ByAnyChar(" \n"))));
   words.insert({"builtin.combine", "builtin.parameter"});
   GetEntry<TdmImporter>(TDM_INTERFACE_IMPORTER, "json");
   for (const EntryInfo& entry : ListEntries()) {
@@ -75,9 +76,9 @@ Reader PaddleWeightReader(const std::string& folder) {
     b = parameter name="b" : bool[3]
     c = parameter name="c" : i64[]
     masked_fill a b c : f32[2,3])"));
-  const std::string sample = importers::paddle_import::WeightBytes(
-      {Tensor::Of<float>({2, 3}, {1, 2, 3, 4, 5, 6}), Tensor::FromValues({DType::kBool, {3}}, {1, 0, 1}),
-       Tensor::Of<int64_t>({}, {7})});
+  const std::string sample = importers::paddle_import::WeightBytes({Tensor::Of<float>({2, 3}, {1, 2, 3, 4, 5, 6}),
+                                                                    Tensor::FromValues({DType::kBool, {3}}, {1, 0, 1}),
+                                                                    Tensor::Of<int64_t>({}, {7})});
   const auto read = [folder](const std::string& path) {
     Overwrite(folder + "/weights.pdiparams", Content(path));
     return ImportOnTwoRanks(folder + "/weights.json", /*is_training=*/false);

@@ -238,7 +238,8 @@ Reader MakeReader(const std::string& name, const std::string& folder) {
   if (name == "onnx") return OnnxReader();
   if (name == "paddle") return PaddleProgramReader(folder);
   if (name == "pdiparams") return PaddleWeightReader(folder);
-  Require(name == "options", "there is no reader '", name, "'; use tdm, tdmb, npz, safetensors, onnx, paddle, pdiparams or options");
+  Require(name == "options", "there is no reader '", name,
+          "'; use tdm, tdmb, npz, safetensors, onnx, paddle, pdiparams or options");
   return OptionsReader();
 }
 

@@ -19,7 +19,8 @@ struct Reader {
 };
 
 // Each is also the ending of its files' names.
-inline constexpr const char* kReaderNames[] = {"tdm", "tdmb", "npz", "safetensors", "onnx", "paddle", "pdiparams", "options"};
+inline constexpr const char* kReaderNames[] = {"tdm",  "tdmb",   "npz",       "safetensors",
+                                               "onnx", "paddle", "pdiparams", "options"};
 
 // `folder` is for scratch files.
 Reader MakeReader(const std::string& name, const std::string& folder);

@@ -23,10 +23,14 @@ class Layout:
         self.axes = [axis for axis, size in (("dp", dp), ("mp", tp)) if size > 1] or ["dp"]
         shape = [dp if axis == "dp" else tp for axis in self.axes]
         self.stages = [dist.ProcessMesh(stage.reshape(shape).tolist(), self.axes) for stage in ranks]
-        dist.auto_parallel.set_mesh(self.stages[0] if pp == 1 else dist.ProcessMesh(ranks.reshape(pp, *shape), ["pp", *self.axes]))
+        dist.auto_parallel.set_mesh(
+            self.stages[0] if pp == 1 else dist.ProcessMesh(ranks.reshape(pp, *shape), ["pp", *self.axes])
+        )
 
     def placements(self, **dimensions):
-        return [dist.Replicate() if dimensions.get(axis) is None else dist.Shard(dimensions[axis]) for axis in self.axes]
+        return [
+            dist.Replicate() if dimensions.get(axis) is None else dist.Shard(dimensions[axis]) for axis in self.axes
+        ]
 
     def place(self, tensor, stage, **dimensions):
         return dist.shard_tensor(tensor, self.stages[stage], self.placements(**dimensions))
@@ -67,10 +71,11 @@ def make_strategy(settings):
 
 
 class AutoParallelCase(tandem.paddle.DistPassTestBase):
-    def get_model(self, place, pp=1, dp=1, tp=1, settings=None, sharding=None, activation=F.gelu):
+    def get_model(self, place, pp=1, dp=1, tp=1, settings=None, strategy=None, sharding=None, activation=F.gelu):
         paddle.disable_static()
-        strategy, layout = make_strategy(settings or {}), Layout(pp, dp, tp)
-        model = LanguageModel(layout, strategy.recompute.enable, activation)
+        settings, layout = settings or {}, Layout(pp, dp, tp)
+        strategy = strategy or make_strategy(settings)
+        model = LanguageModel(layout, "recompute.enable" in settings, activation)
         optimizer = paddle.optimizer.AdamW(1e-2, parameters=model.parameters())
         if sharding:
             optimizer = dist.shard_optimizer(optimizer, sharding("dp", layout.stages[0]))
@@ -134,7 +139,7 @@ class TestPasses(AutoParallelCase):
         self.assertIn("other random numbers", result.message)
 
     def test_gradient_merge(self):
-        self.check_pass("gelu", "add_", settings={"gradient_merge.enable": True, "gradient_merge.k_steps": 2})
+        self.check_pass("gelu", "add_", strategy=dist.Strategy({"gradient_merge": {"enable": True, "k_steps": 2}}))
 
     def test_gradients_accumulated_by_the_product(self):
         merge = {"gradient_merge.enable": True, "gradient_merge.k_steps": 2}

@@ -59,6 +59,11 @@ def in_place(op, *arguments):
     return no_gradient(overwrite)
 
 
+def reductions(name, kept_axes):
+    reduce = getattr(paddle, name)
+    return lambda x: (reduce(x), reduce(x, -1), reduce(x, kept_axes, keepdim=True))
+
+
 def set_slice(index):
     def assign(x, *value):
         return paddle.static.setitem(x, index, value[0] if value else 2.5)
@@ -113,7 +118,10 @@ CASES = {
         name: (getattr(F, name), KINKS)
         for name in "gelu hardsigmoid hardswish leaky_relu relu relu6 sigmoid silu swish".split()
     },
-    **{name: (getattr(paddle, name), normal(2, 1, 4), positive(3, 1)) for name in "add subtract multiply divide".split()},
+    **{
+        name: (getattr(paddle, name), normal(2, 1, 4), positive(3, 1))
+        for name in "add subtract multiply divide".split()
+    },
     **{
         name: (getattr(paddle, name), whole(5, 6), whole(6))
         for name in "equal not_equal less_than less_equal greater_than greater_equal maximum minimum".split()
@@ -135,16 +143,14 @@ CASES = {
     "masked_fill": (paddle.masked_fill, CUBE, mask(3, 1), normal()),
     "logic": (lambda a, b: (a & b, a | b, ~a, a.logical_and(b), a.logical_or(b), a.logical_not()), mask(9), mask(9)),
     "swiglu": (lambda x, y: (fused.swiglu(x, y), fused.swiglu(x)), X, Y),
-    "casts": (lambda x: (x.cast("float64"), x.cast("int32"), x.cast("bool"), x.cast("bfloat16").cast("float32")), KINKS),
+    "casts": (
+        lambda x: (x.cast("float64"), x.cast("int32"), x.cast("bool"), x.cast("bfloat16").cast("float32")),
+        KINKS,
+    ),
     # Reductions
-    **{
-        name: (lambda x, f=getattr(paddle, name): (f(x), f(x, -1), f(x, [0, 2], keepdim=True)), whole(2, 3, 4))
-        for name in "sum mean max min".split()
-    },
-    **{
-        name: (lambda x, f=getattr(paddle, name): (f(x), f(x, 1), f(x, 0, keepdim=True)), array)
-        for name, array in {"argmax": whole(5, 6), "argmin": whole(5, 6), "any": mask(3, 2), "all": mask(3, 2)}.items()
-    },
+    **{name: (reductions(name, [0, 2]), whole(2, 3, 4)) for name in "sum mean max min".split()},
+    **{name: (reductions(name, 0), whole(5, 6)) for name in ("argmax", "argmin")},
+    **{name: (reductions(name, 0), mask(3, 2)) for name in ("any", "all")},
     "sum_of_bools": (paddle.sum, mask(9)),
     "mean_all": (F.l1_loss, X, Y),
     "cumsum": (lambda x: (x.cumsum(1), x.cumsum()), CUBE),
@@ -178,7 +184,10 @@ CASES = {
         X,
     ),
     # Indexing
-    "slices": (lambda x: (x[1], x[:, -2:], x[..., 1:99], x[:, -1, None], x[:, ::2], x[..., ::-1], x[..., 3:0:-2]), CUBE),
+    "slices": (
+        lambda x: (x[1], x[:, -2:], x[..., 1:99], x[:, -1, None], x[:, ::2], x[..., ::-1], x[..., 3:0:-2]),
+        CUBE,
+    ),
     "gather": (lambda x, i: (x.gather(i, 1), x.index_select(i, 2)), CUBE, np.array([2, 0, 2])),
     "gather_nd": (paddle.gather_nd, CUBE, np.array([[1, 2], [0, 0], [1, 2]])),
     "take_along_axis": (lambda x, i: x.take_along_axis(i, 1), X, ids(4, 3, 2)),
@@ -205,7 +214,9 @@ CASES = {
     "cross_entropy_smooth": (lambda x, i: F.cross_entropy(x, i, label_smoothing=0.1), X, ids(4, 3)),
     "label_smooth": (no_gradient(lambda y, prior: F.label_smooth(y, prior, 0.2)), X, normal(1, 4)),
     "dropout_off": (
-        lambda x: [F.dropout(x, 0.25, training=False, mode=mode) for mode in ("upscale_in_train", "downscale_in_infer")],
+        lambda x: [
+            F.dropout(x, 0.25, training=False, mode=mode) for mode in ("upscale_in_train", "downscale_in_infer")
+        ],
         X,
     ),
     "dropout_all": (lambda x: F.dropout(x, 1.0), X),

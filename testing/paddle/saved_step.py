@@ -21,7 +21,9 @@ class Step:
                 x.stop_gradient = x.dtype != paddle.float32
             results = function(*inputs)
             results = list(results) if isinstance(results, list | tuple) else [results]
-            results += self._gradients(list(filter(_is_differentiable, results)), list(filter(_is_differentiable, inputs)))
+            results += self._gradients(
+                list(filter(_is_differentiable, results)), list(filter(_is_differentiable, inputs))
+            )
             self.outputs = {f"y{i}": result for i, result in enumerate(results)}
             for name, result in self.outputs.items():
                 paddle._pir_ops.set_persistable_value(result, name)

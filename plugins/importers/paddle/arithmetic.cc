@@ -87,7 +87,8 @@ Value Clip(const Node& n) {
 
 Value ClipGradient(const Node& n) {
   const Value x = n[0];
-  return ZeroUnless(And(LessEqual(n.ScalarOperand(2, x.dtype()), x), LessEqual(x, n.ScalarOperand(3, x.dtype()))), n[1]);
+  return ZeroUnless(And(LessEqual(n.ScalarOperand(2, x.dtype()), x), LessEqual(x, n.ScalarOperand(3, x.dtype()))),
+                    n[1]);
 }
 
 Value LeakyRelu(const Node& n) {
@@ -146,7 +147,8 @@ Value Truth(const Node& n, int operand) { return As(n[operand], DType::kBool); }
 
 // Python's operators on masks become bitwise ops.
 Value Mask(const Node& n, int operand) {
-  if (n[operand].dtype() != DType::kBool) Fail(Code::kUnimplemented, "only bools are supported, not ", n[operand].type());
+  if (n[operand].dtype() != DType::kBool)
+    Fail(Code::kUnimplemented, "only bools are supported, not ", n[operand].type());
   return n[operand];
 }
 

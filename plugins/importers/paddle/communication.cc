@@ -34,13 +34,6 @@ Value GatherColumns(const Node& n) {
   return AllGather(n[0], -1, RingOf(n).group);
 }
 
-Value OwnColumns(const Node& n) {
-  const int64_t count = RingOf(n).size;
-  const auto part = n.get<int64_t>("rank");
-  Require(part >= 0 && part < count && n[0].dim(-1) % count == 0, n[0].type(), " has no part ", part, " of ", count);
-  return Slice(n[0], -1, n[0].dim(-1) / count * part, n[0].dim(-1) / count * (part + 1));
-}
-
 // It communicates only in its gradient, which is another op.
 Value Identity(const Node& n) {
   n.Ignore("ring_id");
@@ -69,8 +62,9 @@ struct SplitTargets {
   Value is_ignored;
 
   SplitTargets(const Node& n, Value scores, Value labels) : group(RingOf(n).group) {
-    Require(IsInteger(labels.dtype()) && labels.shape() == Joined(Dims(scores, 0, NormalizeAxis(-1, scores.rank())), {1}),
-            "it needs one label for each row of ", scores.type(), ", not ", labels.type());
+    Require(
+        IsInteger(labels.dtype()) && labels.shape() == Joined(Dims(scores, 0, NormalizeAxis(-1, scores.rank())), {1}),
+        "it needs one label for each row of ", scores.type(), ", not ", labels.type());
     labels = As(labels, DType::kI64);
     const double first = n.get<int32_t>("rank") * static_cast<double>(scores.dim(-1));
     is_label = Equal(labels, Positions(n.program, scores.dim(-1)) + first);
@@ -110,10 +104,7 @@ Lowerings CommunicationLowerings() {
       {"c_identity", 1, Identity, in_place},
       {"c_softmax_with_cross_entropy", 2, SplitCrossEntropy},
       {"c_softmax_with_cross_entropy_grad", 3, SplitCrossEntropyGradient},
-      {"c_split", 1, OwnColumns},
       {"mp_allreduce_sum", 1, SumOverRing, in_place},
-      {"p_recv", 0, ReceiveMessage},
-      {"p_send", 1, SendMessage},
       {"recv_v2", 0, ReceiveMessage},
       {"reduce_scatter", 1, [](N n) { return ReduceScatter(n[0], 0, "sum", RingOf(n).group); }},
       {"send_v2", 1, SendMessage},

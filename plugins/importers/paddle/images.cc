@@ -35,12 +35,13 @@ std::vector<Windows> WindowsOver(const Node& n, Value x, const Shape& sizes) {
     if (algorithm == 0) {
       axis.before = paddings[2 * i];
       axis.after = paddings[2 * i + 1];
-      Require(std::min(axis.before, axis.after) >= 0 && std::max(axis.before, axis.after) <= INT32_MAX,
-              "the paddings ", paddings, " are out of range");
+      Require(std::min(axis.before, axis.after) >= 0 && std::max(axis.before, axis.after) <= INT32_MAX, "the paddings ",
+              paddings, " are out of range");
     } else if (algorithm == 2) {
       // Paddle drops the dilation here.
       axis.dilation = 1;
-      const int64_t total = std::max<int64_t>((axis.length - 1) / axis.stride * axis.stride + axis.size - axis.length, 0);
+      const int64_t total =
+          std::max<int64_t>((axis.length - 1) / axis.stride * axis.stride + axis.size - axis.length, 0);
       axis.before = total / 2;
       axis.after = total - axis.before;
     }
@@ -117,8 +118,8 @@ class Pooling {
     if (length % count == 0) return Unfold(x, axis, length / count, length / count);
     const Value elements = Positions(x.program(), length, axis, x.rank() + 1) * static_cast<double>(count);
     const Value starts = Positions(x.program(), count, axis + 1, x.rank() + 1) * static_cast<double>(length);
-    const Value is_inside = And(Less(starts, elements + static_cast<double>(count)),
-                                Less(elements, starts + static_cast<double>(length)));
+    const Value is_inside =
+        And(Less(starts, elements + static_cast<double>(count)), Less(elements, starts + static_cast<double>(length)));
     return Select(is_inside, Unsqueeze(x, axis + 1), Scalar(x, outside));
   }
 
@@ -142,7 +143,8 @@ Value PoolGradient(const Node& n) {
   const Value x = ChannelsFirst(n, Widened(n[0]));
   const Pooling pooling(n, x, 3);
   const auto forward = [&](const Values& images) {
-    return pooling.is_max() ? pooling.FirstMatches(images[0], ChannelsFirst(n, Widened(n[1]))) : pooling.Averages(images[0]);
+    return pooling.is_max() ? pooling.FirstMatches(images[0], ChannelsFirst(n, Widened(n[1])))
+                            : pooling.Averages(images[0]);
   };
   return Moved(Pullback({x}, {true}, forward, ChannelsFirst(n, Widened(n[2])))[0], 1, ChannelAxis(n));
 }

@@ -17,7 +17,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool IsSupported(const std::string& op) { return AllLowerings().contains(op) || std::ranges::count(kStructuralOps, op); }
+bool IsSupported(const std::string& op) {
+  return AllLowerings().contains(op) || std::ranges::count(kStructuralOps, op);
+}
 
 void RequireSupported(const SavedProgram& main, const SavedProgram& startup) {
   UnsupportedOps unsupported;
@@ -111,7 +113,8 @@ class Importer {
     const auto& [global_shape, offsets] = shard->second;
     Type{type.dtype, global_shape}.Validate();
     bool fits = IsKnown(global_shape) && std::ssize(global_shape) == type.rank() && std::ssize(offsets) == type.rank();
-    for (int i = 0; fits && i < type.rank(); ++i) fits = offsets[i] >= 0 && offsets[i] <= global_shape[i] - type.shape[i];
+    for (int i = 0; fits && i < type.rank(); ++i)
+      fits = offsets[i] >= 0 && offsets[i] <= global_shape[i] - type.shape[i];
     Require(fits, "a shard of type ", type, " at ", offsets, " does not lie inside ", global_shape);
     variable.set("global_shape", global_shape);
     variable.set("offsets", offsets);
@@ -141,7 +144,8 @@ class Importer {
     }
     std::map<std::string, Value> stored;
     if (!fs::exists(weights_path_)) return stored;
-    for (const auto& [name, tensor] : ReadWeights(weights_path_, types)) stored[name] = module_.startup().Constant(tensor);
+    for (const auto& [name, tensor] : ReadWeights(weights_path_, types))
+      stored[name] = module_.startup().Constant(tensor);
     return stored;
   }
 

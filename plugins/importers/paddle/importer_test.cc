@@ -62,7 +62,8 @@ TEST_F(PaddleImportTest, TrainsParametersButNotBuffersOrStatistics) {
     sum y [] keepdim=false : f32[])");
   Write("m.pdiparams", WeightBytes({Floats({1}, {7}), Floats({1}, {3}), Floats({1}, {1}), Floats({1}, {4})}));
   WriteFeed({{"x", Floats({2, 1}, {3, 7})}});
-  ASSERT_THAT(Shell("tandem run m.json --feed feed.npz --train y0 --optimizer sgd:lr=0.5 --save w.safetensors"), Exits(0));
+  ASSERT_THAT(Shell("tandem run m.json --feed feed.npz --train y0 --optimizer sgd:lr=0.5 --save w.safetensors"),
+              Exits(0));
   // The normalised rows are 1 and 3, so the gradient of the gain is 4.
   EXPECT_THAT(Saved("gain", "w.safetensors"), ElementsAre(1));
   EXPECT_THAT(Saved("buffer", "w.safetensors"), ElementsAre(7));
@@ -104,10 +105,12 @@ TEST_F(PaddleImportTest, OnlyLaterReadersSeeAWriteInPlace) {
 
 TEST_F(PaddleImportTest, RingsComeFromFlagsAndPeersArePositionsInThem) {
   WriteProgram(R"(send_v2 3.0 ring_id=12 peer=0 dynamic_shape=false
-                  all_gather 0.0 ring_id=5 nranks=1 : f32[1])", "m0");
+                  all_gather 0.0 ring_id=5 nranks=1 : f32[1])",
+               "m0");
   WriteProgram("all_reduce_ 4.0 ring_id=5 reduce_type=3 : f32[1]", "m1");
   WriteProgram(R"(x = recv_v2 ring_id=12 peer=1 dtype="float32" out_shape=[1] dynamic_shape=false : f32[1]
-                  all_reduce_ x ring_id=5 reduce_type=3 : f32[1])", "m2");
+                  all_reduce_ x ring_id=5 reduce_type=3 : f32[1])",
+               "m2");
   const std::string run = "tandem run 'm{rank}.json' --out 'out{rank}.npz' --ring 12=2,0 --ring 5=0 ";
   ASSERT_THAT(Shell(run + "--ring 5=1,2"), Exits(0));
   EXPECT_THAT(Saved("y0", "out1.npz"), ElementsAre(12));
@@ -175,10 +178,12 @@ TEST_F(PaddleImportTest, NamesTheFaultInABadProgramFile) {
   EXPECT_THAT(printed("\xEF\xBB\xBF" + json + "\r\n"), Exits(0, "relu"));
   EXPECT_THAT(printed(json.substr(0, 200)), Exits(2, "m.json", "cut off"));
   EXPECT_THAT(printed(R"({"model_type": "gpt2"})"), Exits(2, "not a program that Paddle saved"));
-  EXPECT_THAT(printed(std::string(100000, '[') + std::string(100000, ']')), Exits(2, "not a program that Paddle saved"));
+  EXPECT_THAT(printed(std::string(100000, '[') + std::string(100000, ']')),
+              Exits(2, "not a program that Paddle saved"));
   EXPECT_THAT(printed("version https://git-lfs.github.com/spec/v1\n"), Exits(2, "git lfs pull"));
   EXPECT_THAT(printed(Replaced(json, "\"version\": 4", "\"version\": 5")), Exits(2, "version 5"));
-  EXPECT_THAT(printed(Replaced(json, R"([{"%": 1}])", R"([{"%": 9}])")), Exits(2, "value 9, which no earlier op gives"));
+  EXPECT_THAT(printed(Replaced(json, R"([{"%": 1}])", R"([{"%": 9}])")),
+              Exits(2, "value 9, which no earlier op gives"));
   EXPECT_THAT(printed(Replaced(json, R"([{"%": 1}])", R"([{"%": -1}])")), Exits(2, "keyword argument"));
   EXPECT_THAT(printed(Replaced(json, "t_dtensor", "t_dist_dtensor")), Exits(2, "apply_dist2dense_pass"));
 }

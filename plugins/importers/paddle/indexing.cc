@@ -22,7 +22,9 @@ struct Range {
     const auto number = [&](int64_t value) { return program.Constant(Tensor::Of<int64_t>({}, {value})); };
     return Positions(program, count) * number(step) + number(start);
   }
-  Value Of(Value x) const { return step == 1 ? Part(x, axis, start, start + count) : Take(x, axis, Indices(x.program())); }
+  Value Of(Value x) const {
+    return step == 1 ? Part(x, axis, start, start + count) : Take(x, axis, Indices(x.program()));
+  }
 };
 
 std::vector<Range> RangesOf(const Node& n, const Shape& starts, const Shape& ends, const Shape& steps) {
@@ -36,7 +38,9 @@ std::vector<Range> RangesOf(const Node& n, const Shape& starts, const Shape& end
     const int64_t step = std::clamp(steps[i], -length - 1, length + 1);
     Require(step != 0, "a step cannot be 0");
     const int64_t least = step > 0 ? 0 : -1;
-    const auto bound = [&](int64_t index) { return std::clamp(index < 0 ? index + length : index, least, length + least); };
+    const auto bound = [&](int64_t index) {
+      return std::clamp(index < 0 ? index + length : index, least, length + least);
+    };
     const int64_t distance = step > 0 ? bound(ends[i]) - bound(starts[i]) : bound(starts[i]) - bound(ends[i]);
     ranges.push_back({axis, bound(starts[i]), step, distance <= 0 ? 0 : (distance - 1) / std::abs(step) + 1});
   }

@@ -25,14 +25,15 @@ void AddWithVariants(const Lowering& listed, std::map<std::string, Lowering>& al
 
 std::map<std::string, Lowering> GatherLowerings() {
   std::map<std::string, Lowering> all;
-  for (const auto family : {ArithmeticLowerings, LayerLowerings, NormLowerings, OptimizerLowerings, ReductionLowerings}) {
+  for (const auto family :
+       {ArithmeticLowerings, LayerLowerings, NormLowerings, OptimizerLowerings, ReductionLowerings}) {
     for (Lowering lowering : family()) {
       lowering.widens = true;
       AddWithVariants(lowering, all);
     }
   }
-  for (const auto family :
-       {CommunicationLowerings, CreationLowerings, ImageLowerings, IndexingLowerings, ProductLowerings, ShapeLowerings}) {
+  for (const auto family : {CommunicationLowerings, CreationLowerings, ImageLowerings, IndexingLowerings,
+                            ProductLowerings, ShapeLowerings}) {
     for (const Lowering& lowering : family()) AddWithVariants(lowering, all);
   }
   return all;

@@ -26,14 +26,16 @@ Value RowOperand(const Node& n, int operand, Value rows, double neutral) {
 
 // Some ops save a statistic of each row as a flat list.
 Value AsSaved(const Node& n, int result, Value statistic) {
-  return n.wants(result) && n.declared(result).rank() == 1 ? Shaped(statistic, {statistic.type().elements()}) : statistic;
+  return n.wants(result) && n.declared(result).rank() == 1 ? Shaped(statistic, {statistic.type().elements()})
+                                                           : statistic;
 }
 
 // Gives the normalised `x`, with the gain at the operand `gain` and the bias after it, and then its mean and variance
 // as the results from `first_statistic` on.
 Values NormalizeLayer(const Node& n, Value x, int gain, int first_statistic) {
   const Value rows = NormRows(n, x);
-  const Value y = LayerNorm(rows, RowOperand(n, gain, rows, 1), RowOperand(n, gain + 1, rows, 0), n.get<double>("epsilon"));
+  const Value y =
+      LayerNorm(rows, RowOperand(n, gain, rows, 1), RowOperand(n, gain + 1, rows, 0), n.get<double>("epsilon"));
   const Value mean = Mean(rows, {-1});
   const Value deviation = rows - Unsqueeze(mean, -1);
   return {Shaped(y, x.shape()), AsSaved(n, first_statistic, mean),
@@ -53,7 +55,8 @@ Values LayerNormGradient(const Node& n) {
           n.wants(2) ? Shaped(Sum(dy, leading), n[2].shape()) : Value()};
 }
 
-// The sum x + bias + residual, which the fused norms normalise and, if there is a residual, give as their second result.
+// The sum x + bias + residual, which the fused norms normalise and, if there is a residual, give as their second
+// result.
 Value ResidualSum(const Node& n) {
   Require(n.get<double>("quant_scale") <= 0, "a quantised result is not supported");
   for (const char* name : {"quant_round_type", "quant_max_bound", "quant_min_bound"}) n.Ignore(name);
@@ -80,7 +83,8 @@ Values ResidualRmsNorm(const Node& n) {
   const auto epsilon = n.get<double>("epsilon");
   Value y = RmsNorm(rows, RowOperand(n, 3, rows, 1), epsilon);
   if (n.optional(4)) y = y + RowOperand(n, 4, rows, 0);
-  return {Shaped(y, sum.shape()), n.optional(2) ? sum : Value(), AsSaved(n, 2, Rsqrt(Mean(rows * rows, {-1}) + epsilon))};
+  return {Shaped(y, sum.shape()), n.optional(2) ? sum : Value(),
+          AsSaved(n, 2, Rsqrt(Mean(rows * rows, {-1}) + epsilon))};
 }
 
 // What batch norm and its gradient read from their attributes.

@@ -16,7 +16,9 @@ Value Product(Value x, Value y, bool transpose_x, bool transpose_y) {
   return BroadcastMatMul(x, y, transpose_x, transpose_y);
 }
 
-Value MatrixProduct(const Node& n) { return Product(n[0], n[1], n.get<bool>("transpose_x"), n.get<bool>("transpose_y")); }
+Value MatrixProduct(const Node& n) {
+  return Product(n[0], n[1], n.get<bool>("transpose_x"), n.get<bool>("transpose_y"));
+}
 
 Value AsMatrix(Value x, int columns_from) {
   return Shaped(x, {ElementCount(Dims(x, 0, columns_from)), ElementCount(Dims(x, columns_from, x.rank()))});
@@ -71,7 +73,9 @@ Values AccumulateLinearGradients(const Node& n) {
   // The declared types of the results follow from it.
   n.Ignore("multi_precision");
   const auto rows = [&](int operand) { return AsMatrix(Widened(n[operand]), NormalizeAxis(-1, n[operand].rank())); };
-  const auto add_total = [&](int operand, Value part) { return n.optional(operand) ? Widened(n[operand]) + part : part; };
+  const auto add_total = [&](int operand, Value part) {
+    return n.optional(operand) ? Widened(n[operand]) + part : part;
+  };
   const Value weights = add_total(2, MatMul(rows(0), rows(1), {.transpose_a = true}));
   return {weights, n.get<bool>("has_bias") ? add_total(3, SumOfRows(n[1])) : Value()};
 }

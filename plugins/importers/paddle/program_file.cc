@@ -161,7 +161,8 @@ SavedOp ReadOp(const Json& json) {
 
 void ReadAdditions(const Json& json, SavedProgram& program) {
   for (const Json& ring : AsList(Member(json, "rings"))) {
-    program.rings.push_back({AsInteger(Member(ring, "id")), Attr(AsIntegers(Member(ring, "ranks"))).As<std::vector<int>>()});
+    program.rings.push_back(
+        {AsInteger(Member(ring, "id")), Attr(AsIntegers(Member(ring, "ranks"))).As<std::vector<int>>()});
   }
   for (const Json& shard : AsList(Member(json, "shards"))) {
     program.shards[AsText(Member(shard, "name"))] = {AsIntegers(Member(shard, "global_shape")),

@@ -57,7 +57,8 @@ Values Pullback(const Values& inputs, const std::vector<bool>& wanted,
 
   Values results(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (wanted[i]) results[i] = gradients[stand_ins[i]] ? gradients[stand_ins[i]] : Zeros(dy.program(), inputs[i].type());
+    if (wanted[i])
+      results[i] = gradients[stand_ins[i]] ? gradients[stand_ins[i]] : Zeros(dy.program(), inputs[i].type());
     stand_ins[i].producer().ReplaceWith({inputs[i]});
   }
   return results;

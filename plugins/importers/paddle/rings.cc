@@ -27,7 +27,8 @@ RingTable::RingTable(Rings rings, const std::vector<std::string>& flags, const M
   std::vector<std::vector<int>> groups;
   for (const auto& [id, ranks] : rings) {
     const std::set<int> distinct(ranks.begin(), ranks.end());
-    Require(!ranks.empty() && distinct.size() == ranks.size(), "ring ", id, " must have distinct ranks, unlike ", ranks);
+    Require(!ranks.empty() && distinct.size() == ranks.size(), "ring ", id, " must have distinct ranks, unlike ",
+            ranks);
     Require(*distinct.begin() >= 0 && *distinct.rbegin() < module.world_size(), "a ring has the ranks ", ranks,
             ", but the number of ranks is ", module.world_size(), "; set it with --ranks");
     groups.push_back(ranks);

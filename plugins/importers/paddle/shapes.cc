@@ -150,7 +150,8 @@ Values Unbind(const Node& n) {
 // The amounts are those before and after each axis from `first` on.
 Value PadAxes(const Node& n, int first, const Shape& amounts, double value) {
   Value x = n[0];
-  Require(amounts.size() % 2 == 0 && first + std::ssize(amounts) / 2 <= x.rank(), "the paddings do not suit ", x.type());
+  Require(amounts.size() % 2 == 0 && first + std::ssize(amounts) / 2 <= x.rank(), "the paddings do not suit ",
+          x.type());
   for (size_t i = 0; i < amounts.size(); i += 2) {
     Require(std::min(amounts[i], amounts[i + 1]) >= 0, "a negative padding is not supported");
     x = Padded(x, first + static_cast<int>(i / 2), amounts[i], amounts[i + 1], value);

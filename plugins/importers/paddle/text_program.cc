@@ -101,11 +101,14 @@ class Writer {
       ids.push_back(Str(++value_count_));
       types_[ids.back()] = type;
     }
-    const auto result = [&](const std::string& id) { return R"({"%": )" + id + R"(, "TT": )" + TypeJson(types_[id]) + "}"; };
+    const auto result = [&](const std::string& id) {
+      return R"({"%": )" + id + R"(, "TT": )" + TypeJson(types_[id]) + "}";
+    };
     if (op == "parameter" && !attributes.empty() && !types.empty()) {
       const std::string name = attributes[0].substr(attributes[0].find('=') + 1);
       const char* flags = types[0].starts_with('!') ? "[1, 1, 0]" : "[1, 0, 1]";
-      ops_.push_back(Str(R"({"#": "p", "A": [0, 1, 1, )", name, R"(], "OA": )", flags, R"(, "O": )", result(ids[0]), "}"));
+      ops_.push_back(
+          Str(R"({"#": "p", "A": [0, 1, 1, )", name, R"(], "OA": )", flags, R"(, "O": )", result(ids[0]), "}"));
       return ids;
     }
     const bool is_persistable = !types.empty() && types[0].starts_with('!');

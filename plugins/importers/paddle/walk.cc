@@ -65,8 +65,9 @@ void Walk::Run(const std::vector<SavedOp>& ops, const std::string& file) {
 
 Walk::Cells Walk::Find(int64_t id) const {
   if (id == 0) return {};
-  Require(id > 0, "it reads a keyword argument of the block, which Paddle leaves out of the file; put a data op in its "
-                  "place before saving, as tandem.paddle does");
+  Require(id > 0,
+          "it reads a keyword argument of the block, which Paddle leaves out of the file; put a data op in its "
+          "place before saving, as tandem.paddle does");
   const auto found = values_.find(id);
   Require(found != values_.end(), "it reads the value ", id, ", which no earlier op gives");
   return found->second;

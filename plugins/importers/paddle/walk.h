@@ -18,8 +18,15 @@ namespace tandem::importers::paddle_import {
 
 // The ops that name or group values, and compute nothing.
 inline constexpr const char* kStructuralOps[] = {
-    "builtin.combine", "builtin.parameter", "builtin.set_parameter", "builtin.shadow_output", "builtin.slice",
-    "builtin.split",   "data",              "fetch",                 "share_data_",
+    "builtin.combine",
+    "builtin.parameter",
+    "builtin.set_parameter",
+    "builtin.shadow_output",
+    "builtin.slice",
+    "builtin.split",
+    "data",
+    "fetch",
+    "share_data_",
 };
 
 // Whether the op gives the feed or the variable that its attribute `name` names.

@@ -30,7 +30,9 @@ def _note_shard(name: str, value: Any, global_shape: list[int], rank: Rank) -> N
         if axis < 0 or not position:
             continue
         if value.shape[dim] < 0 or value.shape[dim] % ranks.shape[axis] != 0:
-            raise UnsupportedError(f"'{name}' of shape {value.shape} does not split evenly over {ranks.shape[axis]} ranks")
+            raise UnsupportedError(
+                f"'{name}' of shape {value.shape} does not split evenly over {ranks.shape[axis]} ranks"
+            )
         shape[dim] //= ranks.shape[axis]
         offsets[dim] = position[axis] * shape[dim]
     if shape != global_shape:

@@ -104,7 +104,9 @@ class OpList:
         self._value_count += 1
         return {"%": self._value_count, "TT": type_}
 
-    def add(self, kind: str, operands: Sequence[Json], type_: Json | None, **attributes: bool | int | str | list[int]) -> Json:
+    def add(
+        self, kind: str, operands: Sequence[Json], type_: Json | None, **attributes: bool | int | str | list[int]
+    ) -> Json:
         """Appends an op with one result of that type, or with none, and gives that result."""
         kinds = {bool: "0.a_bool", int: "0.a_i64", str: "0.a_str", list: "1.a_intarray"}
         results = [self.new_value(type_)] if type_ else []

@@ -55,7 +55,7 @@ class _Step:
                     named[variable] = results_of(self.list.ops[-1])[0]
 
     def add_output(self, position: int, name: str) -> None:
-        """A scalar is averaged over the micro-batches, as a loss is. Any other output is joined along its first axis."""
+        """A scalar is averaged over the micro-batches, as a loss is. Other outputs are joined along axis 0."""
         parts = [named[name] for named in self._named[: 1 if name in self._variables else None] if name in named]
         if not parts:
             return
