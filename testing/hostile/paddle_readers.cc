@@ -1,4 +1,5 @@
 // The readers of Paddle's programs and weights.
+#include <filesystem>
 #include <fstream>
 #include <set>
 
@@ -13,7 +14,11 @@ namespace {
 
 using importers::paddle_import::ProgramJson;
 
-void Overwrite(const std::string& path, const std::string& bytes) { std::ofstream(path, std::ios::binary) << bytes; }
+// A new file is much sooner written than one that is truncated, which some file systems flush to the disk.
+void Overwrite(const std::string& path, const std::string& bytes) {
+  std::filesystem::remove(path);
+  std::ofstream(path, std::ios::binary) << bytes;
+}
 
 std::function<void()> ImportOnTwoRanks(const std::string& path, bool is_training) {
   const Module module;
