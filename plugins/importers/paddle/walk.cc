@@ -128,10 +128,7 @@ Walk::Cells Walk::Compute(const SavedOp& op, const Node& node, const std::vector
     for (size_t i = 0; i < result.types.size(); ++i) {
       const std::optional<Type>& declared = result.types[i];
       Value tensor = declared ? tensors[cells.size()] : Value();
-      if (tensor && IsFloat(tensor.dtype()) && IsFloat(declared->dtype)) {
-        tensor = As(tensor, declared->dtype);
-        if (result.stops_gradient && assembly_.is_training() && !operands.empty()) tensor = StopGradient(tensor);
-      }
+      if (tensor && IsFloat(tensor.dtype()) && IsFloat(declared->dtype)) tensor = As(tensor, declared->dtype);
       // Shapes are computed now, so that no later op has to go through a long chain of them.
       if (tensor && IsInteger(tensor.dtype()) && program_ == assembly_.program()) tensor = assembly_.Fold(tensor);
       const bool is_in_place = target >= 0 && i < operands[target].size();
@@ -177,8 +174,14 @@ void Walk::Add(const SavedOp& op) {
     const SavedResult& result = op.results[index];
     const auto [entry, is_new] = values_.try_emplace(result.id);
     Require(is_new && result.id > 0, "the value ", result.id, " is defined twice, or its id is not positive");
+    const bool is_detached = result.stops_gradient && assembly_.is_training() && !op.operands.empty();
     for (const std::optional<Type>& declared : result.types) {
-      RequireDeclared(*entry->second.emplace_back(*next++), declared, index);
+      Cell& cell = entry->second.emplace_back(*next++);
+      RequireDeclared(*cell, declared, index);
+      if (!is_detached || !*cell || !IsFloat(cell->dtype())) continue;
+      // A structural op, such as the share_data_ of detach(), shares its cell with a value that keeps its gradient.
+      if (!computes) cell = std::make_shared<Value>(*cell);
+      *cell = StopGradient(*cell);
     }
   }
 }
