@@ -12,16 +12,18 @@ namespace {
 
 void ScheduleSaves(Job& job) {
   const std::string& text = job.request.save_every;
+  int64_t steps = 0;
   absl::Duration time;
-  Require(absl::SimpleAtoi(text, &job.save_every_steps) ? job.save_every_steps >= 0
-                                                        : absl::ParseDuration(text, &time) && time > absl::ZeroDuration(),
+  const bool counts_steps = absl::SimpleAtoi(text, &steps);
+  Require(counts_steps ? steps >= 0 : absl::ParseDuration(text, &time) && time > absl::ZeroDuration(),
           "--save-every is a number of steps, or a time such as 30s, 10m or 1h, not '", text, "'");
+  job.save_every_steps = counts_steps ? steps : 0;
   job.save_every_seconds = absl::ToDoubleSeconds(time);
   job.saves_midway = !job.request.save.empty();
 }
 
-// A step that fails may have updated some variables in place already. But runs repeat, so this takes the steps since the
-// last checkpoint again, and saves those. Returns the number of steps that the checkpoint then has.
+// A step that fails may have updated some variables in place already. But runs repeat, so this takes the steps since
+// the last checkpoint again, and saves those. Returns the number of steps that the checkpoint then has.
 int64_t SaveLastWholeStep(Job job, const FollowedRun& failed, Launcher& launcher) {
   constexpr const char* kName = "again";
   const int64_t saved = failed.steps_saved();
