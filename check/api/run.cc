@@ -4,6 +4,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/time/time.h"
 #include "check/api/check.h"
+#include "check/launch/placement.h"
 #include "check/launch/request_files.h"
 #include "check/model/compilation.h"
 
@@ -48,6 +49,20 @@ int64_t SaveLastWholeStep(Job job, const FollowedRun& failed, Launcher& launcher
   return saved + again.steps_saved();
 }
 
+// A communicator that only queues its calls, as NCCL does, gives wrong data if the ranks' calls do not match.
+void RequireMatchingCalls(Job job, Launcher& launcher) {
+  constexpr const char* kName = "match";
+  job.task = Task::kMatchCommunication;
+  job.request.static_only = true;
+  job.request.print = {};
+  job.is_quiet = true;
+  const JobResult outcome = launcher.Launch(job, kName);
+  const CheckResult result = outcome.ok ? launcher.Result(kName, 0).outcome.comparison.value().result : CheckResult();
+  launcher.Discard(kName);
+  if (!outcome.ok) Fail(outcome.code, outcome.message);
+  Require(result.verdict != Verdict::kFailed, result.message);
+}
+
 // Whether the failure would come again at the same step, and no sooner.
 bool IsInTheProgram(const JobResult& failure) {
   return !failure.is_machine_fault && failure.code != Code::kDeadlineExceeded;
@@ -72,6 +87,7 @@ RunResult RunModel(const RunOptions& options, const Context& context, bool all_t
   if (job.placement.shortage.empty()) {
     for (const std::string& notice : SettlePasses(job, /*tests_optimize=*/false).notices)
       TANDEM_LOG(TDM_LOG_WARNING, notice);
+    if (job.world_size > 1 && QueuesOnGpu(job.request)) RequireMatchingCalls(job, launcher);
   }
 
   FollowedRun run(job, launcher, "run", /*reports_steps=*/true);

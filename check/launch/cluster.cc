@@ -7,6 +7,11 @@
 //   exit STATUS                   lost REASON
 #include "check/launch/cluster.h"
 
+#include <glob.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <span>
 #include <condition_variable>
 #include <cstring>
 #include <filesystem>
@@ -31,6 +36,25 @@ constexpr const char* kMeetingAdvice =
 
 std::string ChannelPrefix(const Engine& engine) { return Str(".tandem-", engine.job, "-"); }
 
+// Slurm and container runtimes hide a GPU by denying its device file, and then number the others from 0.
+std::string OpenGpuFiles() {
+  glob_t found{};
+  glob("/dev/nvidia[0-9]*", 0, nullptr, &found);
+  std::string files;
+  for (const char* path : std::span(found.gl_pathv, found.gl_pathc)) {
+    if (access(path, R_OK | W_OK) == 0) files += Str(" ", path);
+  }
+  globfree(&found);
+  return files;
+}
+
+std::string AllowedCores() {
+  std::ifstream status("/proc/self/status");
+  std::string line;
+  while (std::getline(status, line) && !line.starts_with("Cpus_allowed_list")) continue;
+  return line.substr(line.find('\t') + 1);
+}
+
 // Ranks share memory through /proc, so containers with their own process numbers count as other hosts.
 Site OwnSite(const LaunchOptions& options) {
   char name[256] = "";
@@ -39,7 +63,7 @@ Site OwnSite(const LaunchOptions& options) {
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   std::error_code ignored;
   return {Str(name, " ", boot, " ", fs::read_symlink("/proc/self/ns/pid", ignored).string()),
-          options.visible_gpus.value_or("")};
+          options.visible_gpus.value_or("") + OpenGpuFiles(), boot, AllowedCores()};
 }
 
 std::string HostName(const Site& site) { return site.host.substr(0, site.host.find(' ')); }
@@ -167,6 +191,8 @@ class Leader final : public Cluster {
       }
       for (const auto& [word, rest] : messages) {
         if (word == "gpus") caller.site.visible_gpus = rest;
+        if (word == "machine") caller.site.machine = rest;
+        if (word == "cores") caller.site.cores = rest;
         if (word == "host") caller.site.host = rest;
       }
       if (!caller.site.host.empty()) contacts_[rank] = &caller;
@@ -262,8 +288,12 @@ class Follower {
   void CarryOut(const std::string& word, const std::string& rest) {
     if (word == "welcome" && !is_welcome_) {
       is_welcome_ = true;
-      channel_.Send("gpus", OwnSite(options_).visible_gpus);
-      channel_.Send("host", OwnSite(options_).host);
+      const Site site = OwnSite(options_);
+      channel_.Send("gpus", site.visible_gpus);
+      channel_.Send("machine", site.machine);
+      channel_.Send("cores", site.cores);
+      // The leader takes this as the end of the answer.
+      channel_.Send("host", site.host);
     } else if (word == "start") {
       worker_.emplace(context_.workers, options_, engine_.rank);
       channel_.Send("started", rest);

@@ -29,8 +29,12 @@ struct Engine {
 struct Site {
   // Ranks that can share memory have the same host.
   std::string host;
-  // An engine may show each rank other GPUs.
+  // An engine may show each rank other GPUs. Ranks of one machine that see the same ones have the same text here.
   std::string visible_gpus;
+  // Containers are hosts of their own, but share their machine's GPUs and cores.
+  std::string machine = host;
+  // The same for the cores that the rank may run on.
+  std::string cores = {};
 };
 
 // The leader's view of all ranks.

@@ -135,6 +135,20 @@ TEST(PlacementTest, RanksThatSeeTheSameGpusTakeThemInTurn) {
               HasSubstr("2 ranks need as many GPUs on one host"));
 }
 
+TEST(PlacementTest, ContainersOfOneMachineTakeItsGpusInTurn) {
+  LaunchOptions options;
+  options.device = "sim";
+  options.gpus = "0,1";
+  EXPECT_EQ(Placed(options, {{"a", "", "m"}, {"b", "", "m"}}).placement.device_indices, (std::vector{0, 1}));
+}
+
+TEST(PlacementTest, OnlyRanksThatShareCoresDivideThem) {
+  const int half = std::max(1, CoreCount() / 2);
+  EXPECT_EQ(Placed({}, {{"a", "", "m", "0-15"}, {"a", "", "m", "16-31"}}).request.threads, CoreCount());
+  EXPECT_EQ(Placed({}, {{"a", "", "m", "0-31"}, {"a", "", "m", "0-31"}}).request.threads, half);
+  EXPECT_EQ(Placed({}, {{"a", "", "m", "0-31"}, {"b", "", "m", "0-31"}}).request.threads, half);
+}
+
 TEST(PlacementTest, CpusOnSeveralHostsUseMpi) {
   LaunchOptions options;
   EXPECT_EQ(Placed(options, {{"a", ""}, {"a", ""}}).request.communicator, "");

@@ -74,7 +74,7 @@ void AssignGpus(Job& job, const std::vector<int>& gpus, const std::vector<Site>&
   size_t most = 0;
   for (int rank = 0; rank < job.world_size; ++rank) {
     const Site site = rank < std::ssize(sites) ? sites[rank] : Site();
-    size_t& ranks = ranks_by_view[{site.host, site.visible_gpus}];
+    size_t& ranks = ranks_by_view[{site.machine, site.visible_gpus}];
     placement.device_indices.push_back(gpus[ranks % gpus.size()]);
     most = std::max(most, ++ranks);
   }
@@ -113,6 +113,12 @@ bool CommunicatorHas(const std::string& communicator, uint32_t flag) {
   return entry != nullptr && (entry->flags & flag) != 0;
 }
 
+bool QueuesOnGpu(const LaunchOptions& options) {
+  const auto* device = FindEntry<TdmDevice>(TDM_INTERFACE_DEVICE, options.device);
+  const bool is_default = options.communicator.empty() && device != nullptr;
+  return CommunicatorHas(is_default ? device->default_communicator : options.communicator, TDM_COMMUNICATOR_QUEUES_ON_GPU);
+}
+
 void Place(Job& job, int ranks, const std::vector<Site>& sites) {
   Request& request = job.request;
   const bool is_host = DeviceHas(request.device, TDM_DEVICE_IS_HOST);
@@ -130,7 +136,9 @@ void Place(Job& job, int ranks, const std::vector<Site>& sites) {
   if (!gpus.empty()) AssignGpus(job, gpus, sites);
 
   const auto neighbours = std::ranges::count_if(sites, [&](const Site& site) { return site.host == sites[0].host; });
-  const int ranks_here = sites.empty() ? job.world_size : static_cast<int>(neighbours);
+  // An engine that binds each rank to cores of its own has divided them already.
+  const auto shares_cores = [&](const Site& site) { return site.machine == sites[0].machine && site.cores == sites[0].cores; };
+  const int ranks_here = sites.empty() ? job.world_size : static_cast<int>(std::ranges::count_if(sites, shares_cores));
   if (request.threads == 0) request.threads = std::max(1, CoreCount() / ranks_here);
   ChooseCommunicator(job, !sites.empty(), neighbours < std::ssize(sites));
 }

@@ -17,6 +17,8 @@ void Place(Job& job, int ranks, const std::vector<Site>& sites);
 // absent has none.
 bool DeviceHas(const std::string& device, uint32_t flag);
 bool CommunicatorHas(const std::string& communicator, uint32_t flag);
+// Whether the job's communicator, be it the device's default, has TDM_COMMUNICATOR_QUEUES_ON_GPU.
+bool QueuesOnGpu(const LaunchOptions& options);
 
 }  // namespace tandem::harness
 

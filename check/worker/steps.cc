@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <chrono>
 #include <map>
 
 #include "check/compare/rewrites.h"
@@ -55,6 +56,16 @@ std::string DescribeScalars(const Attrs& results) {
     if (attr.AsTensor().elements() == 1) text += Str(", ", name, " = ", attr.AsTensor().at(0));
   }
   return text;
+}
+
+// The monotonic clock counts from each host's boot, so only the wall clock puts several hosts on one time line.
+std::vector<Attrs> OnWallClock(std::vector<Attrs> events) {
+  static const int64_t kOffset = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch() -
+                                                          std::chrono::steady_clock::now().time_since_epoch()).count();
+  for (Attrs& event : events) {
+    for (const char* time : {"start", "end"}) event.set(time, event.get<int64_t>(time) + kOffset);
+  }
+  return events;
 }
 
 void Resume(const Request& request, const Module& original, const Module& compiled, const Scope& scope) {
@@ -116,7 +127,7 @@ Record RunSteps(const Job& job, const LoadedModel& model, const Executor& execut
     const Attrs results = RunProgram(executor, module.main(), own_feeds);
     Record record;
     record.outcome.step_seconds = Now() - start;
-    record.outcome.profile = executor.TakeProfile();
+    record.outcome.profile = OnWallClock(executor.TakeProfile());
     if (step == 0) record.outcome.training = DescribeTraining(model.module, request);
     if (rank == 0)
       TANDEM_LOG(step < kStepsAlwaysLogged ? TDM_LOG_INFO : 1, "Step ", step, " took ", record.outcome.step_seconds,

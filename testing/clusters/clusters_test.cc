@@ -54,6 +54,17 @@ TEST_F(GpuTest, WhatIsAbsentIsExit3AndWhatIsMalformedExit2) {
   EXPECT_THAT(Shell("tandem run mlp --gpus 0"), Exits(2, "--device"));
 }
 
+TEST_F(GpuTest, CallsThatDoNotMatchAreRefusedBeforeARunStarts) {
+  for (const int rank : {0, 1}) {
+    Write(Str("r", rank, ".tdm"), Str("main { %x = constant {value = dense<f32[]>[1]} %y = all_reduce(%x) {reduction = ",
+                                      rank == 0 ? "\"sum\"" : "\"max\"", "} output \"y\" %y }"));
+  }
+  const Outcome outcome = Tandem("", "run 'r{rank}.tdm' --communicator fake_queue");
+  EXPECT_THAT(outcome, Exits(2, "all_reduce (sum)", "all_reduce (max)"));
+  EXPECT_THAT(outcome.output, Not(HasSubstr("has GPU")));
+  EXPECT_THAT(Tandem("", "run r0.tdm --ranks 2 --communicator fake_queue"), Exits(0, "y = 2"));
+}
+
 class EngineTest : public ShellTest {
  protected:
   // `torchrun N COMMAND...` and `srun N COMMAND...` set those engines' variables, and print each rank's exit status.
@@ -145,6 +156,9 @@ TEST_F(EngineTest, OddVariablesAreRefusedAndABatchScriptIsNoEngine) {
   EXPECT_THAT(Script("RANK=2 WORLD_SIZE=2 tandem run mlp"), Exits(2, "must be below WORLD_SIZE"));
   EXPECT_THAT(Script("SLURM_PROCID=x SLURM_NTASKS=2 tandem run mlp"), Exits(2, "SLURM_PROCID must be a whole number"));
   EXPECT_THAT(Script("ENVIRONMENT=BATCH SLURM_PROCID=0 SLURM_NTASKS=2 tandem run mlp"), Exits(0, "step 0"));
+  for (const char* alone : {"SLURM_STEP_ID=-5", "SLURM_STEP_ID=4294967290", "SLURM_STEP_ID=0 TANDEM_IGNORE_LAUNCHER=1"}) {
+    EXPECT_THAT(Script(Str(alone, " SLURM_PROCID=0 SLURM_NTASKS=2 tandem run mlp --timeout 20")), Exits(0, "step 0")) << alone;
+  }
   EXPECT_THAT(Script("tandem run mlp --ranks 2 --communicator mpi"), Exits(2, "mpirun"));
   EXPECT_THAT(Script("tandem run mlp --ranks 2 --communicator smh"), Exits(2, "'shm'"));
 }

@@ -51,4 +51,11 @@ TANDEM_PLUGIN(registrar) {
   device.count = tandem::Count;
   device.open = tandem::Open;
   registrar.Add(TDM_INTERFACE_DEVICE, "fake_gpu", device);
+
+  // This is `shm`, but says that it queues its calls as NCCL does.
+  const auto& shm = tandem::GetEntry<TdmCommunicator>(TDM_INTERFACE_COMMUNICATOR, "shm");
+  TdmCommunicator queue{};
+  std::memcpy(&queue, &shm, shm.size);
+  queue.flags |= TDM_COMMUNICATOR_QUEUES_ON_GPU;
+  registrar.Add(TDM_INTERFACE_COMMUNICATOR, "fake_queue", queue);
 }

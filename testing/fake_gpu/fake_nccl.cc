@@ -98,6 +98,8 @@ struct ncclComm {
   // Polled by ncclCommGetAsyncError until it gives something other than ncclInProgress.
   std::function<ncclResult_t()> in_progress = {};
   bool is_finalized = false;
+  // The peers that it has had a message with.
+  std::set<int> connected = {};
 };
 
 namespace {
@@ -106,6 +108,8 @@ struct OpenGroup {
   ncclComm_t comm = nullptr;
   cudaStream_t stream = nullptr;
   std::vector<Operation> operations;
+  std::set<int> sends_to;
+  std::set<int> receives_from;
 };
 thread_local std::optional<OpenGroup> open_group;
 
@@ -198,6 +202,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* result, int size, ncclUniqueId i
   }();
   const char* scratch = std::getenv("TEST_TMPDIR");
   if (scratch == nullptr || config->blocking != 0) return ncclInvalidUsage;
+  if (const char* forced = std::getenv("NCCL_COMM_BLOCKING"); forced != nullptr && *forced != '0') return ncclInvalidUsage;
   const fs::path folder = fs::path(scratch) / id.internal;
   fs::create_directories(folder);
   ncclComm_t comm = *result = new ncclComm{std::shared_ptr<Link>(new Link{folder, rank, size}), 0};
@@ -246,6 +251,13 @@ ncclResult_t ncclGroupEnd() {
   const OpenGroup group = std::move(*open_group);
   open_group.reset();
   if (group.comm == nullptr) return ncclSuccess;
+  // NCCL connects a pair in its first group, which fails or hangs unless both ranks use the same directions there.
+  for (const std::set<int>* peers : {&group.sends_to, &group.receives_from}) {
+    for (const int peer : *peers) {
+      const bool has_both = group.sends_to.contains(peer) && group.receives_from.contains(peer);
+      if (group.comm->connected.insert(peer).second && !has_both) return ncclInternalError;
+    }
+  }
   group.comm->in_progress = [group, link = group.comm->link, polls = 0]() mutable {
     if (++polls < 2) return ncclInProgress;
     const cudaError_t status = tandem::fake::Queue(group.stream, [link, group] { Perform(*link, group.operations); });
@@ -259,6 +271,7 @@ ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int p
   const size_t bytes = count * SizeOf(kTypes[type]);
   if (!tandem::fake::IsOnDevice(from, bytes)) return ncclInvalidArgument;
   const fs::path file = comm->link->Next("message", comm->link->rank, peer);
+  if (open_group) open_group->sends_to.insert(peer);
   return Add(comm, stream, {{{file, peer, static_cast<const char*>(from), nullptr, bytes}}});
 }
 
@@ -266,6 +279,7 @@ ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncc
   const size_t bytes = count * SizeOf(kTypes[type]);
   if (!tandem::fake::IsOnDevice(to, bytes)) return ncclInvalidArgument;
   const fs::path file = comm->link->Next("message", peer, comm->link->rank);
+  if (open_group) open_group->receives_from.insert(peer);
   return Add(comm, stream, {{{file, peer, nullptr, static_cast<char*>(to), bytes}}});
 }
 

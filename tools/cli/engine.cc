@@ -1,5 +1,7 @@
 #include "tools/cli/engine.h"
 
+#include <unistd.h>
+
 #include <charconv>
 #include <cstdlib>
 #include <functional>
@@ -30,12 +32,22 @@ int Number(const char* variable) {
   return number;
 }
 
-// A batch script has the variables of its allocation's first task, though nothing has started the others.
-bool IsBatchScript() { return Text("ENVIRONMENT") == "BATCH" && Text("SLURM_STEP_ID").empty(); }
+// A batch script has the variables of its allocation's first task, and so has the shell of `salloc` or `srun --pty`,
+// though nothing has started this command in the other tasks.
+bool IsOneOfSlurmsTasks() {
+  const std::string_view step = Text("SLURM_STEP_ID");
+  if (step.empty()) return Text("ENVIRONMENT") != "BATCH";
+  // Slurm numbers its special steps from -1 down, and prints those with or without a sign.
+  int32_t number = -1;
+  std::from_chars(step.begin(), step.end(), number);
+  const bool is_typed = !Text("SLURM_PTY_PORT").empty() && isatty(STDIN_FILENO) != 0 && Text("SLURM_TASK_PID") != Str(getpid());
+  return number >= 0 && !is_typed;
+}
 
 }  // namespace
 
 std::optional<harness::Engine> DetectEngine() {
+  if (!Text("TANDEM_IGNORE_LAUNCHER").empty()) return std::nullopt;
   // An engine that may run inside another comes before it.
   const Variables engines[] = {
       {"torchrun", "RANK", "WORLD_SIZE", {"TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"}},
@@ -46,7 +58,7 @@ std::optional<harness::Engine> DetectEngine() {
   for (const Variables& variables : engines) {
     if (Text(variables.rank).empty() || Text(variables.size).empty()) continue;
     harness::Engine engine{variables.engine, Number(variables.rank), Number(variables.size), ""};
-    if (engine.name == "Slurm" && IsBatchScript()) break;
+    if (engine.name == "Slurm" && !IsOneOfSlurmsTasks()) break;
     Require(engine.rank < engine.size, variables.rank, " is ", engine.rank, ", but must be below ", variables.size,
             ", which is ", engine.size);
     if (engine.size == 1) break;

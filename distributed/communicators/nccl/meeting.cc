@@ -21,14 +21,19 @@ namespace fs = std::filesystem;
 
 // What a rank tells the others.
 struct Site {
-  char host[256];
+  // As in NCCL, this is the name and the boot id, since like hosts may have one name.
+  char host[320];
   char gpu[32];
   int64_t process;
 };
 
 Site OwnSite(int gpu) {
   Site site{};
-  gethostname(site.host, sizeof site.host - 1);
+  char name[256] = "";
+  gethostname(name, sizeof name - 1);
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  Str(name, "-", boot).copy(site.host, sizeof site.host - 1);
   TANDEM_CUDA(cudaDeviceGetPCIBusId, site.gpu, sizeof site.gpu - 1, gpu);
   site.process = getpid();
   return site;
@@ -54,6 +59,8 @@ class Folder {
   template <class T>
   T Await(const char* kind, int rank, const Deadline& deadline) const {
     for (T value;; deadline.Pause()) {
+      // NFS remembers for up to a minute that a name was missing, unless the folder is opened again.
+      const fs::directory_iterator reopened(path_);
       if (std::ifstream(File(kind, rank), std::ios::binary).read(reinterpret_cast<char*>(&value), sizeof value)) {
         return value;
       }

@@ -256,6 +256,7 @@ class Communicator {
     Session::Group everyone(self_.world_size);
     std::iota(everyone.begin(), everyone.end(), 0);
     world_ = session_->Join(everyone, self_.rank, Meet(self_, options.rendezvous));
+    ConnectAllPairs(everyone);
   }
 
   Communicator(const Communicator&) = delete;
@@ -275,6 +276,26 @@ class Communicator {
   }
 
  private:
+  // NCCL connects two ranks in the first group that has a message between them, and both must then ask for the same
+  // directions. An `exchange` may meet a plain `send`, so every pair swaps a byte first.
+  void ConnectAllPairs(const Session::Group& everyone) {
+    std::vector<char> bytes(everyone.size());
+    std::vector<TdmTransfer> messages;
+    for (const int peer : everyone) {
+      if (peer == self_.rank) continue;
+      for (const int sends : {0, 1}) messages.push_back({&bytes[peer], &bytes[peer], 1, TDM_U8, peer, sends});
+    }
+    TdmCollective exchange{};
+    exchange.size = sizeof exchange;
+    exchange.kind = TDM_EXCHANGE;
+    exchange.label = "the start of the job";
+    exchange.group = everyone.data();
+    exchange.group_size = self_.world_size;
+    exchange.transfers = messages.data();
+    exchange.transfer_count = static_cast<int32_t>(messages.size());
+    RunOnHostMemory(exchange, nullptr);
+  }
+
   // A group's first collective starts its communicator. Members make their calls in one order, so they all get here.
   ncclComm_t CommunicatorOf(const TdmCollective& collective, const Call& call) {
     const Session::Group group(collective.group, collective.group + collective.group_size);

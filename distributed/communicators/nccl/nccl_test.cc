@@ -12,6 +12,9 @@ namespace {
 
 using ::testing::AnyOf;
 
+// A user's environment may ask for this, and every deadline must hold all the same.
+const int kAsksForBlockingCalls = setenv("NCCL_COMM_BLOCKING", "1", /*replace=*/1);
+
 class NcclTest : public ThreadedTest {};
 INSTANTIATE_TEST_SUITE_P(On, NcclTest, AllTransports(), testing::PrintToStringParamName());
 

@@ -1,6 +1,7 @@
 #include "distributed/communicators/nccl/session.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "distributed/communicators/common/explain.h"
@@ -27,6 +28,9 @@ Session::Session(const Member& self) : self_(self) {
     Fail(Code::kUnavailable, "NCCL ", version / 10000, ".", version / 100 % 100,
          " is too old; put 2.27 or later on LD_LIBRARY_PATH");
   }
+  // This variable, or NCCL's configuration file, would override `blocking`, and then no deadline would hold.
+  static std::once_flag once;
+  std::call_once(once, [] { setenv("NCCL_COMM_BLOCKING", "0", /*replace=*/1); });
   patrol_ = std::thread(&Session::Patrol, this);
 }
 

@@ -165,6 +165,17 @@ std::string LogOf(nvrtcProgram program) {
   return log.data();
 }
 
+// The newest that NVRTC knows, and that is no newer than the GPU's.
+int NewestKnownArchitecture(int compute_capability) {
+  int count = 0;
+  Check(nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
+  std::vector<int> known(count);
+  Check(nvrtcGetSupportedArchs(known.data()), "nvrtcGetSupportedArchs");
+  std::erase_if(known, [&](int each) { return each > compute_capability; });
+  Require(!known.empty(), "NVRTC cannot compile for sm_", compute_capability);
+  return std::ranges::max(known);
+}
+
 }  // namespace
 
 std::optional<GeneratedKernel> Generate(Op op, const std::vector<Shape>& strides) {
@@ -191,16 +202,18 @@ std::string CompileToCubin(const std::string& source, int buffer_count, int comp
   Check(nvrtcCreateProgram(&raw, whole.c_str(), "fused.cu", std::size(kHeaders), texts.data(), names.data()),
         "nvrtcCreateProgram");
   const std::shared_ptr<_nvrtcProgram> program(raw, [](nvrtcProgram done) { nvrtcDestroyProgram(&done); });
-  const std::string architecture = Str("--gpu-architecture=sm_", compute_capability);
+  const int known = NewestKnownArchitecture(compute_capability);
+  const std::string architecture = Str("--gpu-architecture=", known == compute_capability ? "sm_" : "compute_", known);
   const char* options[] = {architecture.c_str(), "--std=c++20", "--fmad=false", "--device-as-default-execution-space"};
   if (const nvrtcResult result = nvrtcCompileProgram(raw, std::size(options), options); result != NVRTC_SUCCESS) {
     Fail(Code::kInternal, "NVRTC cannot compile the fused kernel: ", nvrtcGetErrorString(result), "\n", LogOf(raw));
   }
   size_t bytes = 0;
-  Check(nvrtcGetCUBINSize(raw, &bytes), "nvrtcGetCUBINSize");
-  std::string cubin(bytes, '\0');
-  Check(nvrtcGetCUBIN(raw, cubin.data()), "nvrtcGetCUBIN");
-  return cubin;
+  const bool is_ptx = known != compute_capability;
+  Check((is_ptx ? nvrtcGetPTXSize : nvrtcGetCUBINSize)(raw, &bytes), "measuring the compiled kernel");
+  std::string code(bytes, '\0');
+  Check((is_ptx ? nvrtcGetPTX : nvrtcGetCUBIN)(raw, code.data()), "reading the compiled kernel");
+  return code;
 }
 
 }  // namespace tandem::cuda

@@ -48,6 +48,10 @@ TEST(GeneratorHostTest, KernelsGiveTheResultsOfTheCpu) {
   }
 }
 
+TEST(GeneratorHostTest, AGpuThatIsNewerThanNvrtcGetsPtx) {
+  EXPECT_THAT(CompileToCubin("void Run(void* const*) {}", 1, 990), ::testing::HasSubstr(".target sm_"));
+}
+
 TEST(GeneratorHostTest, KernelsCompileToCubins) {
   int compute_capability = 80;
   for (const Example& example : Examples()) {
