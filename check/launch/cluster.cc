@@ -10,12 +10,12 @@
 #include <glob.h>
 #include <unistd.h>
 
-#include <fstream>
-#include <span>
 #include <condition_variable>
 #include <cstring>
 #include <filesystem>
+#include <fstream>
 #include <map>
+#include <span>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"

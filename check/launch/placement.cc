@@ -116,7 +116,8 @@ bool CommunicatorHas(const std::string& communicator, uint32_t flag) {
 bool QueuesOnGpu(const LaunchOptions& options) {
   const auto* device = FindEntry<TdmDevice>(TDM_INTERFACE_DEVICE, options.device);
   const bool is_default = options.communicator.empty() && device != nullptr;
-  return CommunicatorHas(is_default ? device->default_communicator : options.communicator, TDM_COMMUNICATOR_QUEUES_ON_GPU);
+  return CommunicatorHas(is_default ? device->default_communicator : options.communicator,
+                         TDM_COMMUNICATOR_QUEUES_ON_GPU);
 }
 
 void Place(Job& job, int ranks, const std::vector<Site>& sites) {
@@ -137,7 +138,9 @@ void Place(Job& job, int ranks, const std::vector<Site>& sites) {
 
   const auto neighbours = std::ranges::count_if(sites, [&](const Site& site) { return site.host == sites[0].host; });
   // An engine that binds each rank to cores of its own has divided them already.
-  const auto shares_cores = [&](const Site& site) { return site.machine == sites[0].machine && site.cores == sites[0].cores; };
+  const auto shares_cores = [&](const Site& site) {
+    return site.machine == sites[0].machine && site.cores == sites[0].cores;
+  };
   const int ranks_here = sites.empty() ? job.world_size : static_cast<int>(std::ranges::count_if(sites, shares_cores));
   if (request.threads == 0) request.threads = std::max(1, CoreCount() / ranks_here);
   ChooseCommunicator(job, !sites.empty(), neighbours < std::ssize(sites));

@@ -61,7 +61,8 @@ std::string DescribeScalars(const Attrs& results) {
 // The monotonic clock counts from each host's boot, so only the wall clock puts several hosts on one time line.
 std::vector<Attrs> OnWallClock(std::vector<Attrs> events) {
   static const int64_t kOffset = std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch() -
-                                                          std::chrono::steady_clock::now().time_since_epoch()).count();
+                                                          std::chrono::steady_clock::now().time_since_epoch())
+                                     .count();
   for (Attrs& event : events) {
     for (const char* time : {"start", "end"}) event.set(time, event.get<int64_t>(time) + kOffset);
   }

@@ -56,8 +56,9 @@ TEST_F(GpuTest, WhatIsAbsentIsExit3AndWhatIsMalformedExit2) {
 
 TEST_F(GpuTest, CallsThatDoNotMatchAreRefusedBeforeARunStarts) {
   for (const int rank : {0, 1}) {
-    Write(Str("r", rank, ".tdm"), Str("main { %x = constant {value = dense<f32[]>[1]} %y = all_reduce(%x) {reduction = ",
-                                      rank == 0 ? "\"sum\"" : "\"max\"", "} output \"y\" %y }"));
+    Write(Str("r", rank, ".tdm"),
+          Str("main { %x = constant {value = dense<f32[]>[1]} %y = all_reduce(%x) {reduction = ",
+              rank == 0 ? "\"sum\"" : "\"max\"", "} output \"y\" %y }"));
   }
   const Outcome outcome = Tandem("", "run 'r{rank}.tdm' --communicator fake_queue");
   EXPECT_THAT(outcome, Exits(2, "all_reduce (sum)", "all_reduce (max)"));
@@ -156,8 +157,10 @@ TEST_F(EngineTest, OddVariablesAreRefusedAndABatchScriptIsNoEngine) {
   EXPECT_THAT(Script("RANK=2 WORLD_SIZE=2 tandem run mlp"), Exits(2, "must be below WORLD_SIZE"));
   EXPECT_THAT(Script("SLURM_PROCID=x SLURM_NTASKS=2 tandem run mlp"), Exits(2, "SLURM_PROCID must be a whole number"));
   EXPECT_THAT(Script("ENVIRONMENT=BATCH SLURM_PROCID=0 SLURM_NTASKS=2 tandem run mlp"), Exits(0, "step 0"));
-  for (const char* alone : {"SLURM_STEP_ID=-5", "SLURM_STEP_ID=4294967290", "SLURM_STEP_ID=0 TANDEM_IGNORE_LAUNCHER=1"}) {
-    EXPECT_THAT(Script(Str(alone, " SLURM_PROCID=0 SLURM_NTASKS=2 tandem run mlp --timeout 20")), Exits(0, "step 0")) << alone;
+  for (const char* alone :
+       {"SLURM_STEP_ID=-5", "SLURM_STEP_ID=4294967290", "SLURM_STEP_ID=0 TANDEM_IGNORE_LAUNCHER=1"}) {
+    EXPECT_THAT(Script(Str(alone, " SLURM_PROCID=0 SLURM_NTASKS=2 tandem run mlp --timeout 20")), Exits(0, "step 0"))
+        << alone;
   }
   EXPECT_THAT(Script("tandem run mlp --ranks 2 --communicator mpi"), Exits(2, "mpirun"));
   EXPECT_THAT(Script("tandem run mlp --ranks 2 --communicator smh"), Exits(2, "'shm'"));

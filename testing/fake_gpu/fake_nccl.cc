@@ -202,7 +202,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* result, int size, ncclUniqueId i
   }();
   const char* scratch = std::getenv("TEST_TMPDIR");
   if (scratch == nullptr || config->blocking != 0) return ncclInvalidUsage;
-  if (const char* forced = std::getenv("NCCL_COMM_BLOCKING"); forced != nullptr && *forced != '0') return ncclInvalidUsage;
+  if (const char* forced = std::getenv("NCCL_COMM_BLOCKING"); forced != nullptr && *forced != '0')
+    return ncclInvalidUsage;
   const fs::path folder = fs::path(scratch) / id.internal;
   fs::create_directories(folder);
   ncclComm_t comm = *result = new ncclComm{std::shared_ptr<Link>(new Link{folder, rank, size}), 0};

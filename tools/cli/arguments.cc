@@ -30,7 +30,8 @@ void AddCount(CLI::App& app, const char* flag, Number& value, const char* help, 
 
 void AddModelFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
   harness::RunOptions& options = arguments.options;
-  app.add_option("MODEL", options.model, "A .tdm, .tdmb or .onnx file, or a zoo model such as gpt:size=tiny")
+  app.add_option("MODEL", options.model,
+                 "A .tdm, .tdmb, .onnx or Paddle .json file, or a zoo model such as gpt:size=tiny")
       ->required();
   app.add_option("--importer", options.importer, "The importer that reads MODEL, whatever its extension")
       ->type_name("NAME");

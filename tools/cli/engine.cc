@@ -40,7 +40,8 @@ bool IsOneOfSlurmsTasks() {
   // Slurm numbers its special steps from -1 down, and prints those with or without a sign.
   int32_t number = -1;
   std::from_chars(step.begin(), step.end(), number);
-  const bool is_typed = !Text("SLURM_PTY_PORT").empty() && isatty(STDIN_FILENO) != 0 && Text("SLURM_TASK_PID") != Str(getpid());
+  const bool is_typed =
+      !Text("SLURM_PTY_PORT").empty() && isatty(STDIN_FILENO) != 0 && Text("SLURM_TASK_PID") != Str(getpid());
   return number >= 0 && !is_typed;
 }
 

@@ -24,9 +24,8 @@ std::optional<GeneratedKernel> Generate(Op op, const std::vector<Shape>& strides
 inline constexpr const char* kEntryName = "FusedElementwise";
 inline constexpr int kGeneratedBlockThreads = 256;
 
-// A cubin for `compute_capability`, 10 * major + minor, or PTX for the driver to compile if NVRTC does not know that GPU.
-// The kernel's one argument is an array of pointers: the buffers,
-// and then DeviceFault::claimed.
+// A cubin for `compute_capability`, 10 * major + minor, or PTX for the driver to compile if NVRTC does not know that
+// GPU. The kernel's one argument is an array of pointers: the buffers, and then DeviceFault::claimed.
 std::string CompileToCubin(const std::string& source, int buffer_count, int compute_capability);
 
 }  // namespace tandem::cuda
