@@ -318,8 +318,12 @@ class ErrorBounds::Measurement {
   // Each side has replayed its own ties, and rounding may have broken one differently for the two.
   void LetTiesFallFreely() {
     exact_.clear();
-    const Tensors reference = RerunReference({Variation::kWide});
-    const Tensors tested = Rerun(tested_, {Variation::kWide});
+    // An input that lies at a threshold which both sides have is no tie that rounding breaks.
+    const Variation free{
+        .form = Variation::kWide,
+        .keeps_thresholds = !peers_.Any(reference_.variants.thresholds() != tested_.variants.thresholds())};
+    const Tensors reference = RerunReference(free);
+    const Tensors tested = Rerun(tested_, free);
     for (auto& [key, figures] : figures_)
       figures.meaning_error = std::min(figures.meaning_error, Error(key, tested, reference));
   }

@@ -22,6 +22,29 @@ void ReplayDecisions(const Module& function, const KeyedValues& decisions) {
   }
 }
 
+// Puts a tensor in the place of each threshold, since a tensor's lost digits do not come back in float64.
+void RoundThresholds(const Module& function) {
+  for (const auto& [key, decision] : DecisionsOf(function)) {
+    const std::optional<InputThreshold> threshold = ThresholdOf(decision);
+    if (!threshold) continue;
+    const Op op = decision.producer();
+    const InsertBefore cursor(op);
+    const Type type = op.operand(threshold->operand).type();
+    op.set_operand(threshold->operand,
+                   function.main().Constant(Tensor::FromValues(type, std::vector(type.elements(), threshold->number))));
+  }
+}
+
+// Takes back each move onto, off or over a threshold, whose jump would count as noise and hide a wrong comparison.
+Tensor OnTheSameSides(const Tensor& before, const Tensor& after, const std::set<double>& thresholds) {
+  std::vector<double> numbers = after.values();
+  for (int64_t i = 0; i < before.elements(); ++i) {
+    const auto crosses = [&](double threshold) { return (before.at(i) <=> threshold) != (numbers[i] <=> threshold); };
+    if (std::ranges::any_of(thresholds, crosses)) numbers[i] = before.at(i);
+  }
+  return Tensor::FromValues(before.type(), numbers);
+}
+
 }  // namespace
 
 ProgramVariants::ProgramVariants(Peers& peers, Role role, Program program, Slice slice, bool is_shared,
@@ -39,6 +62,9 @@ Program ProgramVariants::inlined() {
 bool ProgramVariants::HasDecisions() {
   if (has_decisions_) return *has_decisions_;
   decisions_ = DecisionsOf(inlined().module());
+  for (const auto& [key, decision] : decisions_) {
+    if (const auto threshold = ThresholdOf(decision)) thresholds_[threshold->input].insert(threshold->number);
+  }
   has_decisions_ = Any(!decisions_.empty());
   if (*has_decisions_) deciding_ = Extract(inlined(), {.taps = decisions_});
   return *has_decisions_;
@@ -60,16 +86,18 @@ std::string ProgramVariants::ObstacleToWidening() {
 }
 
 const Module& ProgramVariants::Form(Variation variation) {
-  const auto& [form, draw, replays_ties, amount, moved] = variation;
+  const auto& [form, draw, replays_ties, amount, moved, keeps_thresholds] = variation;
   if (form == Variation::kPlain && !replays_ties) return plain_;
   // The inputs' changes are no part of the program.
   variation.amount = 0;
   variation.moved.variables.clear();
   if (moved.constants.empty()) variation.jitter = 0;
   if (const auto found = forms_.find(variation); found != forms_.end()) return found->second;
-  const bool inlines = replays_ties || !moved.constants.empty() || form == Variation::kAbsoluteErrors;
+  const bool inlines =
+      replays_ties || keeps_thresholds || !moved.constants.empty() || form == Variation::kAbsoluteErrors;
   const Module function = (inlines ? inlined().module() : plain_).Clone();
   if (replays_ties) ReplayDecisions(function, decisions_);
+  if (keeps_thresholds) RoundThresholds(function);
   if (form == Variation::kWide) {
     WidenAndMoveConstants(function, peers_.device(), [&](DType dtype, double number) {
       // The first draw moves all of them the same way.
@@ -100,7 +128,10 @@ Tensors ProgramVariants::Call(const Module& function, const Tensors& inputs, Var
     if (variation.moved.variables.contains(found->first)) {
       tensor = Jittered(tensor, UnitRoundoff(found->second.tensor.dtype()), jitter);
     } else if (jitter > 0 && variation.moved.empty()) {
-      tensor = Jittered(tensor, amount, jitter, /*spares_round_numbers=*/variation.amount > 0);
+      const Tensor moved = Jittered(tensor, amount, jitter, /*spares_round_numbers=*/variation.amount > 0);
+      const auto thresholds = thresholds_.find(found->first);
+      const bool has_thresholds = variation.amount == 0 && thresholds != thresholds_.end();
+      tensor = has_thresholds ? OnTheSameSides(tensor, moved, thresholds->second) : moved;
     }
     feeds.emplace_back(found->first, tensor);
   }
@@ -127,7 +158,8 @@ Tensors ProgramVariants::Run(const Tensors& inputs, Variation variation) {
     bool too_many = false;
     for (const auto& [key, given] : decided) {
       const auto flips = static_cast<double>(FindDifferences(given.tensor, results.at(key).tensor).count);
-      too_many |= flips > 1 + std::ceil(share * static_cast<double>(given.tensor.elements()));
+      const bool may_be_rounding = !ThresholdOf(decisions_.at(key));
+      too_many |= may_be_rounding && flips > 1 + std::ceil(share * static_cast<double>(given.tensor.elements()));
       results.erase(key);
     }
     if (!Any(too_many)) return results;

@@ -42,6 +42,8 @@ struct Variation {
   double amount = 0;
   // If there are any, only these numbers are changed, each by its own rounding. The form must be kWide.
   RoundedNumbers moved = {};
+  // Whether the numbers that inputs are compared with stay as they are rounded, though the form is kWide.
+  bool keeps_thresholds = false;
 
   friend auto operator<=>(const Variation&, const Variation&) = default;
 };
@@ -65,6 +67,8 @@ class ProgramVariants {
   std::string ObstacleToWidening();
   // Whether floating-point numbers decide any discrete value, such as a ReLU's mask.
   bool HasDecisions();
+  // By input, the numbers that it is compared with as it was fed. HasDecisions finds them.
+  const std::map<std::string, std::set<double>>& thresholds() const { return thresholds_; }
   // Whether `own` holds on any of the ranks that run the program.
   bool Any(bool own) { return is_shared_ ? peers_.Any(own) : own; }
 
@@ -83,6 +87,7 @@ class ProgramVariants {
   // The decisions of the inlined program, and a form of it that gives only those.
   KeyedValues decisions_;
   Module deciding_;
+  std::map<std::string, std::set<double>> thresholds_;
 };
 
 }  // namespace tandem::harness::compare

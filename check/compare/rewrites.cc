@@ -256,6 +256,23 @@ KeyedValues DecisionsOf(const Module& function) {
   return decisions;
 }
 
+std::optional<InputThreshold> ThresholdOf(Value decision) {
+  const Op op = decision.producer();
+  if (!op.is("less") && !op.is("less_equal") && !op.is("equal")) return std::nullopt;
+  const auto source = [&](int operand) {
+    Op from = op.operand(operand).producer();
+    while (from.is("reshape") || from.is("broadcast_to") || from.is("transpose")) from = from.operand(0).producer();
+    return from;
+  };
+  for (const int side : {0, 1}) {
+    const auto numbers = NumbersOf(source(1 - side));
+    if (!source(side).is("input") || numbers.size() != 1) continue;
+    const Tensor rounded = Tensor::FromValues({op.operand(side).dtype(), {}}, {*numbers.begin()});
+    return InputThreshold{source(side).get<std::string>("name"), rounded.at(0), 1 - side};
+  }
+  return std::nullopt;
+}
+
 DType NarrowestFloat(Program program) {
   DType narrowest = DType::kF64;
   for (Op op = program.first(); op; op = op.next()) {

@@ -4,6 +4,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -63,6 +64,16 @@ Module WithRegionsInlined(const Module& module);
 
 // Gives the values that floating-point numbers decide, such as ReLU's masks.
 KeyedValues DecisionsOf(const Module& function);
+
+// A comparison of an input, as it was fed, with one number. No rounding can change its outcome.
+struct InputThreshold {
+  std::string input;
+  // It is rounded to the input's type.
+  double number;
+  // The number's position among the comparison's operands.
+  int operand;
+};
+std::optional<InputThreshold> ThresholdOf(Value decision);
 
 // The floating-point type with the fewest digits in the program, or float64 if it has none.
 DType NarrowestFloat(Program program);

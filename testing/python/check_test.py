@@ -369,3 +369,79 @@ def with_dropout():
 def test_errors(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def closing_over(inner):
+    def build(mesh):
+        model, batch = inner(mesh)
+        return (lambda x, target: model(x, target)), batch
+
+    return build
+
+
+def test_a_function_has_the_weights_of_the_modules_that_it_names():
+    unreduced = closing_over(data_parallel(lambda model, _: model))
+    assert tandem.torch.check(unreduced, {"dp": 2}, unsharded=whole).verdict == "different"
+    tandem.torch.check(closing_over(with_reduction("avg")), {"dp": 2}, unsharded=whole).assert_same()
+
+
+def test_a_weight_that_cannot_be_found_is_refused():
+    def build(_):
+        layers = [nn.Linear(2, 2)]
+        return (lambda x: layers[0](x).sum()), torch.randn(2)
+
+    with pytest.raises(tandem.BadInputError, match="cannot find"):
+        tandem.torch.run(build)
+
+
+class Shifted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("shift", torch.zeros(4))
+
+    def forward(self, x):
+        return (x + self.shift).tanh()
+
+
+def bypassing(*targets):
+    def bypass(module):
+        for node in list(module.graph.nodes):
+            if node.target in targets:
+                node.replace_all_uses_with(node.args[0])
+                module.graph.erase_node(node)
+
+    return bypass
+
+
+def test_a_buffer_that_starts_at_zero_is_varied():
+    result = tandem.torch.check(lambda _: (Shifted(), torch.randn(4)), passes=[bypassing(aten.add.Tensor)])
+    assert (result.verdict, result.situation is None) == ("different", False)
+
+
+def test_equal_batches_do_not_prove_that_an_all_reduce_is_needless():
+    def build(mesh):
+        model, _ = with_reduction("avg")(mesh)
+        return model, whole()[1]
+
+    drop = bypassing(c10d.all_reduce.default, c10d.wait_tensor.default)
+    result = tandem.torch.check(build, {"dp": 2}, passes=[drop])
+    assert result.verdict == "untested" and "its own part of the batch" in result.message
+
+
+def test_a_pass_may_return_a_bare_graph():
+    def rebuilt_without_tanh(module):
+        graph = torch.fx.Graph()
+        graph.output(graph.graph_copy(module.graph, {}))
+        for node in graph.find_nodes(op="call_function", target=aten.tanh.default):
+            node.target = aten.sin.default
+        return graph
+
+    result = tandem.torch.check(lambda _: (Shifted(), torch.randn(4)), passes=[rebuilt_without_tanh])
+    assert result.verdict == "different"
+
+
+def test_a_mesh_may_be_sliced_in_the_forward_pass():
+    def build(mesh):
+        return (lambda x: collectives.all_reduce(x, "sum", mesh["dp"])), torch.ones(1)
+
+    assert next(iter(tandem.torch.run(build, {"dp": 2, "tp": 1}).outputs[0].values())) == 2

@@ -53,6 +53,26 @@ TEST_F(Rewrites, MeetTheConstantsThatTheyClampTo) {
   EXPECT_THAT(Check(inputs, "%y = minimum(%r, %top)", "%m = minimum(%x, %top); %y = relu(%m)"), Exits(0, "thresholds"));
 }
 
+TEST_F(Rewrites, MustKeepWhichSideOfAThresholdHasItsOwnNumber) {
+  for (const double threshold : {0.5, 0.3, 0.7}) {
+    const std::string inputs = Str(kX, ";", Constant("c", "f32", threshold), "; %n = neg(%x); %e = exp(%n)");
+    const std::string before = "%keep = less_equal(%c, %x); %y = select(%keep, %e, %n)";
+    EXPECT_THAT(Check(inputs, before, "%keep = less(%c, %x); %y = select(%keep, %e, %n)"),
+                Exits(1, "situation: thresholds"))
+        << threshold;
+    EXPECT_THAT(Check(inputs, before,
+                      Constant("one", "f32", 1) +
+                          "; %drop = less(%x, %c); %p = exp(%x); %q = div(%one, %p); %y = select(%drop, %n, %q)"),
+                Exits(0, "same: "))
+        << threshold;
+    EXPECT_THAT(
+        Check(inputs, before,
+              Constant("zero", "f32", 0) + "; %d = sub(%x, %c); %drop = less(%d, %zero); %y = select(%drop, %n, %e)"),
+        Exits(0, "same: "))
+        << threshold;
+  }
+}
+
 TEST_F(Rewrites, MeetRowsOfZeros) {
   const std::string inputs =
       Str(kX, "; %a = abs(%x); %n = reduce_sum(%a) {axes = [1], keep_dims = true}; %d = scale(%n) {bias = 1e-12}");

@@ -37,7 +37,8 @@ class DistPassTestBase(unittest.TestCase):
         mode.__enter__()
         self.addCleanup(mode.__exit__, None, None, None)
         given = int(os.environ.get("SEED") or 0)
-        self.seed = given if given > 0 else random.SystemRandom().randrange(1, 1_000_000)
+        if not hasattr(type(self), "seed"):
+            self.seed = given if given > 0 else random.SystemRandom().randrange(1, 1_000_000)
         self.init()
 
     def init(self) -> None:

@@ -10,6 +10,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from tandem._errors import UnsupportedError
+
 _functional = torch.ops._c10d_functional
 
 
@@ -19,7 +21,13 @@ def _group(boxed: Any) -> tuple[int, str]:
 
 
 def _reduction(boxed: Any) -> str:
-    return str(dist.ReduceOp.RedOpType(boxed.op()).name).lower()
+    name = str(dist.ReduceOp.RedOpType(boxed.op()).name).lower()
+    if name == "premul_sum":
+        raise UnsupportedError(
+            "Tandem cannot trace ReduceOp.PREMUL_SUM. If it comes from FSDP2's set_gradient_divide_factor, "
+            "also call set_force_sum_reduction_for_comms(True)"
+        )
+    return name
 
 
 def _receive(out: Tensor, result: Tensor) -> None:

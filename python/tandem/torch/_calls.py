@@ -225,7 +225,30 @@ def _compare_stages(
         result.message = (
             f"{' and '.join(map(repr, idle))} changed nothing on any rank; try a model or mesh where it applies"
         )
+    if result.verdict == Verdict.SAME and len(traces) > 1 and _are_equal(traces, ("input",)):
+        result.not_covered.append("ranks with different batches, since all were given the same inputs")
+        first, last = stages[0].graphs, stages[-1].graphs
+        are_twins = _are_equal(traces, ("weight", "state")) and len({graph.text for graph in first}) == 1
+        if are_twins and _collectives(first) != _collectives(last):
+            result.verdict = Verdict.UNTESTED
+            result.message = (
+                "the collectives have changed, but all ranks compute the same numbers, which would hide a missing "
+                "one; give each rank its own part of the batch"
+            )
     return result
+
+
+def _are_equal(traces: Sequence[Trace], kinds: Sequence[str]) -> bool:
+    """Whether all ranks have the same arguments of these kinds."""
+    first, *others = (
+        [torch.as_tensor(each.value) for each in one.arguments if each.kind in kinds and each.value is not None]
+        for one in traces
+    )
+    return all(len(first) == len(other) and all(map(torch.equal, first, other)) for other in others)
+
+
+def _collectives(graphs: Sequence[Snapshot]) -> list[str]:
+    return [step.text for graph in graphs for step in graph.steps if "c10d" in step.op]
 
 
 def _finished(result: CheckResult, model: str, passes: Sequence[str], traces: Sequence[Trace]) -> CheckResult:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 
 from tandem._errors import BadInputError, Error
 from tandem.torch._snapshot import Snapshot
@@ -78,6 +78,8 @@ class Pipeline:
             except Exception as error:
                 raise crash_of(name, rank, error) from error
             result = getattr(result, "graph_module", result)
+            if isinstance(result, Graph):
+                self._graphs[rank].graph = result
             self._graphs[rank] = result if isinstance(result, GraphModule) else self._graphs[rank]
             last[rank] = Snapshot.of(self._graphs[rank])
             for index, (part, graph) in enumerate(marks):

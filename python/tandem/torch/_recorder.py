@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.distributed import _functional_collectives
+from torch.distributed.device_mesh import DeviceMesh
 from torch.fx import Graph, GraphModule, Node
 from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.node import map_aggregate
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils.weak import WeakTensorKeyDictionary
 
 from tandem._errors import UnsupportedError
@@ -68,6 +69,7 @@ class Recorder(TorchDispatchMode):
             stack.enter_context(mock.patch.object(_functional_collectives, "_maybe_wrap_tensor", wait))
             stack.enter_context(mock.patch.object(Tensor, "tolist", self._watched(Tensor.tolist)))
             stack.enter_context(mock.patch.object(Tensor, "numpy", self._watched(Tensor.numpy)))
+            stack.enter_context(mock.patch.object(DeviceMesh, "__getitem__", _unrecorded(DeviceMesh.__getitem__)))
             stack.enter_context(torch.enable_grad())
             with self:
                 yield
@@ -275,6 +277,16 @@ class Recorder(TorchDispatchMode):
             flat = self._add(aten.view.default, node, [layout.numel])
             vector = self._add(aten.slice_scatter.default, vector, flat, 0, layout.offset, layout.offset + layout.numel)
         return vector
+
+
+def _unrecorded(method: Any) -> Any:
+    """For a method that works on tensors of ranks, which are no part of the model."""
+
+    def unrecorded(*args: Any) -> Any:
+        with _disable_current_modes():
+            return method(*args)
+
+    return unrecorded
 
 
 def _fill_own_part(shards: list[Tensor], bucket: Tensor, _: Any, length: int, rank: int) -> tuple[Tensor, Tensor]:

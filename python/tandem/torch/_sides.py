@@ -165,7 +165,8 @@ class Sides:
         program.node = last_node
 
     def _module(self, rank: RankProgram, written: set[str]) -> str:
-        lines = ["tandem 2", "attributes {per_rank = true}"]
+        # Variables are a graph's placeholders, so no pass may rely on their values, even on those that never change.
+        lines = ["tandem 2", "attributes {holds_for_any_weights = true, per_rank = true}"]
         lines += [f"group {ring_id} = {spelled(ranks)}" for ranks, ring_id in self._ring_ids.items() if ring_id]
         ends: list[tuple[str, str, Value]] = []
         for argument in rank.trace.arguments:

@@ -124,12 +124,52 @@ def _settled(tensor: Tensor, like: Tensor | None = None) -> Tensor:
     return tensor.redistribute(placements=like.placements if isinstance(like, DTensor) else placements)
 
 
+def _unwrapped(model: Any) -> Any:
+    return model.module if isinstance(model, torch.nn.parallel.DistributedDataParallel) else model
+
+
+def _modules_of(model: Any) -> dict[str, torch.nn.Module]:
+    """The model itself, or else the modules that a function or a method names, as in `lambda x: net(x).sum()`."""
+    if isinstance(model, torch.nn.Module):
+        return {"": model}
+    named = {"self": getattr(model, "__self__", None)}
+    if inspect.isfunction(model):
+        found = inspect.getclosurevars(model)
+        named = {**found.globals, **found.nonlocals}
+    return {name: _unwrapped(each) for name, each in named.items() if isinstance(each, torch.nn.Module)}
+
+
+def _named_state(model: Any) -> list[tuple[str, Tensor]]:
+    stateful = {name: each for name, each in _modules_of(model).items() if [*each.parameters(), *each.buffers()]}
+    state: dict[int, tuple[str, Tensor]] = {}
+    for name, module in stateful.items():
+        prefix = name if len(stateful) > 1 else ""
+        for named in (*module.named_parameters(prefix), *module.named_buffers(prefix)):
+            state.setdefault(id(named[1]), named)
+    return list(state.values())
+
+
+def _refuse_other_weights(results: Mapping[str, Tensor], trained: Mapping[str, Tensor]) -> None:
+    """Such a weight would become a constant, whose gradient nothing compares."""
+    known = set(map(id, trained.values()))
+    seen, pending = set(), [tensor.grad_fn for tensor in results.values()]
+    while pending:
+        if (node := pending.pop()) is None or node in seen:
+            continue
+        seen.add(node)
+        if isinstance(weight := getattr(node, "variable", None), torch.nn.Parameter) and id(weight) not in known:
+            raise BadInputError(
+                f"the function uses a weight of shape {list(weight.shape)} that Tandem cannot find; "
+                "return a module that holds it, or pass it as an input"
+            )
+        pending += [each for each, _ in node.next_functions]
+
+
 def trace(rank: FakeRank, built: Any, decompositions: Mapping[Any, Any] | None = None) -> Trace:
     """Runs one step of what `build` has returned. Call it with the rank in force."""
     model, args, kwargs = _split_inputs(built)
-    module = model.module if isinstance(model, torch.nn.parallel.DistributedDataParallel) else model
-    state = [*module.named_parameters(), *module.named_buffers()] if isinstance(module, torch.nn.Module) else []
-    variables = {_WRAPPERS.sub("", name): tensor for name, tensor in state}
+    module = _unwrapped(model)
+    variables = {_WRAPPERS.sub("", name): tensor for name, tensor in _named_state(module)}
     inputs = {
         f"input.{name}" if name in variables else name: x for name, x in _inputs_by_name(module, args, kwargs).items()
     }
@@ -152,6 +192,8 @@ def trace(rank: FakeRank, built: Any, decompositions: Mapping[Any, Any] | None =
             tensor.grad = None
         with recorder.recording(), torch.compiler.set_stance("force_eager"):
             results = {name: _settled(tensor) for name, tensor in _outputs_by_name(model(*args, **kwargs)).items()}
+            if not _modules_of(module):
+                _refuse_other_weights(results, trained)
             has_backward = "loss" in results and results["loss"].requires_grad
             if has_backward:
                 results["loss"].backward()
