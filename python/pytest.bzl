@@ -21,7 +21,8 @@ def tandem_pytest(name, srcs = None, python = "@tandem_torch", args = [], data =
         srcs = ["//python:pytest.sh"],
         args = ["$(rootpath %s)" % file for file in [interpreter] + srcs] + args,
         data = srcs + data + [interpreter, python + "//:environment", "//:pyproject.toml", "//python:package"],
-        # The GPU plugins change nothing that these test, but would make them run again.
-        target_compatible_with = if_cuda(["@platforms//:incompatible"]),
+        # The GPU plugins change nothing that these test, but would make them run again. The usual
+        # @platforms//:incompatible would download rules_license.
+        target_compatible_with = if_cuda(["@platforms//os:none"]),
         **kwargs
     )
