@@ -2,6 +2,7 @@
 #ifndef TANDEM_KERNEL_H_
 #define TANDEM_KERNEL_H_
 
+#include <cstddef>
 #include <functional>
 #include <string>
 #include <utility>
@@ -81,6 +82,15 @@ class KernelSetup {
   // Says that a launch does more than queue work that its addresses determine, such as waiting for a result. A device
   // with graphs then calls it in every step, instead of replaying it.
   void KeepOutOfGraphs() const { raw_->flags |= TDM_PREPARED_NO_GRAPH; }
+  // Tells `tandem opt --explain` how the kernel runs the op.
+  void Remark(const std::string& text) const {
+    if (raw_->size >= TDM_END_OF(TdmPrepare, remark)) raw_->remark(raw_, text.c_str());
+  }
+  // For `return setup.Decline("...")`, which declines the op as `return nullptr` does, and says why.
+  std::nullptr_t Decline(const std::string& reason) const {
+    Remark(reason);
+    return nullptr;
+  }
 
  private:
   TdmPrepare* raw_;

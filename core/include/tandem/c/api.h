@@ -159,6 +159,8 @@ typedef struct TdmApi {
   const TdmLogSink* (*log_redirect)(const TdmLogSink* sink);
   /* The folder in which plugin_load_standard found the standard plugins, or "" if it found none. */
   TdmError* (*plugin_folder)(TdmAttr* path);
+  /* Plans the main program for a device that need not be present. tandem/explain.h describes the explanation. */
+  TdmError* (*module_explain)(const TdmModule* module, TdmAttr options, TdmModule** planned, TdmAttr* explanation);
 } TdmApi;
 
 typedef struct TdmPluginDefinition {

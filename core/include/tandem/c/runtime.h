@@ -136,6 +136,8 @@ typedef struct TdmPrepare {
   /* The `self` of the open device, which outlives the kernel. NULL if the caller only asks whether the kernel accepts
    * the op, and will not launch it. */
   void* device;
+  /* Tells `tandem opt --explain` why the kernel declines the op, or how it runs it. The text is copied. */
+  void (*remark)(struct TdmPrepare* self, const char* text);
 } TdmPrepare;
 
 enum {
