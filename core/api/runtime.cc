@@ -3,6 +3,7 @@
 #include "core/compiler/pass_list.h"
 #include "core/compiler/pass_manager.h"
 #include "core/executor/executor.h"
+#include "core/executor/explanation.h"
 #include "core/ir/transform.h"
 #include "core/registry/loader.h"
 #include "core/registry/options.h"
@@ -74,6 +75,13 @@ void AddCompilerFunctions(TdmApi& api) {
     *report = Attr(fields).Detach();
     return error;
   };
+  api.module_explain = [](const TdmModule* module, TdmAttr options, TdmModule** planned, TdmAttr* explanation) {
+    return CatchErrors([&] {
+      ModulePtr copy = Clone(*Module::From(module));
+      *explanation = Attr(ExplainInPlace(*copy, Dictionary(options))).Detach();
+      *planned = copy.release()->handle();
+    });
+  };
   api.passes_solve = [](TdmAttr options, TdmAttr* solution) {
     return CatchErrors([&] { *solution = Attr(SolvePasses(Dictionary(options), Stages()).ToAttrs()).Detach(); });
   };
@@ -137,7 +145,7 @@ void AddRuntimeFunctions(TdmApi& api) {
 extern "C" const TdmApi* TandemGetApi(int32_t abi_version) {
   static const TdmApi* table = [] {
     static TdmApi api;
-    api.size = TDM_END_OF(TdmApi, plugin_folder);
+    api.size = TDM_END_OF(TdmApi, module_explain);
     tandem::core::AddDiagnosticFunctions(api);
     tandem::core::AddIrFunctions(api);
     tandem::core::AddRuntimeFunctions(api);

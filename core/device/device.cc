@@ -40,16 +40,18 @@ void Buffer::swap(Buffer& other) noexcept {
   std::swap(bytes_, other.bytes_);
 }
 
-Device::Device(const std::string& name, const Attrs& options)
-    : name_(name.empty() ? HostDeviceName() : name), api_(GetDeviceEntry(name)) {
+Device::Device(const std::string& name) : name_(name.empty() ? HostDeviceName() : name), api_(GetDeviceEntry(name)) {}
+
+Device::Device(const std::string& name, const Attrs& options) : Device(name) {
   InContext([&] { return Str("cannot open the device '", name_, "'"); },
             [&] { ThrowIfError(api_.open(Attr(options).c(), &self_)); });
+  is_open_ = true;
 }
 
 Device::~Device() {
   for (const auto& stream : streams_) api_.stream_destroy(stream.second);
   if (copy_stream_ != nullptr) api_.stream_destroy(copy_stream_);
-  api_.close(self_);
+  if (is_open_) api_.close(self_);
 }
 
 void* Device::Stream(int number) {

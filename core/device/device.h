@@ -48,6 +48,8 @@ class Device {
  public:
   // `options` are those of TdmDevice::open.
   Device(const std::string& name, const Attrs& options);
+  // Stands for a device that need not be present. Programs can be planned for it, and nothing more.
+  explicit Device(const std::string& name);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
   ~Device();
@@ -58,7 +60,8 @@ class Device {
   bool has_clock() const { return api_.size >= TDM_END_OF(TdmDevice, stamp) && api_.stamp != nullptr; }
   bool has_graphs() const { return api_.size >= TDM_END_OF(TdmDevice, graph_launch) && api_.graph_launch != nullptr; }
   void* self() const { return self_; }
-  int64_t memory_bytes() const { return static_cast<int64_t>(api_.memory_bytes(self_)); }
+  int64_t memory_bytes() const { return is_open_ ? static_cast<int64_t>(api_.memory_bytes(self_)) : INT64_MAX; }
+  int thread_count() const { return is_open_ ? thread_pool()->thread_count : 1; }
   const TdmThreadPool* thread_pool() const { return api_.thread_pool(self_); }
 
   // Made on first use. Negative numbers are the core's own.
@@ -77,6 +80,7 @@ class Device {
 
   std::string name_;
   const TdmDevice& api_;
+  bool is_open_ = false;
   void* self_ = nullptr;
   std::map<int, void*> streams_;
   std::mutex copy_mutex_;

@@ -41,6 +41,8 @@ struct HintCollector : TdmPrepare {
     self.kernel->views[result] = {operand, offset,
                                   IsDense(shape, strides) ? Shape() : Shape(strides, strides + shape.size())};
   }
+
+  static void Remark(TdmPrepare* raw, const char* text) { static_cast<HintCollector&>(*raw).kernel->remark = text; }
 };
 
 }  // namespace
@@ -51,17 +53,21 @@ const TdmKernel* FindKernel(const Op& op, const TdmDevice& device) {
 }
 
 std::optional<PreparedKernel> PrepareKernel(const TdmKernel& kernel, const Op& op,
-                                            const std::vector<const int64_t*>& strides, const Device* device) {
-  const int thread_count = device == nullptr ? 1 : device->thread_pool()->thread_count;
+                                            const std::vector<const int64_t*>& strides, const Device* device,
+                                            std::string* why_declined) {
+  const int thread_count = device == nullptr ? 1 : device->thread_count();
   PreparedKernel prepared;
   HintCollector request{
-      {TDM_END_OF(TdmPrepare, device), op.handle(), strides.data(), thread_count, &HintCollector::MayOverwrite,
-       &HintCollector::IsView, nullptr, nullptr, nullptr, 0, 0, nullptr},
+      {TDM_END_OF(TdmPrepare, remark), op.handle(), strides.data(), thread_count, &HintCollector::MayOverwrite,
+       &HintCollector::IsView, nullptr, nullptr, nullptr, 0, 0, nullptr, &HintCollector::Remark},
       &op,
       &prepared};
   request.device = device == nullptr ? nullptr : device->self();
   InContext([&] { return Str(op); }, [&] { ThrowIfError(kernel.prepare(kernel.data, &request)); });
-  if (request.launch == nullptr) return std::nullopt;
+  if (request.launch == nullptr) {
+    if (why_declined != nullptr) *why_declined = prepared.remark.empty() ? "its kernel declines it" : prepared.remark;
+    return std::nullopt;
+  }
   prepared.launch = request.launch;
   prepared.state = std::shared_ptr<void>(request.state, request.destroy != nullptr ? request.destroy : +[](void*) {});
   prepared.workspace_bytes = static_cast<int64_t>(request.workspace_bytes);
@@ -79,10 +85,12 @@ bool IsPinnedToHost(const Op& op) {
   return placement == "cpu";
 }
 
-bool HasKernel(const Op& op, const std::string& run_device) {
+bool HasKernel(const Op& op, const std::string& run_device, std::string* why_not) {
   if (op.kind() != OpKind::kPlugin || !HasKnownTypes(op.operands()) || !HasKnownTypes(op.results())) return true;
   const TdmKernel* kernel = FindKernel(op, GetDeviceEntry(IsPinnedToHost(op) ? "" : run_device));
-  return kernel != nullptr && PrepareKernel(*kernel, op, std::vector<const int64_t*>(op.operands().size()), nullptr);
+  if (kernel == nullptr && why_not != nullptr) *why_not = "the device has no kernel for this op";
+  return kernel != nullptr &&
+         PrepareKernel(*kernel, op, std::vector<const int64_t*>(op.operands().size()), nullptr, why_not);
 }
 
 }  // namespace tandem::core

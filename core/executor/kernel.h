@@ -31,6 +31,8 @@ struct PreparedKernel {
   std::vector<Overwrite> overwrites;
   // One per result, or none.
   std::vector<View> views;
+  // How it runs the op, if it says so.
+  std::string remark;
 };
 
 // Null if none is registered.
@@ -39,13 +41,14 @@ const TdmKernel* FindKernel(const Op& op, const TdmDevice& device);
 // `strides` has an entry per operand, which is null if that is dense. Nothing if the kernel declines.
 // Without a `device`, the result must not be launched.
 std::optional<PreparedKernel> PrepareKernel(const TdmKernel& kernel, const Op& op,
-                                            const std::vector<const int64_t*>& strides, const Device* device);
+                                            const std::vector<const int64_t*>& strides, const Device* device,
+                                            std::string* why_declined = nullptr);
 
 // Whether the op's `device` attribute puts it on the host, whatever the run's device. Throws for an unknown placement.
 bool IsPinnedToHost(const Op& op);
 
 // See TdmApi::op_has_kernel. True for an op whose types are not known yet, which is asked about again once they are.
-bool HasKernel(const Op& op, const std::string& run_device);
+bool HasKernel(const Op& op, const std::string& run_device, std::string* why_not = nullptr);
 
 }  // namespace tandem::core
 
