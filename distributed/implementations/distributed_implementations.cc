@@ -47,9 +47,10 @@ int LastDim(const ShardedOp& op) { return op.op().operand(0).rank() - 1; }
 Values EmitCrossEntropy(const ShardedOp& op) {
   const Shard logits = op.operand(0);
   const int ring_id = op.RingId(logits.sharding.dims.back());
-  const Value local = LogSumExp(logits.value);
+  const Value local = Build("log_sum_exp", logits.value, {}, {{"dtype", op.op().attr("dtype")}}).result();
   const Value largest = AllReduce(local, "max", ring_id);
-  const Value picked = Build("pick", logits.value, {op.operand(1).value}, VocabularyRange(op, LastDim(op))).result();
+  Value picked = Build("pick", logits.value, {op.operand(1).value}, VocabularyRange(op, LastDim(op))).result();
+  if (picked.dtype() != local.dtype()) picked = Cast(picked, local.dtype());
   const Values sums = AllReduce(Values{Exp(local - largest), picked}, "sum", ring_id);
   const Value log_sum_exp = Log(sums[0]) + largest;
   return {log_sum_exp - sums[1], log_sum_exp};

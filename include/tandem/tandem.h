@@ -10,6 +10,7 @@
 #include "tandem/distributed_implementation.h"
 #include "tandem/eager.h"
 #include "tandem/executor.h"
+#include "tandem/explain.h"
 #include "tandem/guards.h"
 #include "tandem/importer.h"
 #include "tandem/ir.h"

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "ops/common/checks.h"
 #include "tandem/ir.h"
@@ -38,7 +39,21 @@ inline Window LogitsWindow(Op op) { return ResultWindow(op, op.operand(0).shape(
 inline int SoftmaxAxis(Op op) { return NormalizeAxis(op.get<int64_t>("axis", -1), op.operand(0).rank()); }
 
 // Whether a norm subtracts the mean, and has a bias.
-inline bool IsCentered(Op op) { return op.name().starts_with("layer_norm"); }
+inline bool IsCentered(Op op) {
+  return op.name().starts_with("fused_") ? op.get<bool>("centered", false) : op.name().starts_with("layer_norm");
+}
+
+// A fused norm, or its gradient, gives its main result once in each of these types.
+inline std::vector<DType> ResultDTypes(Op op) {
+  const std::vector<DType> gains = {op.operand(1).dtype()};
+  return op.name().starts_with("fused_") ? op.get<std::vector<DType>>("dtypes", gains) : gains;
+}
+
+// The operand that a fused norm adds to x, or that its gradient adds to dx. It is -1 if there is none.
+inline int NormAddend(Op op) {
+  const int others = IsCentered(op) || op.name().ends_with("_grad") ? 3 : 2;
+  return op.operand_count() > others ? others : -1;
+}
 
 inline double Epsilon(Op op) { return op.get<double>("epsilon", 1e-5); }
 
@@ -68,12 +83,13 @@ struct AttentionSizes {
   bool nan_to_zero;
   // Whether a score is minus infinity wherever the mask is, even if the product is NaN or infinite.
   bool mask_hides;
-  bool has_16_bits;
+  // Of a gradient: whether the log-sum-exp that it gets has only 16 bits.
+  bool has_16_bit_lse;
 
   double scale() const { return score_scale; }
   // The log-sum-exp loses the sum if a mask is very large, or if it has only 16 bits for a score in the hundreds. The
   // weights can then not be had from it.
-  bool weights_follow_from_lse() const { return !masked && !nan_to_zero && !has_16_bits; }
+  bool weights_follow_from_lse() const { return !masked && !nan_to_zero && !has_16_bit_lse; }
 };
 
 inline bool IsCausal(Op op) { return op.get<bool>("causal", false); }
@@ -95,8 +111,21 @@ inline AttentionSizes Sizes(Op op) {
           IsMasked(op),
           op.get<bool>("nan_to_zero", false),
           op.get<bool>("mask_hides", false),
-          SizeOf(op.operand(0).dtype()) == 2};
+          !op.is("attention") && SizeOf(op.operand(3).dtype()) == 2};
 }
+
+// Where the optional operands of attention's gradient are. Each is -1 if it is absent. A mask comes last.
+struct AttentionGradOperands {
+  explicit AttentionGradOperands(Op op) {
+    if (op.get<bool>("has_result", false)) result = count++;
+    if (op.operand_count() > count + (IsMasked(op) ? 1 : 0)) dlse = count++;
+    if (IsMasked(op)) ++count;
+  }
+
+  int result = -1;
+  int dlse = -1;
+  int count = 5;
+};
 
 }  // namespace tandem
 

@@ -1,4 +1,4 @@
-// attention(q, k, v[, mask]) -> out, lse and attention_grad(q, k, v, lse, dout[, dlse][, mask]) -> dq, dk, dv.
+// attention(q, k, v[, mask]) -> out, lse and attention_grad(q, k, v, lse, dout[, out][, dlse][, mask]) -> dq, dk, dv.
 #include <limits>
 #include <optional>
 
@@ -11,12 +11,12 @@ namespace tandem {
 namespace {
 
 Value MaskOf(Op op) { return op.operand(op.operand_count() - 1); }
-bool HasLseGradient(Op op) { return op.operand_count() == (IsMasked(op) ? 7 : 6); }
 
 Shape ScoreShape(const AttentionSizes& sizes, int64_t heads) { return {sizes.batch, heads, sizes.queries, sizes.keys}; }
 
 void CheckMask(Value mask, const Type& scores) {
-  bool fits = mask.dtype() == scores.dtype && mask.rank() == 4;
+  SameOrWider("the mask", mask.dtype(), scores.dtype);
+  bool fits = mask.rank() == 4;
   for (int axis = 0; fits && axis < 4; ++axis) {
     fits = mask.dim(axis) == 1 || Compatible(mask.dim(axis), scores.shape[axis]);
   }
@@ -24,7 +24,7 @@ void CheckMask(Value mask, const Type& scores) {
 }
 
 // Checks q, k, v and the mask, and gives the types of out and lse.
-Types InferOutputs(Op op) {
+Types InferOutputs(Op op, DType lse) {
   const Type q = op.operand(0).type();
   const Type k = op.operand(1).type();
   const Type v = op.operand(2).type();
@@ -41,20 +41,23 @@ Types InferOutputs(Op op) {
   Require(std::isfinite(sizes.scale()) && sizes.scale() > 0, "'scale' must be finite and positive, but is ",
           sizes.scale());
   if (sizes.masked) CheckMask(MaskOf(op), {q.dtype, ScoreShape(sizes, heads)});
-  return {{q.dtype, {q.shape[0], q.shape[1], heads, v.shape[3]}}, {q.dtype, {q.shape[0], heads, q.shape[1]}}};
+  SameOrWider("the log-sum-exp", lse, q.dtype);
+  return {{q.dtype, {q.shape[0], q.shape[1], heads, v.shape[3]}}, {lse, {q.shape[0], heads, q.shape[1]}}};
 }
 
 Types InferAttention(Op op) {
   if (!IsMasked(op)) RequireOperands(op, 3);
-  return InferOutputs(op);
+  return InferOutputs(op, op.get<DType>("lse_dtype", op.operand(0).dtype()));
 }
 
 Types InferAttentionGrad(Op op) {
-  if (!HasLseGradient(op)) RequireOperands(op, IsMasked(op) ? 6 : 5);
-  const Types outputs = InferOutputs(op);
+  const AttentionGradOperands at(op);
+  RequireOperands(op, at.count);
+  const Types outputs = InferOutputs(op, op.operand(3).dtype());
   RequireType("the log-sum-exp", op.operand(3), outputs[1]);
   RequireType("the result's gradient", op.operand(4), outputs[0]);
-  if (HasLseGradient(op)) RequireType("the log-sum-exp's gradient", op.operand(5), outputs[1]);
+  if (at.result >= 0) RequireType("the result", op.operand(at.result), outputs[0]);
+  if (at.dlse >= 0) RequireType("the log-sum-exp's gradient", op.operand(at.dlse), outputs[1]);
   return {op.operand(0).type(), op.operand(1).type(), op.operand(2).type()};
 }
 
@@ -118,8 +121,10 @@ struct ScoreGradient {
     const Value scores = Scores(q, k, operands.back(), sizes);
     weights = sizes.weights_follow_from_lse() ? Exp(scores - Unsqueeze(operands[3], 3)) : Weights(scores, sizes);
     const Value dweights = MatMul(dout, SpreadOverGroup(operands[2], sizes), kRightTransposed);
-    Value common = Sum(weights * dweights, {3}, true);
-    if (HasLseGradient(op)) common = common - Unsqueeze(operands[5], 3);
+    const AttentionGradOperands at(op);
+    // The two sums are equal, and the one over the result is the shorter.
+    Value common = Sum(at.result >= 0 ? dout * SwapHeadsAndSequence(operands[at.result]) : weights * dweights, {3}, true);
+    if (at.dlse >= 0) common = common - Unsqueeze(operands[at.dlse], 3);
     dscores = weights * (dweights - common);
   }
 
@@ -144,8 +149,13 @@ Values DifferentiateAttention(const GradientRequest& request) {
   const Value dout = request.result_gradients[0];
   Values operands = {op.operand(0), op.operand(1), op.operand(2), op.result(1),
                      dout ? dout : Zeros(op.program(), op.result().type())};
-  if (const Value dlse = request.result_gradients[1]) operands.push_back(dlse);
   Attrs attrs{{"causal", IsCausal(op)}, {"scale", op.attr("scale")}, {"nan_to_zero", op.attr("nan_to_zero")}};
+  // With a precise log-sum-exp and the result, a 16-bit kernel saves a sweep over the keys.
+  if (op.result(1).dtype() != op.result(0).dtype()) {
+    operands.push_back(op.result(0));
+    attrs.set("has_result", true);
+  }
+  if (const Value dlse = request.result_gradients[1]) operands.push_back(dlse);
   if (IsMasked(op)) {
     operands.push_back(MaskOf(op));
     attrs.set("masked", true);
@@ -182,8 +192,12 @@ ShardingRule Describe(Op op) {
   const ShardingRule::TensorFactors out = {{batch}, {queries}, heads, {value_dim}};
   const ShardingRule::TensorFactors lse = {{batch}, heads, {queries}};
   rule.results = is_gradient ? rule.operands : std::vector{out, lse};
-  if (is_gradient) rule.operands.insert(rule.operands.end(), {lse, out});
-  if (is_gradient && HasLseGradient(op)) rule.operands.push_back(lse);
+  if (is_gradient) {
+    const AttentionGradOperands at(op);
+    rule.operands.insert(rule.operands.end(), {lse, out});
+    if (at.result >= 0) rule.operands.push_back(out);
+    if (at.dlse >= 0) rule.operands.push_back(lse);
+  }
   if (sizes.masked) {
     rule.operands.push_back(BroadcastFactors(MaskOf(op).shape(), ScoreShape(sizes, op.operand(0).dim(2)),
                                              {{batch}, heads, {queries}, {keys}}));
@@ -247,8 +261,10 @@ Kernel PrepareAttention(const KernelSetup& setup) {
 template <class T>
 Kernel PrepareAttentionGrad(const KernelSetup& setup) {
   const Op op = setup.op();
-  const bool has_dlse = HasLseGradient(op);
-  if (!setup.is_dense(3) || (has_dlse && !setup.is_dense(5))) return nullptr;
+  const AttentionGradOperands at(op);
+  if (at.result >= 0) return setup.Decline("the CPU's kernel does not take the result");
+  const bool has_dlse = at.dlse >= 0;
+  if (!setup.is_dense(3) || (has_dlse && !setup.is_dense(at.dlse))) return nullptr;
   const AttentionSizes sizes = Sizes(op);
   const std::optional<HeadLayout> mask = MaskLayout(setup, sizes);
   if (!mask) return nullptr;
@@ -267,7 +283,7 @@ Kernel PrepareAttentionGrad(const KernelSetup& setup) {
       heads.Backward(
           q(launch.operand<T>(0), task), k(launch.operand<T>(1), task).first, v(launch.operand<T>(2), task).first,
           mask(LastOperand<T>(launch), task), launch.operand<T>(3) + first_query, dout(launch.operand<T>(4), task),
-          has_dlse ? launch.operand<T>(5) + first_query : nullptr,
+          has_dlse ? launch.operand<T>(at.dlse) + first_query : nullptr,
           {dq(launch.result<T>(0), task), dk(launch.result<T>(1), task).first, dv(launch.result<T>(2), task).first},
           launch.workspace<T>() + thread * heads.backward_scratch());
     });

@@ -2,6 +2,8 @@
 #ifndef OPS_NN_COMPOSITE_H_
 #define OPS_NN_COMPOSITE_H_
 
+#include <algorithm>
+
 #include "tandem/kernel.h"
 #include "tandem/op_definition.h"
 #include "tandem/ops/elementwise.h"
@@ -9,8 +11,9 @@
 
 namespace tandem {
 
+inline bool Has16Bits(Value x) { return IsFloat(x.dtype()) && SizeOf(x.dtype()) == 2; }
 // Casts f16 and bf16 to f32.
-inline Value Widen(Value x) { return IsFloat(x.dtype()) && SizeOf(x.dtype()) < 4 ? Cast(x, DType::kF32) : x; }
+inline Value Widen(Value x) { return Has16Bits(x) ? Cast(x, DType::kF32) : x; }
 inline Value CastIfNeeded(Value x, DType dtype) { return x.dtype() == dtype ? x : Cast(x, dtype); }
 
 struct Composite {
@@ -32,6 +35,9 @@ struct Composite {
 inline void AddFloatKernels(Registrar& registrar, const std::string& name, const Composite& composite) {
   const auto prepare = [f32 = composite.prepare_f32, f64 = composite.prepare_f64](const KernelSetup& setup) {
     const DType dtype = setup.op().result().dtype();
+    if (std::ranges::any_of(setup.op().operands(), Has16Bits) || Has16Bits(setup.op().result())) {
+      return Kernel(setup.Decline("the CPU's kernel takes no 16-bit floats"));
+    }
     return dtype == DType::kF32 ? f32(setup) : dtype == DType::kF64 ? f64(setup) : nullptr;
   };
   AddKernel(registrar, "cpu", name, prepare, composite.kernel_flags);

@@ -14,6 +14,7 @@
 namespace tandem {
 
 void AddAttentionOps(Registrar& registrar);
+void AddFusedLayerOps(Registrar& registrar);
 void AddLookupOps(Registrar& registrar);
 void AddNormOps(Registrar& registrar);
 void AddRotaryOp(Registrar& registrar);
@@ -24,6 +25,10 @@ Shape RowShape(Value x);
 
 // Throws unless `value`, which the message calls `role`, can turn out to have this type.
 void RequireType(const char* role, Value value, const Type& type);
+
+// Gives `wanted`, the type of something that goes with a tensor of the type `own`. It must be `own`, or else f32 beside
+// a type of 16 bits. The message calls it `role`.
+DType SameOrWider(const char* role, DType wanted, DType own);
 
 // The factors of `x`, whose last axis is of the kind `last`, and whose other axes are of the kind `others`.
 ShardingRule::TensorFactors AddRowFactors(ShardingRule& rule, Value x, FactorKind last,

@@ -15,7 +15,15 @@ Value SafeShift(Value x, int axis) {
 
 // The gradient of `x`, given log_sum_exp(x) and its gradient.
 Value LogSumExpGradient(Value x, Value lse, Value dlse) {
-  return Exp(x - Unsqueeze(lse, lse.rank())) * Unsqueeze(dlse, lse.rank());
+  const Value weights = Exp(CastIfNeeded(x, lse.dtype()) - Unsqueeze(lse, lse.rank()));
+  return CastIfNeeded(weights * Unsqueeze(dlse, lse.rank()), x.dtype());
+}
+
+// The type of what is found for each row of operand 0.
+DType RowTotalDType(Op op) {
+  const DType own = op.operand(0).dtype();
+  RequireFloat(own);
+  return SameOrWider("'dtype'", op.get<DType>("dtype", own), own);
 }
 
 // For an op whose first operand has rows, and whose other operands and results have one element for each row.
@@ -71,11 +79,11 @@ Kernel PrepareSoftmax(const KernelSetup& setup) {
 
 Types InferLogSumExp(Op op) {
   RequireOperands(op, 1);
-  RequireFloat(op.operand(0).dtype());
-  return {{op.operand(0).dtype(), RowShape(op.operand(0))}};
+  return {{RowTotalDType(op), RowShape(op.operand(0))}};
 }
 
-Values DecomposeLogSumExp(Op, const Values& operands) {
+Values DecomposeLogSumExp(Op op, const Values& operands) {
+  if (Has16Bits(op.operand(0))) return {LogSumExp(operands[0])};
   const int axis = operands[0].rank() - 1;
   const Value shift = SafeShift(operands[0], axis);
   return {Log(Sum(Exp(operands[0] - shift), {axis})) + Squeeze(shift, axis)};
@@ -96,8 +104,7 @@ Kernel PrepareLogSumExp(const KernelSetup& setup) {
 
 Types InferCrossEntropy(Op op) {
   RequireOperands(op, 2);
-  RequireFloat(op.operand(0).dtype());
-  return Types(2, InferPerRow("label", op));
+  return Types(2, {RowTotalDType(op), InferPerRow("label", op).shape});
 }
 
 Values DecomposeCrossEntropy(Op, const Values& operands) {
@@ -133,13 +140,16 @@ Kernel PrepareCrossEntropy(const KernelSetup& setup) {
 Types InferCrossEntropyGrad(Op op) {
   RequireOperands(op, 4);
   RequireFloat(op.operand(0).dtype());
-  const Type per_row = InferPerRow("label", op);
+  const Type per_row{SameOrWider("the log-sum-exp", op.operand(2).dtype(), op.operand(0).dtype()),
+                     InferPerRow("label", op).shape};
   RequireType("the log-sum-exp", op.operand(2), per_row);
   RequireType("the loss's gradient", op.operand(3), per_row);
   return {op.operand(0).type()};
 }
 
 Values DecomposeCrossEntropyGrad(Op op, const Values& operands) {
+  // The widened op has a kernel on more devices.
+  if (Has16Bits(op.operand(0))) return op.program().Create(op.name(), operands, op.attrs()).results();
   const Value dloss = operands[3];
   return {LogSumExpGradient(operands[0], operands[2], dloss) - Scatter(dloss, operands[1], LogitsWindow(op))};
 }

@@ -5,6 +5,7 @@ RECOMMENDED_PASSES = [
     "cse",
     "fold_constants",
     "fuse_all_reduce",
+    "fuse_around_layers",
     "fuse_attention",
     "fuse_elementwise",
     "fuse_gelu",
@@ -12,6 +13,7 @@ RECOMMENDED_PASSES = [
     "fuse_norm",
     "fuse_optimizer",
     "overlap_communication",
+    "pad_matmul",
     "simplify",
 ]
 

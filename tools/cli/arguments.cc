@@ -207,6 +207,8 @@ std::variant<Arguments, int> ParseArguments(int argc, char** argv) {
   opt.add_option("-o", arguments.output, "Save it as .tdm or .tdmb; {rank} saves every rank's")->type_name("FILE");
   opt.add_option("--expect", arguments.expect, "Print only how it differs from this program, and then exit with 1")
       ->type_name("FILE");
+  opt.add_flag("--explain", arguments.explains, "List what a step would launch on the device, which need not be here")
+      ->excludes("--stage", "-o", "--expect");
   new_pass.add_option("NAME", arguments.folder, "The name of the pass, and of its new folder")->required();
   new_pass.add_option("--git-url", arguments.git_url, "Where the project's Bazel workspace gets Tandem")
       ->type_name("URL");

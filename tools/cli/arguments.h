@@ -35,6 +35,7 @@ struct Arguments {
   std::optional<int> rank;
   std::string stage;
   std::string output;
+  bool explains = false;
 };
 
 // An exit status if there is nothing more to do, after help or a usage error has been printed.

@@ -9,17 +9,26 @@
 #include "check/report/ir_text.h"
 #include "io/file.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/explanation_text.h"
 
 namespace tandem::cli {
 namespace {
+
+CompileOptions OptionsFor(const harness::Job& job, int rank, const harness::LoadedModel& model) {
+  return harness::CompileOptionsFor(job, rank, model.module, harness::Feeds(job, rank, model).ForStep(0));
+}
+
+Explanation ExplainStep(const harness::Job& job, int rank) {
+  const harness::LoadedModel model = harness::LoadModel(job, rank);
+  return Explain(model.module, OptionsFor(job, rank, model));
+}
 
 // With nothing asked for, the model stays as it is, unknown dimensions and all.
 Module Optimise(const harness::Job& job, int rank, const std::string& stage) {
   const harness::LoadedModel model = harness::LoadModel(job, rank);
   const bool has_passes = !job.request.passes.empty() || !job.request.base_passes.empty();
   if (stage.empty() && !has_passes && job.request.fetches.empty()) return model.module;
-  CompileOptions options =
-      harness::CompileOptionsFor(job, rank, model.module, harness::Feeds(job, rank, model).ForStep(0));
+  CompileOptions options = OptionsFor(job, rank, model);
   options.stop_after = stage.empty() ? "last-pass" : stage;
   harness::PrintPasses(job.request.print, [](const std::string& text) { std::fputs(text.c_str(), stderr); }, options);
   const Compiled compiled = Compile(model.module, options);
@@ -59,6 +68,10 @@ int OptCommand(const Arguments& arguments) {
           ": the name must end in .tdm or .tdmb");
   const int first = arguments.rank.value_or(0);
   Require(first < job.world_size, "there is no rank ", first, " among ", job.world_size, "; give --mesh or --ranks");
+  if (arguments.explains) {
+    Print(ExplanationText(ExplainStep(job, first)));
+    return kExitSuccess;
+  }
   const bool all_ranks = !arguments.rank && (harness::IsPerRank(output) || harness::IsPerRank(arguments.expect));
   Require(output.empty() || arguments.expect.empty(), "give either --expect or -o, not both");
   const std::string stage = arguments.stage.empty() && (arguments.rank || all_ranks) ? "per-rank" : arguments.stage;

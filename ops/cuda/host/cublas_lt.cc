@@ -23,6 +23,8 @@ struct HostMatmulDesc {
   int32_t transposes[2] = {CUBLAS_OP_N, CUBLAS_OP_N};
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const void* bias = nullptr;
+  void* auxiliary = nullptr;
+  int64_t auxiliary_leading = 0;
 };
 
 struct HostMatmulPreference {
@@ -37,6 +39,8 @@ using tandem::Float16;
 using tandem::internal::BitCast;
 
 constexpr int kMaxGridDimension = 65535;
+// The bit of the epilogues that read or write GELU's argument.
+constexpr uint32_t kHasAuxiliary = 128;
 
 template <class T>
 cublasStatus_t Assign(T& attribute, const void* value, size_t size) {
@@ -83,8 +87,12 @@ std::vector<double> Vectors(const HostMatrixLayout& layout, const void* data, in
 
 bool Fit(const HostMatmulDesc& operation, const HostMatrixLayout& a, const HostMatrixLayout& b,
          const HostMatrixLayout& c, const HostMatrixLayout& d) {
-  for (const HostMatrixLayout* layout : {&a, &b, &c, &d}) {
-    if (layout->type != d.type || layout->batch != d.batch) return false;
+  const bool widens = (a.type == CUDA_R_16F || a.type == CUDA_R_16BF) && d.type == CUDA_R_32F;
+  if (a.type != b.type || c.type != d.type || (a.type != d.type && !widens)) return false;
+  if (a.batch != d.batch || b.batch != d.batch || c.batch != d.batch) return false;
+  if ((operation.epilogue & kHasAuxiliary) != 0 &&
+      (operation.auxiliary == nullptr || operation.auxiliary_leading % 8 != 0 || operation.auxiliary_leading < d.rows)) {
+    return false;
   }
   const bool is_double = d.type == CUDA_R_64F;
   const bool turn_a = operation.transposes[0] == CUBLAS_OP_T;
@@ -98,6 +106,18 @@ bool Fit(const HostMatmulDesc& operation, const HostMatrixLayout& a, const HostM
 bool IsAligned(const void* address, uintptr_t bytes) { return reinterpret_cast<uintptr_t>(address) % bytes == 0; }
 
 double Gelu(double x) { return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))); }
+
+// By a central difference, so that it shares no formula with the kernels.
+double GeluSlope(double x) { return (Gelu(x + 1e-6) - Gelu(x - 1e-6)) / 2e-6; }
+
+// What the epilogue makes of the sum at a row and column.
+double Finish(const HostMatmulDesc& operation, cudaDataType_t type, double sum, int64_t row, int64_t column) {
+  const int64_t at = column * operation.auxiliary_leading + row;
+  if (operation.epilogue == CUBLASLT_EPILOGUE_DGELU) return sum * GeluSlope(Read(type, operation.auxiliary, at));
+  if ((operation.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0) sum += Read(type, operation.bias, row);
+  if ((operation.epilogue & kHasAuxiliary) != 0) Write(sum, type, operation.auxiliary, at);
+  return (operation.epilogue & CUBLASLT_EPILOGUE_GELU) != 0 ? Gelu(sum) : sum;
+}
 
 }  // namespace
 
@@ -130,6 +150,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t operation, cu
                                               const void* value, size_t size) {
   if (name == CUBLASLT_MATMUL_DESC_EPILOGUE) return Assign(operation->epilogue, value, size);
   if (name == CUBLASLT_MATMUL_DESC_BIAS_POINTER) return Assign(operation->bias, value, size);
+  if (name == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER) return Assign(operation->auxiliary, value, size);
+  if (name == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD) return Assign(operation->auxiliary_leading, value, size);
   return Assign(operation->transposes[name], value, size);
 }
 
@@ -157,7 +179,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtContext* /*handle*/, cubla
                                               cublasLtMatmulHeuristicResult_t* results, int* found) {
   if (wanted < 1 || !Fit(*operation, *a, *b, *c, *d)) return CUBLAS_STATUS_INVALID_VALUE;
   const bool has_epilogue = operation->epilogue != CUBLASLT_EPILOGUE_DEFAULT;
-  if (d->batch > kMaxGridDimension || (has_epilogue && (d->rows % 2 != 0 || d->batch > 1 || d->type == CUDA_R_64F))) {
+  if (d->batch > kMaxGridDimension || (has_epilogue && (d->rows % 2 != 0 || d->rows % 3 == 0 || d->batch > 1 || d->type == CUDA_R_64F))) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
   results[0].algo = preference->allowed;
@@ -174,7 +196,7 @@ cublasStatus_t cublasLtMatmul(cublasLtContext* /*handle*/, cublasLtMatmulDesc_t 
   const uint32_t* alignments = algorithm->alignments;
   if (!Fit(*operation, *a_layout, *b_layout, *c_layout, *d_layout) || !IsAligned(a, alignments[0]) ||
       !IsAligned(b, alignments[1]) || !IsAligned(c, alignments[2]) || !IsAligned(d, alignments[3]) ||
-      !IsAligned(operation->bias, 16) || !IsAligned(workspace, 256) || workspace_bytes < algorithm->workspace_bytes) {
+      !IsAligned(operation->bias, 16) || !IsAligned(operation->auxiliary, 16) || !IsAligned(workspace, 256) || workspace_bytes < algorithm->workspace_bytes) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
   std::memset(workspace, 0xff, algorithm->workspace_bytes);
@@ -190,9 +212,7 @@ cublasStatus_t cublasLtMatmul(cublasLtContext* /*handle*/, cublasLtMatmulDesc_t 
         const double* row = &rows[i * depth];
         double sum = Read(operation->scale, alpha, 0) * std::inner_product(row, row + depth, &columns[j * depth], 0.0);
         if (c_factor != 0) sum += c_factor * Read(type, c, At(*c_layout, matrix, i, j));
-        if ((operation->epilogue & CUBLASLT_EPILOGUE_BIAS) != 0) sum += Read(type, operation->bias, i);
-        Write((operation->epilogue & CUBLASLT_EPILOGUE_GELU) != 0 ? Gelu(sum) : sum, type, d,
-              At(*d_layout, matrix, i, j));
+        Write(Finish(*operation, type, sum, i, j), type, d, At(*d_layout, matrix, i, j));
       }
     }
   }

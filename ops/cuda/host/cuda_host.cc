@@ -1,5 +1,6 @@
 // The device "cuda_host", for tests: the CUDA kernels, compiled for the host and run in its simulator.
 //
+// Passes treat it as they treat a GPU. Its kernels have the names of the GPU's, so one process cannot use both devices.
 // Streams do their work at once. As on a GPU, a fault that a kernel finds is reported only when one is synchronised.
 #include <chrono>
 #include <cstring>
@@ -86,7 +87,7 @@ void AddIsolatedKernel(Registrar& registrar, const std::string& op, const Kernel
     if (!kernel) return nullptr;
     return [kernel, bytes = BufferBytes(setup)](const Launch& launch) { RunIsolated(kernel, bytes, launch.c()); };
   };
-  AddKernel(registrar, "cuda_host", op, prepare, flags);
+  AddKernel(registrar, "cuda", op, prepare, flags);
 }
 
 // Kernels read a pointer to it as one to its DeviceContext.
@@ -144,7 +145,7 @@ class SimulatedGpu : public DeviceContext {
 TANDEM_PLUGIN(registrar) {
   tandem::AddDevice<tandem::cuda::host::SimulatedGpu>(
       registrar,
-      {.name = "cuda_host", .summary = "The CUDA kernels, simulated on the CPU.", .kernel_target = "cuda_host"});
+      {.name = "cuda_host", .summary = "The CUDA kernels, simulated on the CPU.", .kernel_target = "cuda", .flags = TDM_DEVICE_HAS_16_BIT_ATTENTION});
   tandem::cuda::AddAllKernels(
       [&](const auto&... kernel) { tandem::cuda::host::AddIsolatedKernel(registrar, kernel...); });
 }

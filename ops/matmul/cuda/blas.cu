@@ -59,8 +59,8 @@ class Matrix : public Descriptor<cublasLtMatrixLayout_t, cublasLtMatrixLayoutCre
                                  cublasLtMatrixLayoutDestroy> {
  public:
   // cuBLASLt wants the sizes of the matrix as it is stored, and these are from after its transposition.
-  Matrix(const BlasProduct& product, const BlasOperand& operand, uint64_t rows, uint64_t columns)
-      : Descriptor(DataType(product.dtype), operand.transposed ? columns : rows, operand.transposed ? rows : columns,
+  Matrix(const BlasProduct& product, DType dtype, const BlasOperand& operand, uint64_t rows, uint64_t columns)
+      : Descriptor(DataType(dtype), operand.transposed ? columns : rows, operand.transposed ? rows : columns,
                    operand.leading) {
     if (product.batch == 1) return;
     Set<int32_t>(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(product.batch));
@@ -81,8 +81,11 @@ cublasComputeType_t ComputeTypeOf(DType dtype, bool tf32) {
 }
 
 cublasLtEpilogue_t EpilogueOf(const BlasProduct& product) {
-  if (product.gelu) return product.bias != nullptr ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
-  return product.bias != nullptr ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+  const bool has_bias = product.bias != nullptr;
+  if (product.activation == Activation::kGeluGrad) return CUBLASLT_EPILOGUE_DGELU;
+  if (product.activation == Activation::kNone) return has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT;
+  if (product.gelu_argument == nullptr) return has_bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
+  return has_bias ? CUBLASLT_EPILOGUE_GELU_AUX_BIAS : CUBLASLT_EPILOGUE_GELU_AUX;
 }
 
 bool MultiplyBatch(const StreamContext& stream, const BlasProduct& product) {
@@ -93,12 +96,16 @@ bool MultiplyBatch(const StreamContext& stream, const BlasProduct& product) {
   operation.Set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, product.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   operation.Set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, EpilogueOf(product));
   if (product.bias != nullptr) operation.Set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, product.bias);
+  if (product.gelu_argument != nullptr) {
+    operation.Set<void*>(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, product.gelu_argument);
+    operation.Set<int64_t>(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, product.m);
+  }
 
   const BlasOperand d{false, product.m, product.batch == 1 ? 0 : product.m * product.n, product.d};
   const BlasOperand c{false, d.leading, d.batch_stride, product.c != nullptr ? product.c : product.d};
-  const Matrix left(product, product.a, product.m, product.k);
-  const Matrix right(product, product.b, product.k, product.n);
-  const Matrix result(product, d, product.m, product.n);
+  const Matrix left(product, dtype, product.a, product.m, product.k);
+  const Matrix right(product, dtype, product.b, product.k, product.n);
+  const Matrix result(product, product.result_dtype, d, product.m, product.n);
 
   const auto misplaced = reinterpret_cast<uintptr_t>(product.workspace);
   char* workspace = static_cast<char*>(product.workspace) + -misplaced % BlasProduct::kWorkspaceAlignment;
@@ -109,8 +116,8 @@ bool MultiplyBatch(const StreamContext& stream, const BlasProduct& product) {
   preference.Set<uint32_t>(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   preference.Set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, Alignment(dtype, product.a));
   preference.Set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, Alignment(dtype, product.b));
-  preference.Set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, Alignment(dtype, c));
-  preference.Set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, Alignment(dtype, d));
+  preference.Set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, Alignment(product.result_dtype, c));
+  preference.Set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, Alignment(product.result_dtype, d));
 
   // cuBLASLt remembers its answers, so asking again is cheap.
   cublasLtMatmulHeuristicResult_t best{};
@@ -137,16 +144,19 @@ bool MultiplyBatch(const StreamContext& stream, const BlasProduct& product) {
 }  // namespace
 
 bool Multiply(const StreamContext& stream, const BlasProduct& product) {
-  // There is no preference for the bias's alignment, and algorithms are known to assume this much.
-  if (reinterpret_cast<uintptr_t>(product.bias) % kUsefulAlignment != 0) return false;
+  // There is no preference for these two's alignment, and algorithms are known to assume this much.
+  for (const void* extra : {product.bias, static_cast<const void*>(product.gelu_argument)}) {
+    if (reinterpret_cast<uintptr_t>(extra) % kUsefulAlignment != 0) return false;
+  }
   for (int64_t first = 0; first < product.batch; first += kMaxBatch) {
     const int64_t bytes = first * SizeOf(product.dtype);
+    const int64_t result_bytes = first * product.m * product.n * SizeOf(product.result_dtype);
     BlasProduct part = product;
     part.batch = std::min(kMaxBatch, product.batch - first);
     part.a.data = static_cast<const char*>(product.a.data) + bytes * product.a.batch_stride;
     part.b.data = static_cast<const char*>(product.b.data) + bytes * product.b.batch_stride;
-    part.d = static_cast<char*>(product.d) + bytes * product.m * product.n;
-    if (product.c != nullptr) part.c = static_cast<const char*>(product.c) + bytes * product.m * product.n;
+    part.d = static_cast<char*>(product.d) + result_bytes;
+    if (product.c != nullptr) part.c = static_cast<const char*>(product.c) + result_bytes;
     if (!MultiplyBatch(stream, part)) return false;
   }
   return true;

@@ -2,12 +2,11 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
-#include <utility>
 
 #include "ops/cuda/families.h"
 #include "ops/elementwise/cuda/map.h"
-#include "ops/fused/body.h"
 #include "ops/matmul/cuda/blas.h"
+#include "ops/matmul/cuda/epilogue.h"
 #include "ops/matmul/dims.h"
 
 namespace tandem::cuda {
@@ -52,6 +51,15 @@ int64_t WorkspaceBytes(const Type& result) {
 
 bool HasEmptyOperand(Op op) { return op.operand(0).type().elements() == 0 || op.operand(1).type().elements() == 0; }
 
+// The largest power of two, up to 16, that divides the bytes of every matrix's rows and the bytes between them.
+// cuBLASLt's fast kernels need 16.
+int64_t RowAlignment(const BlasProduct& product) {
+  const int64_t elements = product.a.leading | product.a.batch_stride | (product.a.transposed ? product.k : product.m) |
+                           product.b.leading | product.b.batch_stride | (product.b.transposed ? product.n : product.k);
+  const int64_t bytes = elements * SizeOf(product.dtype) | product.m * SizeOf(product.result_dtype) | 16;
+  return bytes & -bytes;
+}
+
 std::optional<BlasProduct> PlanProduct(const KernelSetup& setup) {
   const Op op = setup.op();
   const std::optional<BlasOperand> a = TransposeOf(setup, 1);
@@ -60,6 +68,7 @@ std::optional<BlasProduct> PlanProduct(const KernelSetup& setup) {
   const DimGroups left = GroupDims(op.operand(0).shape(), MatMulAttributes(op), 0);
   const DimGroups right = GroupDims(op.operand(1).shape(), MatMulAttributes(op), 1);
   const BlasProduct product{op.operand(0).dtype(),
+                            op.result(0).dtype(),
                             ElementCount(right.free),
                             ElementCount(left.free),
                             ElementCount(left.contracted),
@@ -68,6 +77,7 @@ std::optional<BlasProduct> PlanProduct(const KernelSetup& setup) {
                             *b,
                             WorkspaceBytes(op.result(0).type())};
   setup.set_workspace_bytes(product.workspace_bytes);
+  setup.Remark(Str("cuBLASLt, with ", RowAlignment(product), "-byte alignment"));
   return product;
 }
 
@@ -86,87 +96,40 @@ Kernel PrepareMatMul(const KernelSetup& setup) {
   return [product = *product](const Launch& launch) { Multiply(StreamOf(launch), Bound(product, launch)); };
 }
 
-// A body that adds a bias, a tensor of the result's shape or both to the product, and may apply a function to the sum.
-struct Epilogue {
-  // Operands, or -1.
-  int bias = -1;
-  int addend = -1;
-  std::optional<ElementOp> activation;
-  // The activation's result: 1 if the sum is a result too.
-  int last = 0;
-};
-
-// Whether it is one row of the result, which has `length` elements.
-bool IsRowOf(const Shape& row, const Shape& result, int64_t length) {
-  const auto first = std::ranges::find_if(row, [](int64_t size) { return size != 1; });
-  return ElementCount(row) == length && std::equal(first, row.end(), result.end() - (row.end() - first));
+// For when cuBLASLt has no algorithm with the epilogue, on this GPU or at these addresses.
+void MultiplyAndMap(const StreamContext& stream, const BlasProduct& product) {
+  const bool keeps_argument = product.activation == Activation::kGelu && product.gelu_argument != nullptr;
+  BlasProduct plain = product;
+  plain.bias = plain.gelu_argument = nullptr;
+  plain.activation = Activation::kNone;
+  if (keeps_argument) plain.d = product.gelu_argument;
+  Multiply(stream, plain);
+  const auto map = [&](ElementOp op, void* result, const void* a, const void* b, int64_t b_row_stride) {
+    const auto walk = WalkOver<3>({product.n, product.m}, {{product.m, 1}, {product.m, 1}, {b_row_stride, 1}});
+    Enqueue(stream, MapArgs{op, product.result_dtype, {}, walk, result, a, b});
+  };
+  if (product.bias != nullptr) map(ElementOp::kAdd, plain.d, plain.d, product.bias, 0);
+  if (product.activation == Activation::kGelu) map(ElementOp::kGelu, product.d, plain.d, nullptr, product.m);
+  if (product.activation == Activation::kGeluGrad) {
+    map(ElementOp::kGeluGrad, product.d, product.gelu_argument, plain.d, product.m);
+  }
 }
 
-// Takes `step` into the epilogue if it adds a suitable operand to `sum`.
-bool MatchAddition(const KernelSetup& setup, const BlasProduct& product, const Body& body, Op step, Value sum,
-                   Epilogue& epilogue) {
-  if (!step.is("add") || (step.operand(0) != sum && step.operand(1) != sum)) return false;
-  const auto input =
-      std::find(body.inputs.begin() + 1, body.inputs.end(), step.operand(step.operand(0) == sum ? 1 : 0));
-  if (input == body.inputs.end()) return false;
-  const int operand = static_cast<int>(input - body.inputs.begin()) + 1;
-  const Shape shape = setup.op().operand(operand).shape();
-  const Shape result = setup.op().result(0).shape();
-  const bool is_bias = epilogue.bias < 0 && product.batch == 1 && IsRowOf(shape, result, product.m);
-  if (!setup.is_dense(operand) || !(is_bias || (epilogue.addend < 0 && ElementCount(shape) == ElementCount(result)))) {
-    return false;
-  }
-  (is_bias ? epilogue.bias : epilogue.addend) = operand;
-  return true;
-}
-
-std::optional<Epilogue> MatchEpilogue(const KernelSetup& setup, const BlasProduct& product) {
-  const Body body(setup.op());
-  Epilogue epilogue;
-  Value sum = body.inputs[0];
-  auto step = body.steps.begin();
-  for (; step != body.steps.end() && MatchAddition(setup, product, body, *step, sum, epilogue); ++step) {
-    sum = step->result();
-  }
-  if (step == body.steps.end()) return body.outputs == Values{sum} ? std::optional(epilogue) : std::nullopt;
-
-  if (step + 1 != body.steps.end() || !(step->is("gelu") || step->is("relu")) || step->operand(0) != sum) {
-    return std::nullopt;
-  }
-  epilogue.activation = step->is("gelu") ? ElementOp::kGelu : ElementOp::kRelu;
-  if (body.outputs == Values{sum, step->result()}) {
-    epilogue.last = 1;
-  } else if (body.outputs != Values{step->result()}) {
-    return std::nullopt;
-  }
-  return epilogue;
-}
-
-// What cuBLASLt does not do runs as elementwise kernels. Its ReLU would lose NaNs, and its GELU may be no more precise
-// than 16 bits need.
 Kernel PrepareFusedMatMul(const KernelSetup& setup) {
-  if (HasEmptyOperand(setup.op()) || setup.op().operand(0).dtype() == DType::kF64) return nullptr;
+  if (HasEmptyOperand(setup.op())) return setup.Decline("it is empty");
+  if (setup.op().operand(0).dtype() == DType::kF64) return setup.Decline("cuBLASLt has no epilogue for f64");
   const std::optional<BlasProduct> planned = PlanProduct(setup);
-  const std::optional<Epilogue> matched = planned ? MatchEpilogue(setup, *planned) : std::nullopt;
-  if (!matched) return nullptr;
-  const int64_t length = planned->m;
-  const auto walk = WalkOver<3>({planned->batch * planned->n, length}, {{length, 1}, {length, 1}, {0, 1}});
-  return [walk, prepared = *planned, epilogue = *matched](const Launch& launch) {
-    const StreamContext& stream = StreamOf(launch);
+  if (!planned) return nullptr;
+  const std::optional<Epilogue> matched = MatchEpilogue(setup, *planned);
+  if (!matched) return setup.Decline("cuBLASLt has no epilogue for its body");
+  return [prepared = *planned, epilogue = *matched](const Launch& launch) {
     BlasProduct product = Bound(prepared, launch);
-    const DType dtype = product.dtype;
+    product.d = launch.result(launch.c().result_count - 1);
     if (epilogue.addend >= 0) product.c = launch.operand(epilogue.addend);
     if (epilogue.bias >= 0) product.bias = launch.operand(epilogue.bias);
-    product.gelu =
-        epilogue.activation == ElementOp::kGelu && epilogue.last == 0 && SizeOf(dtype) == 2 && product.batch == 1;
-    if (!Multiply(stream, product)) {
-      const void* bias = std::exchange(product.bias, nullptr);
-      product.gelu = false;
-      Multiply(stream, product);
-      if (bias != nullptr) Enqueue(stream, MapArgs{ElementOp::kAdd, dtype, {}, walk, product.d, product.d, bias});
-    }
-    if (!epilogue.activation || product.gelu) return;
-    Enqueue(stream, MapArgs{*epilogue.activation, dtype, {}, walk, launch.result(epilogue.last), product.d});
+    product.activation = epilogue.activation;
+    if (epilogue.gelu_argument >= 0) product.gelu_argument = launch.c().buffers[epilogue.gelu_argument];
+    if (!Multiply(StreamOf(launch), product)) MultiplyAndMap(StreamOf(launch), product);
   };
 }
 

@@ -23,7 +23,25 @@ TANDEM_DEVICE float RowSum(float value) {
   return AlongRow(value, [](float a, float b) { return a + b; });
 }
 
-// A block's queries, and their scores against one tile of keys after another. Scores are exponents of 2.
+// The difference comes first, since a mask may be too large to take another factor.
+TANDEM_DEVICE float ExpOfDifference(float a, float b) { return std::exp2((a - b) * kLog2E); }
+
+TANDEM_DEVICE float WeightOf(float score, const QueryTotals& totals) {
+  return totals.has_weights ? std::exp2(std::fma(score - totals.shift, kLog2E, -totals.log_sum)) : 0;
+}
+
+// Whether a query's weights count, given their sum.
+TANDEM_DEVICE bool HasWeights(const AttentionArgs& args, float sum) { return !args.nan_to_zero || sum > 0; }
+
+template <class T>
+TANDEM_DEVICE float Masked(float score, const MaskOf& mask, int64_t sequence, int64_t head, int64_t query, int64_t key) {
+  const int64_t at =
+      sequence * mask.strides[0] + head * mask.strides[1] + query * mask.strides[2] + key * mask.strides[3];
+  const float term = mask.is_f32 ? static_cast<const float*>(mask.data)[at] : Widen(static_cast<const T*>(mask.data)[at]);
+  return mask.hides && term == -kInfinity ? term : score + term;
+}
+
+// A block's queries, and their scores against one tile of keys after another.
 template <class T, int kDim>
 struct Queries {
   using Tile = Tiles<T, kDim>;
@@ -54,9 +72,14 @@ struct Queries {
       return AtMost(Tile::kRows, (args.causal ? Minimum(seen, first + OwnRow(half) + 1) : seen) - key);
     };
     const int counts[] = {count(0), count(1)};
-    const float factor = args.scale * kLog2E;
     scores.ForEach(
-        [&](int half, int column, float& score) { score = column < counts[half] ? score * factor : -kInfinity; });
+        [&](int half, int column, float& score) { score = column < counts[half] ? score * args.scale : -kInfinity; });
+    if (args.mask.data == nullptr) return scores;
+    scores.ForEach([&](int half, int column, float& score) {
+      const int64_t query = first + OwnRow(half);
+      if (column >= counts[half] || query >= args.q.length) return;
+      score = Masked<T>(score, args.mask, sequence, head, query, key + column);
+    });
     return scores;
   }
 
@@ -80,12 +103,12 @@ struct RunningSoftmax {
     TANDEM_UNROLL
     for (int half = 0; half < 2; ++half) {
       next[half] = AlongRow(next[half], [](float a, float b) { return std::fmax(a, b); });
-      fades[half] = std::exp2(shifts[half] - next[half]);
+      fades[half] = ExpOfDifference(shifts[half], next[half]);
       shifts[half] = next[half];
       parts[half] *= fades[half];
     }
     scores.ForEach([&](int half, int, float& score) {
-      score = std::exp2(score - shifts[half]);
+      score = ExpOfDifference(score, shifts[half]);
       parts[half] += score;
     });
   }
@@ -112,29 +135,32 @@ struct AttentionKernel : AttentionArgs {
         Tile::AddWeighted(weights, kSecond, sums);
       }
       const float totals[] = {RowSum(softmax.parts[0]), RowSum(softmax.parts[1])};
-      sums.Write(queries.Of(out), 1 / totals[0], 1 / totals[1]);
+      sums.ForEach([&](int half, int, float& sum) { sum = HasWeights(*this, totals[half]) ? sum : 0; });
+      const auto inverse = [&](int half) { return HasWeights(*this, totals[half]) ? 1 / totals[half] : 0; };
+      sums.Write(queries.Of(out), inverse(0), inverse(1));
       TANDEM_UNROLL
       for (int half = 0; half < 2; ++half) {
         if (OwnColumn() != 0 || queries.Place(half) < 0) continue;
-        static_cast<T*>(lse)[queries.Place(half)] =
-            Narrow<T>((softmax.shifts[half] + std::log2(totals[half])) / kLog2E);
+        WriteElement(softmax.shifts[half] + std::log(totals[half]), lse_dtype, lse, queries.Place(half));
       }
     }
   }
 };
 
-// Goes through the keys twice: for the queries' totals, and then for their gradients.
+// Finds the queries' totals, and then their gradients.
 template <class T, int kDim>
 struct QueryGradKernel : AttentionGradArgs {
   using Tile = Tiles<T, kDim>;
 
-  TANDEM_DEVICE void FindTotals(const Queries<T, kDim>& queries, const OwnRows<T, kDim>& dout, QueryTotals* own) const {
+  // Sweeps over the keys for the totals, of which `common` only if there is no result to take it from.
+  TANDEM_DEVICE void Sweep(const Queries<T, kDim>& queries, const OwnRows<T, kDim>& slopes, QueryTotals* own) const {
     RunningSoftmax softmax;
     float common[2] = {};
     for (int64_t key = 0; key < queries.seen; key += Tile::kRows) {
       auto weights = queries.Scores(key);
-      auto dweights = Tile::Products(dout, kSecond);
       softmax.Weigh(weights);
+      if (out.data != nullptr) continue;
+      auto dweights = Tile::Products(slopes, kSecond);
       common[0] *= softmax.fades[0];
       common[1] *= softmax.fades[1];
       weights.ForEachWith(dweights, [&](int half, int, float weight, float dweight) {
@@ -143,26 +169,54 @@ struct QueryGradKernel : AttentionGradArgs {
     }
     TANDEM_UNROLL
     for (int half = 0; half < 2; ++half) {
-      const float total = RowSum(softmax.parts[half]);
-      own[half] = {softmax.shifts[half] + std::log2(total), RowSum(common[half]) / total};
+      const float sum = RowSum(softmax.parts[half]);
+      const float mean = RowSum(common[half]) / sum;
+      own[half] = {softmax.shifts[half], std::log2(sum), HasWeights(*this, sum) ? mean : 0, HasWeights(*this, sum)};
+    }
+  }
+
+  TANDEM_DEVICE void TakeCommonFromResult(const Queries<T, kDim>& queries, const OwnRows<T, kDim>& slopes,
+                                          QueryTotals* own) const {
+    const OwnRows<T, kDim> results(queries.Of(out));
+    float parts[2] = {};
+    TANDEM_UNROLL
+    for (int i = 0; i < kDim / 4; ++i) {
+      const Pack<T, 2> slope{{slopes.words[i]}};
+      const Pack<T, 2> result{{results.words[i]}};
+      parts[i % 2] = std::fma(slope[1], result[1], std::fma(slope[0], result[0], parts[i % 2]));
+    }
+    own[0].common = RowSum(parts[0]);
+    own[1].common = RowSum(parts[1]);
+  }
+
+  TANDEM_DEVICE void FindTotals(const Queries<T, kDim>& queries, const OwnRows<T, kDim>& slopes,
+                                QueryTotals* own) const {
+    if (lse == nullptr || out.data == nullptr) Sweep(queries, slopes, own);
+    if (out.data != nullptr) TakeCommonFromResult(queries, slopes, own);
+    TANDEM_UNROLL
+    for (int half = 0; half < 2; ++half) {
       const int64_t place = queries.Place(half);
-      if (place >= 0 && lse != nullptr) own[half].common -= Widen(static_cast<const T*>(lse)[place]);
-      if (place >= 0 && OwnColumn() == 0) totals[place] = own[half];
+      if (place < 0) continue;
+      if (lse != nullptr && out.data != nullptr) {
+        own[half] = {ReadElement<float>(lse_dtype, lse, place), 0, own[half].common, true};
+      }
+      if (dlse != nullptr) own[half].common -= ReadElement<float>(lse_dtype, dlse, place);
+      if (OwnColumn() == 0) totals[place] = own[half];
     }
   }
 
   TANDEM_DEVICE void operator()() const {
     for (int64_t item = BlockIndex(); item < BlocksOver(*this, q); item += BlockCount()) {
       const Queries<T, kDim> queries(*this, item);
-      const OwnRows<T, kDim> dout(queries.Of(out));
-      QueryTotals own[2];
-      FindTotals(queries, dout, own);
+      const OwnRows<T, kDim> dresults(queries.Of(dout));
+      QueryTotals own[2] = {};
+      FindTotals(queries, dresults, own);
       Sums<kDim> sums;
       for (int64_t key = 0; key < queries.seen; key += Tile::kRows) {
         auto scores = queries.Scores(key);
-        auto slopes = Tile::Products(dout, kSecond);
+        auto slopes = Tile::Products(dresults, kSecond);
         slopes.ForEachWith(scores, [&](int half, int, float& slope, float score) {
-          slope = std::exp2(score - own[half].lse) * (slope - own[half].common);
+          slope = WeightOf(score, own[half]) * (slope - own[half].common);
         });
         Tile::AddWeighted(slopes, kFirst, sums);
       }
@@ -184,16 +238,15 @@ struct KeyGradKernel : AttentionGradArgs {
   // A query that is padding gets no weight.
   TANDEM_DEVICE void Fetch(int64_t sequence, int64_t head, int64_t query) const {
     const int64_t mine = query + ThreadIndex();
-    QueryTotals fetched{kInfinity, 0};
+    QueryTotals fetched{};
     if (ThreadIndex() < Tile::kRows && mine < q.length) fetched = totals[(sequence * q.heads + head) * q.length + mine];
-    Tile::Fetch({q, sequence, head, query}, {out, sequence, head, query}, [&] {
+    Tile::Fetch({q, sequence, head, query}, {dout, sequence, head, query}, [&] {
       if (ThreadIndex() < Tile::kRows) TileTotals()[ThreadIndex()] = fetched;
     });
   }
 
   TANDEM_DEVICE void operator()() const {
     const int64_t group = q.heads / k.heads;
-    const float factor = scale * kLog2E;
     for (int64_t item = BlockIndex(); item < BlocksOver(*this, k); item += BlockCount()) {
       const int64_t sequence = item / k.heads % batch;
       const int64_t key_head = item % k.heads;
@@ -209,9 +262,16 @@ struct KeyGradKernel : AttentionGradArgs {
           const int blinds[] = {blind(0), blind(1)};
           auto weights = Tile::Products(keys, kFirst);
           auto slopes = Tile::Products(values, kSecond);
+          weights.ForEach([&](int, int, float& score) { score *= scale; });
+          if (mask.data != nullptr) {
+            weights.ForEach([&](int half, int column, float& score) {
+              if (query + column >= q.length || first + OwnRow(half) >= k.length) return;
+              score = Masked<T>(score, mask, sequence, head, query + column, first + OwnRow(half));
+            });
+          }
           weights.ForEachWith(slopes, [&](int half, int column, float& weight, float& slope) {
             const QueryTotals of_query = TileTotals()[column];
-            weight = column < blinds[half] ? 0 : std::exp2(weight * factor - of_query.lse);
+            weight = column < blinds[half] ? 0 : WeightOf(weight, of_query);
             slope = weight * (slope - of_query.common);
           });
           Tile::AddWeighted(weights, kSecond, dvalues);

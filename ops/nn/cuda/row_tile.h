@@ -43,14 +43,6 @@ class RowTile {
     });
   }
 
-  // Of term(k, i), over the whole tile. Every thread of the block must call it.
-  template <class Term>
-  TANDEM_DEVICE Wide<T> Mean(Term term) const {
-    Wide<T> sum = 0;
-    ForEachElement([&](int k, int i) { sum += term(k, i); });
-    return SumOverBlock(sum) / static_cast<Wide<T>>(length_);
-  }
-
   // Writes element(k, i) to the same places of another row.
   template <class Element>
   TANDEM_DEVICE void Write(T* first, Element element) const {

@@ -74,10 +74,10 @@ struct LogSumExpKernel : LogSumExpArgs {
   TANDEM_DEVICE void operator()() const {
     CheckIds(labels);
     for (int64_t row = BlockIndex(); row < rows.count; row += BlockCount()) {
-      const T* from = static_cast<const T*>(x) + row * rows.length;
+      const T* from = static_cast<const T*>(x) + row * pitch;
       ExpSum<Wide<T>> total;
       // Vocabularies are often odd. After a few elements, a long row goes on at a multiple of 16 bytes in its tensor.
-      const int head = rows.length > Tile::Capacity() ? static_cast<int>(-row * rows.length & (Tile::N - 1)) : 0;
+      const int head = rows.length > Tile::Capacity() ? static_cast<int>(-row * pitch & (Tile::N - 1)) : 0;
       if (ThreadIndex() < head) {
         const Wide<T> element = Widen(from[ThreadIndex()]);
         total.RaiseShift(element);
@@ -87,43 +87,59 @@ struct LogSumExpKernel : LogSumExpArgs {
       total.GatherBlock();
       if (ThreadIndex() != 0) continue;
       const Wide<T> logarithm = total.shift + std::log(total.sum);
-      static_cast<T*>(lse)[row] = Narrow<T>(logarithm);
+      WriteElement(logarithm, total_dtype, lse, row);
       if (loss == nullptr) continue;
       const int64_t place = labels.Place(row);
-      static_cast<T*>(loss)[row] = Narrow<T>(place < 0 ? logarithm : logarithm - Widen(from[place]));
+      WriteElement(place < 0 ? logarithm : logarithm - Widen(from[place]), total_dtype, loss, row);
     }
   }
 };
 
-// Packs run on from one row into the next, so they stay aligned whatever the vocabulary.
+// Packs run on from one row of the result into the next, so they stay aligned whatever the vocabulary.
 template <class T>
 struct CrossEntropyGradKernel : CrossEntropyGradArgs {
   static constexpr int N = kPack<T>;
 
-  constexpr int64_t items() const { return CeilDiv(rows.count * rows.length, N); }
+  constexpr int64_t width() const { return rows.length + padding; }
+  constexpr int64_t items() const { return CeilDiv(rows.count * width(), N); }
+
+  // Sets the row's part of the pack. The row begins at the pack's element `start`, which may be negative.
+  TANDEM_DEVICE void SetPart(int64_t row, int64_t start, Pack<T>& gradients) const {
+    const int first = AtMost(N, start);
+    const int count = AtMost(N, start + rows.length) - first;
+    if (count <= 0) return;
+    const int64_t column = first - start;
+    const Pack<T> given = Load(static_cast<const T*>(logits) + row * pitch + column, count);
+    const int64_t hit = labels.Place(row) - column;
+    const auto shift = ReadElement<Wide<T>>(total_dtype, lse, row);
+    const auto factor = ReadElement<Wide<T>>(total_dtype, dloss, row);
+    Pack<T> part;
+    TANDEM_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const Wide<T> gradient = factor * std::exp(given[i] - shift);
+      if (i < count) part.Set(i, i == hit ? gradient - factor : gradient);
+    }
+    if (first == 0) {
+      gradients = part;
+      return;
+    }
+    // Constant indices keep both packs in registers.
+    TANDEM_UNROLL
+    for (int to = 1; to < N; ++to) {
+      TANDEM_UNROLL
+      for (int from = 0; from < to; ++from) {
+        if (from + first == to) gradients.SetBits(to, part.bits(from));
+      }
+    }
+  }
 
   TANDEM_DEVICE void operator()() const {
     CheckIds(labels);
     for (int64_t item = FirstItem(); item < items(); item += ItemStride()) {
       const int64_t at = item * N;
-      const int count = AtMost(N, rows.count * rows.length - at);
-      const Pack<T> given = Load(static_cast<const T*>(logits) + at, count);
+      const int count = AtMost(N, rows.count * width() - at);
       Pack<T> gradients;
-      for (int64_t row = at / rows.length; row * rows.length < at + count; ++row) {
-        // The row's part of the pack.
-        const int64_t start = row * rows.length - at;
-        const int first = AtMost(N, start);
-        const int end = AtMost(N, start + rows.length);
-        const int64_t place = labels.Place(row);
-        const int hit = place < 0 || start + place < 0 ? N : AtMost(N, start + place);
-        const Wide<T> shift = Widen(static_cast<const T*>(lse)[row]);
-        const Wide<T> factor = Widen(static_cast<const T*>(dloss)[row]);
-        TANDEM_UNROLL
-        for (int i = 0; i < N; ++i) {
-          const Wide<T> gradient = factor * std::exp(given[i] - shift);
-          if (i >= first && i < end) gradients.Set(i, i == hit ? gradient - factor : gradient);
-        }
-      }
+      for (int64_t row = at / width(); row * width() < at + count; ++row) SetPart(row, row * width() - at, gradients);
       Store(gradients, static_cast<T*>(dlogits) + at, count);
     }
   }
@@ -134,13 +150,13 @@ struct CrossEntropyGradKernel : CrossEntropyGradArgs {
 void Enqueue(const StreamContext& stream, const SoftmaxArgs& args) {
   VisitFloat(args.rows.dtype, [&](auto zero) {
     using Body = SoftmaxKernel<decltype(zero)>;
-    StartOnRows(stream, Overwriting(args.rows.GridWith(Body::kKeptPacks)), Body{args});
+    StartOnRows(stream, Overwriting(args.rows.GridWith(Body::kKeptPacks * Body::Tile::N)), Body{args});
   });
 }
 
 void Enqueue(const StreamContext& stream, const LogSumExpArgs& args) {
   VisitFloat(args.rows.dtype, [&](auto zero) {
-    StartOnRows(stream, args.rows.GridWith(kPacks), LogSumExpKernel<decltype(zero)>{args});
+    StartOnRows(stream, args.rows.GridWith(kPacks * kPack<decltype(zero)>), LogSumExpKernel<decltype(zero)>{args});
   });
 }
 

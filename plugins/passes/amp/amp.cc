@@ -1,5 +1,5 @@
-// Mixed precision: matrix products, and the biases and activations that follow them, run in 16 bits. Norms, softmax,
-// the loss, the weights and the optimizer stay in f32.
+// Mixed precision: matrix products, and the biases, activations and views that follow them, run in 16 bits. Norms,
+// softmax, the weights and the optimizer stay in f32. The loss reads 16-bit logits, and computes in f32.
 //
 //                            %1 = cast(%x) {dtype = "bf16"}
 //   %h = matmul(%x, %w)      %2 = cast(%w) {dtype = "bf16"}
@@ -10,11 +10,13 @@
 // It runs before differentiation, so the backward ops follow suit.
 #include <algorithm>
 #include <string>
+#include <string_view>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
 #include "plugins/passes/amp/loss_scaling.h"
+#include "plugins/passes/common/target_device.h"
 #include "plugins/passes/common/training_step.h"
 #include "tandem/ops/elementwise.h"
 
@@ -39,6 +41,18 @@ bool IsWeight(Value value) {
   return read.is("read") && read.program().module().FindVariable(read.get<std::string>("name")).get("trainable", false);
 }
 
+bool IsAnyOf(Op op, std::initializer_list<std::string_view> names) { return std::ranges::count(names, op.name()) > 0; }
+
+// These only move elements, so they lose nothing in 16 bits.
+bool IsView(Op op) {
+  return IsAnyOf(op, {"broadcast_to", "concat", "reshape", "slice", "split", "squeeze", "transpose", "unsqueeze"});
+}
+
+// Ids have no narrow form, and attention's mask may hold numbers that 16 bits cannot.
+bool KeepsItsType(Op op, int operand) {
+  return op.operand(operand).dtype() != DType::kF32 || (op.is("attention") && operand == 3);
+}
+
 class Narrower {
  public:
   Narrower(Program program, DType dtype, bool narrows_attention)
@@ -46,49 +60,60 @@ class Narrower {
 
   // Returns whether any op was narrowed.
   bool Run() {
-    Values widened;
+    bool narrowed = false;
     for (const Op op : program_.ops()) {
-      if (Suits(op)) widened.push_back(NarrowOp(op));
+      if (!Suits(op)) continue;
+      NarrowOp(op);
+      narrowed = true;
     }
-    for (const Value value : widened) {
+    for (const Value value : widened_) {
       if (value.use_count() == 0) value.producer().Erase();
     }
-    return !widened.empty();
+    return narrowed;
   }
 
  private:
   bool Suits(Op op) const {
-    if (!IsForward(op) || op.result_count() == 0 || op.result().dtype() != DType::kF32) return false;
-    // A mask may hold numbers that float16 cannot, and whoever reads the log-sum-exp needs its digits.
-    if (op.is("attention")) return narrows_attention_ && op.operand_count() == 3 && op.result(1).use_count() == 0;
-    if (op.is("matmul")) return true;
-    if (!op.is("add") && !op.is("mul") && !op.is("relu") && !op.is("gelu") && !op.is("silu")) return false;
-    // An update that is written by hand must not round its weight.
-    if (std::ranges::any_of(op.result().users(), [](Op user) { return user.is("assign"); })) return false;
+    if (!IsForward(op) || op.operand_count() == 0 || op.operand(0).dtype() != DType::kF32) return false;
+    if (op.is("matmul") || (op.is("attention") && narrows_attention_)) return true;
     const Values operands = op.operands();
     const auto is_narrow = [&](Value value) { return computed_narrow_.contains(value); };
+    if (IsView(op)) return std::ranges::all_of(operands, is_narrow);
+    if (IsAnyOf(op, {"cross_entropy", "dropout"}) || (op.is("rotary") && narrows_attention_)) return is_narrow(operands[0]);
+    if (!IsAnyOf(op, {"add", "gelu", "gelu_erf", "mul", "relu", "silu"})) return false;
+    // An update that is written by hand must not round its weight.
+    if (std::ranges::any_of(op.result().users(), [](Op user) { return user.is("assign"); })) return false;
     const auto may_be_narrow = [&](Value value) { return is_narrow(value) || IsWeight(value); };
     return std::ranges::any_of(operands, is_narrow) && std::ranges::all_of(operands, may_be_narrow);
   }
 
-  // Returns the f32 value that stands for the op's first result, the only one that is used.
-  Value NarrowOp(Op op) {
+  void NarrowOp(Op op) {
     const InsertBefore cursor(op);
     Values operands = op.operands();
-    for (Value& operand : operands) {
-      Value& narrow = narrow_forms_[operand];
-      if (!narrow) narrow = Cast(operand, dtype_);
-      operand = narrow;
+    for (int i = 0; i < op.operand_count(); ++i) {
+      if (KeepsItsType(op, i)) continue;
+      Value& narrow = narrow_forms_[operands[i]];
+      if (!narrow) narrow = Cast(operands[i], dtype_);
+      operands[i] = narrow;
     }
-    const Value narrow = program_.Create(op.name(), operands, op.attrs()).result();
-    narrow.set("shard", op.result().attr("shard"));
-    const Value wide = Cast(narrow, DType::kF32);
-    if (!landmarks_.contains(op.result())) {
+    Attrs attrs = op.attrs();
+    if (op.is("attention")) attrs.set("lse_dtype", DType::kF32);
+    if (op.is("cross_entropy")) attrs.set("dtype", DType::kF32);
+    Values results = program_.Create(op.name(), operands, attrs).results();
+    for (int i = 0; i < op.result_count(); ++i) {
+      if (results[i].dtype() != DType::kF32) results[i] = Widen(results[i], op.result(i));
+    }
+    op.ReplaceWith(results);
+  }
+
+  // Returns the f32 value that is to replace `old`.
+  Value Widen(Value narrow, Value old) {
+    narrow.set("shard", old.attr("shard"));
+    const Value wide = widened_.emplace_back(Cast(narrow, DType::kF32));
+    if (!landmarks_.contains(old)) {
       narrow_forms_[wide] = narrow;
       computed_narrow_.insert(wide);
     }
-    op.result().ReplaceWith(wide);
-    op.Erase();
     return wide;
   }
 
@@ -99,6 +124,7 @@ class Narrower {
   // By f32 value.
   std::unordered_map<Value, Value> narrow_forms_;
   std::unordered_set<Value> computed_narrow_;
+  Values widened_;
 };
 
 DType NarrowType(const PassRequest& request) {
@@ -112,9 +138,7 @@ bool NarrowsAttention(const PassRequest& request) {
   const auto choice = request.option<std::string>("attention");
   Require(choice == "auto" || choice == "true" || choice == "false", "attention must be true, false or auto, not '",
           choice, "'");
-  if (choice != "auto") return choice == "true";
-  const auto* device = FindEntry<TdmDevice>(TDM_INTERFACE_DEVICE, request.device());
-  return device != nullptr && (device->flags & TDM_DEVICE_HAS_16_BIT_ATTENTION) != 0;
+  return choice == "auto" ? Has16BitAttention(request) : choice == "true";
 }
 
 LossScaling ScalingOf(const PassRequest& request) {

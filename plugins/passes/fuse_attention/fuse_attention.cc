@@ -5,10 +5,14 @@
 // Each factor and the mask are optional. The mask may also be a select with minus infinity, and a triangular one
 // becomes `causal`. Weights that are NaN may be set to 0, as PyTorch's exporters do. The operands have 2 to 4
 // dimensions, of which the last two are the sequence and the head's.
+//
+// On a device with 16-bit attention, 16-bit products stay so, and each 16-bit attention keeps its log-sum-exp in f32,
+// which makes its gradient faster.
 #include <cmath>
 #include <limits>
 #include <optional>
 
+#include "plugins/passes/common/target_device.h"
 #include "plugins/passes/fusion/matching.h"
 #include "tandem/ops/elementwise.h"
 #include "tandem/ops/shape.h"
@@ -212,17 +216,39 @@ void ReplaceProduct(Op product, Value result) {
   product.ReplaceWith({old.rank() == 2 ? Squeeze(result, 0) : result});
 }
 
-bool FuseAttention(Op product) {
+// The type in which the op runs. A 16-bit kernel takes the softmax in f32, and rounds no more than these products do.
+DType OperandDType(const Spelling& found, Op product, bool has_16_bit_kernel) {
+  const DType narrow = product.result().dtype();
+  const bool stays_narrow = has_16_bit_kernel && SizeOf(narrow) == 2 && found.dtype == DType::kF32 &&
+                            found.q.dtype() == narrow && found.k.dtype() == narrow && found.v.dtype() == narrow;
+  return stays_narrow ? narrow : found.dtype;
+}
+
+bool FuseAttention(Op product, bool has_16_bit_kernel) {
   const std::optional<Spelling> found = Match(product);
   if (!found) return false;
   const bool keys_are_columns = !found->first_product.get<bool>("transpose_b", false);
-  Values operands = {ToHeads(found->q, false, found->dtype), ToHeads(found->k, keys_are_columns, found->dtype),
-                     ToHeads(found->v, false, found->dtype)};
+  const DType dtype = OperandDType(*found, product, has_16_bit_kernel);
+  Values operands = {ToHeads(found->q, false, dtype), ToHeads(found->k, keys_are_columns, dtype),
+                     ToHeads(found->v, false, dtype)};
   Attrs attrs{{"causal", false}, {"scale", found->scale}};
   if (const Value mask = BuildMask(*found, attrs)) operands.push_back(mask);
   if (found->nan_to_zero) attrs.set("nan_to_zero", true);
   ReplaceProduct(product, product.program().Create("attention", operands, attrs).result());
   return true;
+}
+
+bool WidenLogSumExp(Op op) {
+  if (!op.is("attention") || SizeOf(op.result(1).dtype()) != 2 || op.result(1).use_count() > 0) return false;
+  op.set("lse_dtype", DType::kF32);
+  op.result(1).set_type({DType::kF32, op.result(1).shape()});
+  return true;
+}
+
+void FuseAttentions(const PassRun& run) {
+  const bool has_16_bit_kernel = Has16BitAttention(run);
+  Rewrite(run.module().main(), {[=](Op op) { return FuseAttention(op, has_16_bit_kernel); },
+                                [=](Op op) { return has_16_bit_kernel && WidenLogSumExp(op); }});
 }
 
 }  // namespace
@@ -236,5 +262,5 @@ TANDEM_PLUGIN(registrar) {
                    .numerics = tandem::Numerics::kReassociates,
                    .kind = tandem::PassKind::kFusion,
                    .recommended_for = {"cpu", "cuda"}},
-                  [](const tandem::PassRun& run) { tandem::Rewrite(run.module().main(), {tandem::FuseAttention}); });
+                  tandem::FuseAttentions);
 }

@@ -207,20 +207,25 @@ std::vector<Region> FindRegions(Program program, const std::function<bool(Op)>& 
   return finder.Finish();
 }
 
-void FuseRegion(const Region& region, const char* op_name) {
+bool FuseRegion(const Region& region, const char* op_name, const std::function<bool(Op)>& is_wanted) {
   const BodyBuilder built(region);
-  if (built.operands.empty() || built.results.empty()) return;
+  if (built.operands.empty() || built.results.empty()) return false;
   Attrs attrs = region.head ? region.head.attrs() : Attrs();
   attrs.set("body", built.body.ToAttr());
   const Op last = region.ops.back();
   const InsertAfter cursor(last);
   const Op fused = last.program().Create(op_name, built.operands, attrs);
+  if (is_wanted && !is_wanted(fused)) {
+    fused.Erase();
+    return false;
+  }
   for (int i = 0; i < fused.result_count(); ++i) built.results[i].ReplaceWith(fused.result(i));
   for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) op->Erase();
   if (region.head) region.head.Erase();
   for (const Value constant : built.constants) {
     if (constant.use_count() == 0) constant.producer().Erase();
   }
+  return true;
 }
 
 }  // namespace tandem

@@ -25,8 +25,9 @@ std::vector<Region> FindRegions(Program program, const std::function<bool(Op)>& 
 
 // Replaces the region by an op of this name, with the head's operands and attributes, if there is a head, and then the
 // other values that the region reads. Its results are the values that are used outside. Scalar constants go into the
-// body. Does nothing to a region that nothing uses, or that reads only constants.
-void FuseRegion(const Region& region, const char* op_name);
+// body. Does nothing to a region that nothing uses, or that reads only constants, or if `is_wanted` refuses the new
+// op. Returns whether it replaced the region.
+bool FuseRegion(const Region& region, const char* op_name, const std::function<bool(Op)>& is_wanted = nullptr);
 
 }  // namespace tandem
 
