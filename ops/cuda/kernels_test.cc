@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <limits>
 #include <string>
 #include <vector>
 
@@ -145,8 +146,38 @@ TEST_F(KernelsTest, RowsOfEveryLength) {
   }
 }
 
+TEST_F(KernelsTest, FusedNormsRoundEachStepToTheirOwnType) {
+  for (const int64_t length : {64, 1203, 8192}) {
+    const CaseInput x{{5, length}};
+    const CaseInput gain{{length}};
+    const Attrs attrs{{"centered", true}};
+    ExpectAsOnCpu({{x, gain, gain, x}, Apply("fused_norm", attrs), {kBF16, kF32}, 4, 2});
+    ExpectAsOnCpu({{x, gain, x, x}, Apply("fused_norm_grad", attrs), {kBF16, kF32}, 4, 8});
+  }
+  // The sum is 256 and 258 in bf16, so the norm gives exactly -1 and 1. Unrounded, the sum's elements would be equal.
+  const auto pair = [](double first, double second) { return CaseInput{.shape = {2}, .values = {first, second}}; };
+  ExpectAsOnCpu({{pair(256, 258), pair(1, 1), pair(0, 0), pair(0.99, -0.99)},
+                 Apply("fused_norm", {{"centered", true}}),
+                 {kBF16}});
+}
+
+TEST_F(KernelsTest, TheLossReadsTheLogitsOfAPaddedProductInPlace) {
+  for (const int64_t vocabulary : {3, 1203, 17001}) {
+    const auto build = [=](const CaseGraph& x) {
+      const Value logits = Slice(x[0], 2, 0, vocabulary);
+      Values results = Build("cross_entropy", logits, {x[1]}, {{"dtype", kF32}}).results();
+      const Values operands = {logits, x[1], results[1], x[2]};
+      results.push_back(x.program.Create("fused_cross_entropy_grad", operands, {{"padding", 5}}).result());
+      return results;
+    };
+    const CaseInput labels = Ids({2, 2}, static_cast<double>(vocabulary));
+    ExpectAsOnCpu({{{{2, 2, vocabulary + 5}, -4, 4}, labels, {{2, 2}, -2, 2, kF32}}, build, {kBF16, kF32}, 8, 1e-3, 2});
+  }
+}
+
 TEST_F(KernelsTest, ANormTooWideForABlockIsDecomposed) {
-  ExpectAsOnCpu({{{{2, 4100}}, {{4100}}}, Apply("rms_norm"), {kF64}, 8, 2, 99});
+  ExpectAsOnCpu({{{{2, 8200}}, {{8200}}}, Apply("rms_norm"), {kF64}, 8, 2, 99});
+  EXPECT_GT(device_.statistics().get<int64_t>("kernels"), 1);
 }
 
 TEST_F(KernelsTest, AttentionOnTensorCoresCrossesTiles) {
@@ -177,6 +208,50 @@ TEST_F(KernelsTest, AttentionOnTensorCoresCrossesTiles) {
   expect({2, 17, 2, 20}, {2, 70, 2, 7}, false, kF16);
   expect({1, 70, 1, 128}, {1, 41, 1, 72}, true, kF16);
   expect({1, 33, 1, 8}, {1, 100, 1, 80}, true, kBF16);
+}
+
+// Attention with an f32 log-sum-exp, and the gradients of q, k and v, in the type `computed`. The inputs are q, k, v, dout
+// and perhaps a mask.
+Builder AttentionAndGradients(Attrs attrs, DType computed) {
+  attrs.set("lse_dtype", kF32);
+  return [=](const CaseGraph& given) {
+    Values operands = {Cast(given[0], computed), Cast(given[1], computed), Cast(given[2], computed)};
+    const Values mask(given.inputs.begin() + 4, given.inputs.end());
+    const auto with_mask = [&](Values all) {
+      for (const Value each : mask) all.push_back(each.dtype() == kF32 ? each : Cast(each, computed));
+      return all;
+    };
+    const Op forward = given.program.Create("attention", with_mask(operands), attrs);
+    operands.insert(operands.end(), {forward.result(1), Cast(given[3], computed), forward.result(0)});
+    Attrs backward = attrs;
+    backward.set("lse_dtype", {});
+    backward.set("has_result", true);
+    backward.set("masked", !mask.empty());
+    Values results = given.program.Create("attention_grad", with_mask(operands), backward).results();
+    results.push_back(forward.result(0));
+    for (Value& result : results) result = Cast(result, given.dtype);
+    return results;
+  };
+}
+
+TEST_F(KernelsTest, AttentionKeepsItsResultForTheGradientAndTakesMasks) {
+  const auto expect = [&](const Attrs& attrs, const std::vector<CaseInput>& mask, DType dtype) {
+    std::vector<CaseInput> inputs = {
+        {{2, 70, 2, 20}, -1, 1}, {{2, 67, 1, 20}, -1, 1}, {{2, 67, 1, 12}, -1, 1}, {{2, 70, 2, 12}, -1, 1}};
+    inputs.insert(inputs.end(), mask.begin(), mask.end());
+    ExpectAsOnCpu({inputs, AttentionAndGradients(attrs, dtype), {dtype}, 1, 2, 2, AttentionAndGradients(attrs, kF32)});
+  };
+  expect({{"causal", true}}, {}, kBF16);
+  expect({{"causal", true}}, {{{2, 1, 1, 67}}}, kF16);
+  expect({}, {{{1, 2, 70, 67}, -2, 2, kF32}}, kBF16);
+  // Query 3 sees no key. Under the lowest number its weights are equal, which its log-sum-exp cannot show.
+  const auto hiding = [](double hidden) {
+    std::vector<double> values(70 * 67);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = i / 67 == 3 || i % 5 == 1 ? hidden : 0;
+    return CaseInput{.shape = {1, 1, 70, 67}, .dtype = kF32, .values = values};
+  };
+  expect({}, {hiding(std::numeric_limits<float>::lowest())}, kBF16);
+  expect({{"nan_to_zero", true}, {"mask_hides", true}}, {hiding(-INFINITY)}, kF16);
 }
 
 TEST_F(KernelsTest, RowsWithOneIdAreAddedInTheCpusOrder) {
@@ -217,29 +292,53 @@ TEST_F(KernelsTest, ABatchMayBeLongerThanAGridDimension) {
   ExpectAsOnCpu({{{{66000, 1, 2}}, {{66000, 2, 1}}}, Apply("matmul", {{"batch_dims", 1}}), {kF32}, 2, 4});
 }
 
+// The body's inputs are the product, a bias and a tensor like the result.
+Builder FusedProduct(Values (*function)(const Values&)) {
+  return [function](const CaseGraph& x) {
+    const Module body;
+    Values inputs;
+    for (int i = 1; i < 4; ++i) inputs.push_back(body.main().Input(Str("in", i), {x[i].dtype(), {}}));
+    int index = 0;
+    for (const Value output : function(inputs)) body.main().Output(Str("out", index++), output);
+    return Apply("fused_matmul", {{"body", body.ToAttr()}})(x);
+  };
+}
+
+std::vector<CaseInput> ProductInputs(int64_t columns) {
+  return {{{2, 3, 8}}, {{8, columns}}, {{columns}}, {{2, 3, columns}}};
+}
+
+// The stand-in for cuBLASLt has an epilogue for 16 columns, and none for 7 or 24.
 TEST_F(KernelsTest, EpiloguesWithAndWithoutCublasLt) {
-  using Body = Values (*)(const Values&);
-  const Body bodies[] = {[](const Values& x) { return Values{x[0] + x[1]}; },
-                         [](const Values& x) { return Values{x[2] + (x[0] + x[1])}; },
-                         [](const Values& x) { return Values{Gelu(x[0] + x[1])}; },
-                         [](const Values& x) { return Values{Relu(x[0] + x[2])}; },
-                         [](const Values& x) {
-                           const Value sum = x[0] + x[1];
-                           return Values{sum, Gelu(sum)};
-                         }};
-  for (const Body function : bodies) {
-    const auto build = [function](const CaseGraph& x) {
-      const Module body;
-      Values inputs;
-      for (int i = 0; i < 3; ++i) inputs.push_back(body.main().Input(Str("in", i), {x.dtype, {}}));
-      int index = 0;
-      for (const Value output : function(inputs)) body.main().Output(Str("out", index++), output);
-      return Apply("fused_matmul", {{"body", body.ToAttr()}})(x);
-    };
-    for (const int64_t columns : {16, 7}) {
-      ExpectAsOnCpu({{{{2, 3, 8}}, {{8, columns}}, {{columns}}, {{2, 3, columns}}}, build, {kF16, kBF16, kF32}, 2, 16});
-    }
+  for (const int64_t columns : {16, 7}) {
+    const std::vector<CaseInput> inputs = ProductInputs(columns);
+    const std::vector<DType> dtypes = {kF16, kBF16, kF32};
+    ExpectAsOnCpu({inputs, FusedProduct([](const Values& x) { return Values{x[0] + x[1]}; }), dtypes, 2, 16});
+    ExpectAsOnCpu({inputs, FusedProduct([](const Values& x) { return Values{x[2] + (x[0] + x[1])}; }), dtypes, 2, 16});
+    ExpectAsOnCpu({inputs, FusedProduct([](const Values& x) { return Values{Gelu(x[0] + x[1])}; }), {kF16, kBF16}, 2, 16});
   }
+  const auto keeping_argument = [](const Values& x) {
+    const Value sum = x[0] + x[1];
+    return Values{sum, Gelu(sum)};
+  };
+  const auto gradient = [](const Values& x) { return Build("gelu_grad", x[2], {x[0]}).results(); };
+  for (const int64_t columns : {16, 24}) {
+    ExpectAsOnCpu({ProductInputs(columns), FusedProduct(keeping_argument), {kF16, kBF16}, 2, 16});
+    ExpectAsOnCpu({ProductInputs(columns), FusedProduct(gradient), {kF16, kBF16}, 2, 16});
+  }
+}
+
+TEST_F(KernelsTest, ASixteenBitProductIsWrittenAndAddedInF32) {
+  std::vector<CaseInput> inputs = ProductInputs(16);
+  inputs[3].dtype = kF32;
+  const auto unrounded = [](const CaseGraph& x) { return Values{MatMul(Cast(x[0], kF32), Cast(x[1], kF32)) + x[3]}; };
+  const auto body = [](const Values& x) { return Values{Cast(x[0], kF32) + x[2]}; };
+  ExpectAsOnCpu({inputs, FusedProduct(body), {kF16, kBF16}, 4, 16, 1, unrounded});
+}
+
+TEST_F(KernelsTest, AnEpilogueThatCublasLtLacksIsDecomposed) {
+  const auto body = [](const Values& x) { return Values{Relu(x[0] + x[2])}; };
+  ExpectAsOnCpu({ProductInputs(16), FusedProduct(body), {kBF16, kF32}, 2, 16, 3});
 }
 
 TEST_F(KernelsTest, ProductsRoundToTf32OnlyOnRequest) {
@@ -353,7 +452,7 @@ TEST_F(KernelsTest, ModelsTrainAsOnTheCpu) {
 
 TEST_F(KernelsTest, FusedModelsTrainInSixteenBits) {
   for (const char* amp : {"amp:attention=true", "amp:attention=true,dtype=float16,init_scale=128"}) {
-    const std::vector<std::string> passes = {amp, "fuse_matmul_epilogue", "fuse_elementwise", "fuse_optimizer"};
+    const std::vector<std::string> passes = {amp, "pad_matmul:min_size=1", "fuse_around_layers", "fuse_matmul_epilogue", "fuse_elementwise", "fuse_optimizer"};
     ExpectLossesOfCpu("gpt", kSmallLanguageModel, passes, 2e-3);
     ExpectLossesOfCpu("llama", kSmallLanguageModel, passes, 2e-3);
   }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <limits>
 
 #include "tandem/ops/nn.h"
@@ -12,6 +13,7 @@ namespace {
 using Row = std::vector<double>;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+const std::vector<DType> kHalves = {DType::kF16, DType::kBF16};
 const std::vector<DType> kEveryFloat = {DType::kF16, DType::kBF16, DType::kF32, DType::kF64};
 
 CaseInput Ids(Shape shape, double count, DType dtype = DType::kI64) { return {std::move(shape), 0, count, dtype}; }
@@ -173,7 +175,39 @@ OpCase CrossEntropyGradCase(const std::string& name, const Shape& shape) {
           .check_gradient = false};
 }
 
+// The logits have 16 bits, and what is found for each row has 32.
+void AddMixedLossCases() {
+  const Attrs wide{{"dtype", DType::kF32}};
+  OpCase loss = CrossEntropyCase("into_f32", {{2, 3, 11}});
+  loss.build = [=](const CaseGraph& x) { return Build("cross_entropy", x[0], {x[1]}, wide).results(); };
+  OpCase lse = LogSumExpCase("into_f32", {{3, 11}});
+  lse.build = [=](const CaseGraph& x) { return Build("log_sum_exp", x[0], {}, wide).results(); };
+  OpCase gradient = CrossEntropyGradCase("from_f32", {3, 2, 5});
+  gradient.inputs[2].dtype = gradient.inputs[3].dtype = DType::kF32;
+  for (OpCase* each : {&loss, &lse, &gradient}) {
+    each->dtypes = kHalves;
+    Add(*each);
+  }
+}
+
+OpCase PaddedLossGradCase(int64_t vocabulary, int64_t padding) {
+  OpCase padded = CrossEntropyGradCase(Str(vocabulary, "_padded"), {5, vocabulary});
+  padded.build = [=](const CaseGraph& x) {
+    return x.program.Create("fused_cross_entropy_grad", x.inputs, {{"padding", padding}}).results();
+  };
+  padded.expect = [=, plain = padded.expect](const Arrays& x) {
+    const Array dlogits = plain(x)[0];
+    const auto element = [&](const Shape& i) { return i[1] < vocabulary ? dlogits.at(i) : 0; };
+    return Arrays{MakeArray({5, vocabulary + padding}, element)};
+  };
+  padded.dtypes = kEveryFloat;
+  return padded;
+}
+
 void AddSoftmaxCases() {
+  AddMixedLossCases();
+  Add(PaddedLossGradCase(2, 1));
+  Add(PaddedLossGradCase(13, 19));
   Add(SoftmaxCase("rows", {{3, 19}}));
   Add(SoftmaxCase("middle_axis", {{2, 5, 3}}, 1));
   Add(SoftmaxCase("huge", {{2, 5}, 1000, 1004}));
@@ -264,8 +298,52 @@ void AddNormCase(const std::string& name, const CaseInput& x, bool centered) {
        .check_gradient = false});
 }
 
+Array Plus(const Array& a, const Array& b) {
+  return MakeArray(a.shape, [&](const Shape& i) { return a.at(i) + b.at(i); });
+}
+
+// The norm is in f32, as is the residual. The other branch, and one copy of each result, have the case's type.
+void AddFusedNormCases(bool centered) {
+  const Shape shape = {3, 2, 11};
+  const CaseInput residual{.shape = shape, .dtype = DType::kF32};
+  const CaseInput gain{.shape = {11}, .dtype = DType::kF32};
+  const auto build = [=](const char* op) {
+    return [=](const CaseGraph& x) {
+      const Attrs attrs{{"centered", centered}, {"epsilon", kEpsilon}, {"dtypes", std::vector{DType::kF32, x.dtype}}};
+      return x.program.Create(op, x.inputs, attrs).results();
+    };
+  };
+  const char* kind = centered ? "centered" : "rms";
+  Add({.name = Str("fused_norm_", kind),
+       .inputs = centered ? std::vector{residual, gain, gain, {shape}} : std::vector{residual, gain, {shape}},
+       .build = build("fused_norm"),
+       .expect =
+           [=](const Arrays& x) {
+             const Array sum = Plus(x[0], x.back());
+             const Array unit = Standardize(sum, centered).first;
+             const Array y =
+                 MakeArray(shape, [&](const Shape& i) { return unit.at(i) * x[1].at(i) + (centered ? x[2].at(i) : 0); });
+             return Arrays{y, y, sum};
+           },
+       .dtypes = kHalves,
+       .magnitude = 2});
+  Add({.name = Str("fused_norm_grad_", kind),
+       .inputs = {residual, gain, {shape}, residual},
+       .build = build("fused_norm_grad"),
+       .expect =
+           [=](const Arrays& x) {
+             Arrays gradients = NormGradients(x, centered);
+             const Array dx = gradients[0] = Plus(gradients[0], x[3]);
+             gradients.insert(gradients.begin(), dx);
+             return gradients;
+           },
+       .dtypes = kHalves,
+       .magnitude = 8});
+}
+
 void AddNormCases() {
   for (const bool centered : {false, true}) {
+    AddFusedNormCases(centered);
     AddNormCase("rows", {{3, 2, 11}}, centered);
     AddNormCase("one_row", {{5}}, centered);
     AddNormCase("far_from_zero", {{2, 9}, 100, 104}, centered);
@@ -389,6 +467,41 @@ void AddAttentionCase(const std::string& name, const Shape& q, const Shape& v, b
        .check_gradient = false});
 }
 
+// The gradient takes the result, and a log-sum-exp of at least 32 bits. If `is_joined`, it gives one tensor.
+OpCase GradientFromResultCase(bool is_joined) {
+  const Shape q = {2, 5, 4, 3};
+  const Shape k = {2, 5, 2, 3};
+  const Shape v = {2, 5, 2, 2};
+  return {.name = is_joined ? "fused_attention_grad" : "attention_grad_from_result",
+          .inputs = {{q}, {k}, {v}, {{2, 5, 4, 2}}},
+          .build =
+              [=](const CaseGraph& x) {
+                const DType lse = x.dtype == DType::kF64 ? DType::kF64 : DType::kF32;
+                const Op forward = Build("attention", x[0], {x[1], x[2]}, {{"causal", true}, {"lse_dtype", lse}});
+                return Build(is_joined ? "fused_attention_grad" : "attention_grad", x[0],
+                             {x[1], x[2], forward.result(1), x[3], forward.result(0)},
+                             {{"causal", true}, {"has_result", true}})
+                    .results();
+              },
+          .expect =
+              [=](const Arrays& x) {
+                const Arrays gradients = AttentionGradientsOf(x, true);
+                if (!is_joined) return Arrays(gradients);
+                Array joined{{2, 5, 12 + 6 + 4}, {}};
+                for (int64_t row = 0; row < 10; ++row) {
+                  for (const Array& part : gradients) {
+                    const int64_t width = part.shape[2] * part.shape[3];
+                    std::copy_n(part.values.begin() + row * width, width, std::back_inserter(joined.values));
+                  }
+                }
+                return Arrays{joined};
+              },
+          .dtypes = kEveryFloat,
+          .epsilons = 4,
+          .magnitude = 2,
+          .check_gradient = false};
+}
+
 constexpr double kMaskedScale = 0.3;
 
 // `x` is q, k, v and a mask. A query that sees no key gets zeros.
@@ -420,6 +533,8 @@ void AddMaskedCase(const std::string& name, const Shape& q, const Shape& v, cons
 }
 
 void AddAttentionCases() {
+  Add(GradientFromResultCase(false));
+  Add(GradientFromResultCase(true));
   AddMaskedCase("keys", {2, 3, 2, 2}, {2, 4, 2, 3}, {{2, 1, 1, 4}}, false);
   AddMaskedCase("grouped", {2, 3, 4, 2}, {2, 3, 2, 2}, {{1, 4, 3, 3}}, true);
   AddMaskedCase("queries", {1, 3, 2, 2}, {1, 4, 2, 2}, {{1, 1, 3, 1}}, false);

@@ -53,6 +53,7 @@ bool RecognisesLayers(const std::string& spec) {
 // Where a pass must leave the model alone, for want of what it rewrites.
 bool HasNothingToDo(const std::string& spec, const Setting& setting) {
   if (RecognisesLayers(spec)) return setting.model == "mlp" || (spec == "fuse_gelu" && setting.model == "llama");
+  if (spec == "fuse_around_layers") return setting.model == "mlp";
   return spec == "sequence_parallel" && setting.mesh == "dp=2";
 }
 

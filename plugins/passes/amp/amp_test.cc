@@ -59,12 +59,33 @@ TEST(Amp, RoundsNoWeightThatIsAssignedAndNoBufferThatIsAdded) {
   EXPECT_TRUE(module.main().Find("next").producer().is("add"));
 }
 
-TEST(Amp, NarrowsAttentionIfAskedAndItsLogSumExpIsNotRead) {
-  const std::string attention = "%q = reshape(%x) {shape = [1, 2, 1, 2]}\n%y, %lse = attention(%q, %q, %q)\n";
+TEST(Amp, NarrowsAttentionIfAskedButNotItsMaskOrLogSumExp) {
+  const std::string attention = "%q = reshape(%x) {shape = [1, 2, 1, 2]}\n%mask = reshape(%x) {shape = [1, 1, 2, 2]}\n" "%y, %lse = attention(%q, %q, %q, %mask)\n";
   const Module module = AfterPass("amp:attention=true", Main(attention + "output \"y\" %y"));
   EXPECT_EQ(module.main().Find("y").producer().operand(0).dtype(), DType::kBF16);
   EXPECT_TRUE(LeavesAlone("amp", Main(attention)));
-  EXPECT_TRUE(LeavesAlone("amp:attention=true", Main(attention + "output \"lse\" %lse")));
+  const Op narrow = module.main().Find("lse").producer();
+  EXPECT_EQ(narrow.operand(3), module.main().Find("mask"));
+  EXPECT_EQ(narrow.result(1).dtype(), DType::kF32);
+}
+
+TEST(Amp, KeepsSixteenBitsThroughViewsAndIntoTheLoss) {
+  const std::string labels = "%labels = input \"labels\" : i64[2]\n";
+  EXPECT_TRUE(Rewrites("amp", Main(labels + R"(
+    %h = matmul(%x, %w)
+    %a, %b = split(%h) {axis = 1, sizes = [1, 1]}
+    %logits = concat(%b, %a) {axis = 1}
+    %loss, %lse = cross_entropy(%logits, %labels)
+    %mixed = concat(%a, %x) {axis = 1})"),
+                       Main(labels + R"(
+    %x16 = cast(%x) {dtype = "bf16"}
+    %w16 = cast(%w) {dtype = "bf16"}
+    %h = matmul(%x16, %w16)
+    %a16, %b = split(%h) {axis = 1, sizes = [1, 1]}
+    %a = cast(%a16) {dtype = "f32"}
+    %logits = concat(%b, %a16) {axis = 1}
+    %loss, %lse = cross_entropy(%logits, %labels) {dtype = "f32"}
+    %mixed = concat(%a, %x) {axis = 1})")));
 }
 
 std::vector<std::string> VariablesAfter(const std::string& pass, const std::string& body) {
