@@ -154,7 +154,7 @@ TEST_F(KernelsTest, FusedNormsRoundEachStepToTheirOwnType) {
     ExpectAsOnCpu({{x, gain, gain, x}, Apply("fused_norm", attrs), {kBF16, kF32}, 4, 2});
     ExpectAsOnCpu({{x, gain, x, x}, Apply("fused_norm_grad", attrs), {kBF16, kF32}, 4, 8});
   }
-  // The sum is 256 and 258 in bf16, so the norm gives exactly -1 and 1. Unrounded, the sum's elements would be equal.
+  // The sum is 256 and 258 in bf16, so the norm gives exactly -1 and 1. Unrounded, the sum's elements are nearly equal.
   const auto pair = [](double first, double second) { return CaseInput{.shape = {2}, .values = {first, second}}; };
   ExpectAsOnCpu({{pair(256, 258), pair(1, 1), pair(0, 0), pair(0.99, -0.99)},
                  Apply("fused_norm", {{"centered", true}}),

@@ -94,5 +94,23 @@ TEST_F(OrdinaryInput, Version1KeepsItsUnknownAttributesThroughBothForms) {
   }
 }
 
+using Explain = ShellTest;
+
+TEST_F(Explain, CountsKernelsButNotViewsAndSaysWhyAnOpIsDecomposed) {
+  Write("m.tdm", R"(main {
+    %x = input "x" : f32[1000,500]
+    %view = transpose(%x) {permutation = [1, 0]}
+    %y = matmul(%view, %x)
+    %unused = exp(%y)
+    output "y" %y
+  })");
+  EXPECT_THAT(Shell("tandem opt m.tdm --explain"),
+              Exits(0, "5.000        500.000  matmul %y", "500.000         1  in all", "decomposed ops: 0"));
+  Write("narrow.tdm", R"(main { %x = input "x" : bf16[3,4] %y = softmax(%x) output "y" %y })");
+  EXPECT_THAT(Shell("tandem opt narrow.tdm --explain"), Exits(0, "decomposed ops: 1", "takes no 16-bit floats"));
+  EXPECT_THAT(Shell("tandem opt m.tdm --explain --device sim"), Exits(0, "2.000          0.000  copy for transpose"));
+  EXPECT_THAT(Shell("tandem opt m.tdm --explain -o out.tdm"), Exits(2, "--explain"));
+}
+
 }  // namespace
 }  // namespace tandem::cli

@@ -13,6 +13,7 @@
 #include <string_view>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "plugins/passes/amp/loss_scaling.h"
@@ -66,8 +67,8 @@ class Narrower {
       NarrowOp(op);
       narrowed = true;
     }
-    for (const Value value : widened_) {
-      if (value.use_count() == 0) value.producer().Erase();
+    for (const Value value : may_be_unused_) {
+      if (value.use_count() == 0 && !value.producer().is_erased()) value.producer().Erase();
     }
     return narrowed;
   }
@@ -81,22 +82,36 @@ class Narrower {
     if (IsView(op)) return std::ranges::all_of(operands, is_narrow);
     if (IsAnyOf(op, {"cross_entropy", "dropout"}) || (op.is("rotary") && narrows_attention_)) return is_narrow(operands[0]);
     if (!IsAnyOf(op, {"add", "gelu", "gelu_erf", "mul", "relu", "silu"})) return false;
+    // A square soon overflows float16, and is mostly part of a norm or a GELU that is spelt out.
+    if (op.is("mul") && operands[0] == operands[1]) return false;
     // An update that is written by hand must not round its weight.
     if (std::ranges::any_of(op.result().users(), [](Op user) { return user.is("assign"); })) return false;
     const auto may_be_narrow = [&](Value value) { return is_narrow(value) || IsWeight(value); };
     return std::ranges::any_of(operands, is_narrow) && std::ranges::all_of(operands, may_be_narrow);
   }
 
+  // Exporters transpose each weight matrix. A product does that for free, while a cast would make a copy first.
+  bool MayReadUntransposed(Op product) const {
+    const Value b = product.operand(1);
+    return b.producer().is("transpose") && b.producer().get<Shape>("permutation") == Shape{1, 0} &&
+           product.get<int>("batch_dims", 0) == 0 && product.get<int>("contract_dims", 1) == 1 &&
+           !landmarks_.contains(b) && !b.has("shard");
+  }
+
   void NarrowOp(Op op) {
     const InsertBefore cursor(op);
     Values operands = op.operands();
+    Attrs attrs = op.attrs();
+    if (op.is("matmul") && MayReadUntransposed(op)) {
+      may_be_unused_.push_back(std::exchange(operands[1], operands[1].producer().operand(0)));
+      attrs.set("transpose_b", !op.get<bool>("transpose_b", false));
+    }
     for (int i = 0; i < op.operand_count(); ++i) {
       if (KeepsItsType(op, i)) continue;
       Value& narrow = narrow_forms_[operands[i]];
       if (!narrow) narrow = Cast(operands[i], dtype_);
       operands[i] = narrow;
     }
-    Attrs attrs = op.attrs();
     if (op.is("attention")) attrs.set("lse_dtype", DType::kF32);
     if (op.is("cross_entropy")) attrs.set("dtype", DType::kF32);
     Values results = program_.Create(op.name(), operands, attrs).results();
@@ -109,7 +124,7 @@ class Narrower {
   // Returns the f32 value that is to replace `old`.
   Value Widen(Value narrow, Value old) {
     narrow.set("shard", old.attr("shard"));
-    const Value wide = widened_.emplace_back(Cast(narrow, DType::kF32));
+    const Value wide = may_be_unused_.emplace_back(Cast(narrow, DType::kF32));
     if (!landmarks_.contains(old)) {
       narrow_forms_[wide] = narrow;
       computed_narrow_.insert(wide);
@@ -124,7 +139,7 @@ class Narrower {
   // By f32 value.
   std::unordered_map<Value, Value> narrow_forms_;
   std::unordered_set<Value> computed_narrow_;
-  Values widened_;
+  Values may_be_unused_;
 };
 
 DType NarrowType(const PassRequest& request) {

@@ -59,6 +59,21 @@ TEST(Amp, RoundsNoWeightThatIsAssignedAndNoBufferThatIsAdded) {
   EXPECT_TRUE(module.main().Find("next").producer().is("add"));
 }
 
+TEST(Amp, HasAProductTransposeItsWeight) {
+  EXPECT_TRUE(Rewrites("amp", Main("%t = transpose(%w) {permutation = [1, 0]}\n%y = matmul(%x, %t)\noutput \"y\" %y"),
+                       Main(R"(
+    %x16 = cast(%x) {dtype = "bf16"}
+    %w16 = cast(%w) {dtype = "bf16"}
+    %y16 = matmul(%x16, %w16) {transpose_b = true}
+    %y = cast(%y16) {dtype = "f32"}
+    output "y" %y)")));
+}
+
+TEST(Amp, TakesASquareInF32) {
+  const Module module = AfterPass("amp", Main("%h = matmul(%x, %w)\n%square = mul(%h, %h)\noutput \"y\" %square"));
+  EXPECT_TRUE(module.main().Find("square").producer().is("mul"));
+}
+
 TEST(Amp, NarrowsAttentionIfAskedButNotItsMaskOrLogSumExp) {
   const std::string attention = "%q = reshape(%x) {shape = [1, 2, 1, 2]}\n%mask = reshape(%x) {shape = [1, 1, 2, 2]}\n" "%y, %lse = attention(%q, %q, %q, %mask)\n";
   const Module module = AfterPass("amp:attention=true", Main(attention + "output \"y\" %y"));

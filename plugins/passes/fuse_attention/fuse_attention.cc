@@ -220,7 +220,7 @@ void ReplaceProduct(Op product, Value result) {
 DType OperandDType(const Spelling& found, Op product, bool has_16_bit_kernel) {
   const DType narrow = product.result().dtype();
   const bool stays_narrow = has_16_bit_kernel && SizeOf(narrow) == 2 && found.dtype == DType::kF32 &&
-                            found.q.dtype() == narrow && found.k.dtype() == narrow && found.v.dtype() == narrow;
+                            found.first_product.result().dtype() == narrow;
   return stays_narrow ? narrow : found.dtype;
 }
 

@@ -87,6 +87,21 @@ Value FindArgument(Op curve) {
   return {};
 }
 
+// GELU computes 16-bit floats in f32 and rounds once, so it needs none of the casts that amp leaves round its spelling.
+void ReplaceByGelu(Op last, Value x, bool is_erf) {
+  const Op narrowing = OnlyUser(last.result());
+  if (x.producer().is("cast") && x.dtype() == DType::kF32 && narrowing.is("cast")) {
+    const Value narrow = x.producer().operand(0);
+    const bool is_half = IsFloat(narrow.dtype()) && SizeOf(narrow.dtype()) == 2;
+    if (is_half && narrow.dtype() == narrowing.result().dtype() && IsSelfContained(narrowing.result(), {narrow})) {
+      x = narrow;
+      last = narrowing;
+    }
+  }
+  const InsertBefore cursor(last);
+  last.ReplaceWith({is_erf ? GeluErf(x) : Gelu(x)});
+}
+
 bool FuseGelu(Op curve) {
   if (!curve.is("erf") && !curve.is("tanh")) return false;
   const Value x = FindArgument(curve);
@@ -95,8 +110,7 @@ bool FuseGelu(Op curve) {
   for (int step = 0; step < kMostSteps && last && last.is_elementwise(); ++step, last = OnlyUser(last.result())) {
     if (!Equals(last.result(), {{{0, 0.5}, {0, 0.5}}}, x, curve.result())) continue;
     if (!IsSelfContained(last.result(), {x})) return false;
-    const InsertBefore cursor(last);
-    last.ReplaceWith({curve.is("erf") ? GeluErf(x) : Gelu(x)});
+    ReplaceByGelu(last, x, curve.is("erf"));
     return true;
   }
   return false;

@@ -54,6 +54,13 @@ TEST(FuseGeluTest, RecognisesAFactoredForm) {
                         "neg gelu", 1e-6));
 }
 
+TEST(FuseGeluTest, TakesInTheCastsOfASixteenBitOneUnlessTheWideValueIsWanted) {
+  const std::string text = "main {\n%in = input \"in\" : bf16[3,9]\n%x = cast(%in) {dtype = \"f32\"}\n" + TanhForm() +
+                           "%out = cast(%y) {dtype = \"bf16\"}\noutput \"out\" %out\n";
+  EXPECT_TRUE(FusesInto(kPass, text + "}", "gelu", 1e-2));
+  EXPECT_EQ(OpsAfter(kPass, text + "output \"x\" %x\n}"), "cast gelu cast");
+}
+
 TEST(FuseGeluTest, LeavesOtherFunctions) {
   EXPECT_TRUE(LeavesAlone(kPass, Main(ErfForm("1.4143"))));
   EXPECT_TRUE(LeavesAlone(kPass, Main(TanhForm("0.0447"))));
