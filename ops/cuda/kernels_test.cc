@@ -210,8 +210,8 @@ TEST_F(KernelsTest, AttentionOnTensorCoresCrossesTiles) {
   expect({1, 33, 1, 8}, {1, 100, 1, 80}, true, kBF16);
 }
 
-// Attention with an f32 log-sum-exp, and the gradients of q, k and v, in the type `computed`. The inputs are q, k, v, dout
-// and perhaps a mask.
+// Attention with an f32 log-sum-exp, and the gradients of q, k and v, in the type `computed`. The inputs are q, k, v,
+// dout and perhaps a mask.
 Builder AttentionAndGradients(Attrs attrs, DType computed) {
   attrs.set("lse_dtype", kF32);
   return [=](const CaseGraph& given) {
@@ -252,6 +252,18 @@ TEST_F(KernelsTest, AttentionKeepsItsResultForTheGradientAndTakesMasks) {
   };
   expect({}, {hiding(std::numeric_limits<float>::lowest())}, kBF16);
   expect({{"nan_to_zero", true}, {"mask_hides", true}}, {hiding(-INFINITY)}, kF16);
+}
+
+// Each query gives all its weight to the key that is like it, so no score has a gradient.
+TEST_F(KernelsTest, ASaturatedAttentionPassesNoRoundingToItsQueriesAndKeys) {
+  std::vector<double> diagonal(70 * 70);
+  for (size_t i = 0; i < diagonal.size(); i += 71) diagonal[i] = 64;
+  const CaseInput q{.shape = {1, 70, 1, 70}, .values = diagonal};
+  const CaseInput v{{1, 70, 1, 70}};
+  const BuiltCase built = BuildCase({"", {q, q, v, v}, AttentionAndGradients({}, kF16), {}}, kF16);
+  const std::vector<Tensor> results = RunOutputs(built, device_);
+  EXPECT_THAT(results[0].values(), testing::Each(0));
+  EXPECT_THAT(results[1].values(), testing::Each(0));
 }
 
 TEST_F(KernelsTest, RowsWithOneIdAreAddedInTheCpusOrder) {
@@ -315,7 +327,8 @@ TEST_F(KernelsTest, EpiloguesWithAndWithoutCublasLt) {
     const std::vector<DType> dtypes = {kF16, kBF16, kF32};
     ExpectAsOnCpu({inputs, FusedProduct([](const Values& x) { return Values{x[0] + x[1]}; }), dtypes, 2, 16});
     ExpectAsOnCpu({inputs, FusedProduct([](const Values& x) { return Values{x[2] + (x[0] + x[1])}; }), dtypes, 2, 16});
-    ExpectAsOnCpu({inputs, FusedProduct([](const Values& x) { return Values{Gelu(x[0] + x[1])}; }), {kF16, kBF16}, 2, 16});
+    ExpectAsOnCpu(
+        {inputs, FusedProduct([](const Values& x) { return Values{Gelu(x[0] + x[1])}; }), {kF16, kBF16}, 2, 16});
   }
   const auto keeping_argument = [](const Values& x) {
     const Value sum = x[0] + x[1];
@@ -452,7 +465,12 @@ TEST_F(KernelsTest, ModelsTrainAsOnTheCpu) {
 
 TEST_F(KernelsTest, FusedModelsTrainInSixteenBits) {
   for (const char* amp : {"amp:attention=true", "amp:attention=true,dtype=float16,init_scale=128"}) {
-    const std::vector<std::string> passes = {amp, "pad_matmul:min_size=1", "fuse_around_layers", "fuse_matmul_epilogue", "fuse_elementwise", "fuse_optimizer"};
+    const std::vector<std::string> passes = {amp,
+                                             "pad_matmul:min_size=1",
+                                             "fuse_around_layers",
+                                             "fuse_matmul_epilogue",
+                                             "fuse_elementwise",
+                                             "fuse_optimizer"};
     ExpectLossesOfCpu("gpt", kSmallLanguageModel, passes, 2e-3);
     ExpectLossesOfCpu("llama", kSmallLanguageModel, passes, 2e-3);
   }

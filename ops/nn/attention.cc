@@ -122,8 +122,7 @@ struct ScoreGradient {
     weights = sizes.weights_follow_from_lse() ? Exp(scores - Unsqueeze(operands[3], 3)) : Weights(scores, sizes);
     const Value dweights = MatMul(dout, SpreadOverGroup(operands[2], sizes), kRightTransposed);
     const AttentionGradOperands at(op);
-    // The two sums are equal, and the one over the result is the shorter.
-    Value common = Sum(at.result >= 0 ? dout * SwapHeadsAndSequence(operands[at.result]) : weights * dweights, {3}, true);
+    Value common = Sum(weights * dweights, {3}, true);
     if (at.dlse >= 0) common = common - Unsqueeze(operands[at.dlse], 3);
     dscores = weights * (dweights - common);
   }
@@ -150,7 +149,7 @@ Values DifferentiateAttention(const GradientRequest& request) {
   Values operands = {op.operand(0), op.operand(1), op.operand(2), op.result(1),
                      dout ? dout : Zeros(op.program(), op.result().type())};
   Attrs attrs{{"causal", IsCausal(op)}, {"scale", op.attr("scale")}, {"nan_to_zero", op.attr("nan_to_zero")}};
-  // With a precise log-sum-exp and the result, a 16-bit kernel saves a sweep over the keys.
+  // With a precise log-sum-exp and the result, a 16-bit kernel can mostly save a sweep over the keys.
   if (op.result(1).dtype() != op.result(0).dtype()) {
     operands.push_back(op.result(0));
     attrs.set("has_result", true);
@@ -262,7 +261,6 @@ template <class T>
 Kernel PrepareAttentionGrad(const KernelSetup& setup) {
   const Op op = setup.op();
   const AttentionGradOperands at(op);
-  if (at.result >= 0) return setup.Decline("the CPU's kernel does not take the result");
   const bool has_dlse = at.dlse >= 0;
   if (!setup.is_dense(3) || (has_dlse && !setup.is_dense(at.dlse))) return nullptr;
   const AttentionSizes sizes = Sizes(op);

@@ -321,8 +321,8 @@ void AddFusedNormCases(bool centered) {
            [=](const Arrays& x) {
              const Array sum = Plus(x[0], x.back());
              const Array unit = Standardize(sum, centered).first;
-             const Array y =
-                 MakeArray(shape, [&](const Shape& i) { return unit.at(i) * x[1].at(i) + (centered ? x[2].at(i) : 0); });
+             const Array y = MakeArray(
+                 shape, [&](const Shape& i) { return unit.at(i) * x[1].at(i) + (centered ? x[2].at(i) : 0); });
              return Arrays{y, y, sum};
            },
        .dtypes = kHalves,

@@ -22,7 +22,8 @@ Value WithAddend(Value x, Op op, const Values& operands) {
   if (NormAddend(op) < 0) return x;
   RequireOperands(op, NormAddend(op) + 1);
   const Value addend = operands.back();
-  Require(Compatible(addend.shape(), x.shape()), "the addend must have the shape ", x.shape(), ", not ", addend.shape());
+  Require(Compatible(addend.shape(), x.shape()), "the addend must have the shape ", x.shape(), ", not ",
+          addend.shape());
   return x + CastIfNeeded(addend, x.dtype());
 }
 

@@ -16,7 +16,8 @@ double PrimitiveOperations(Op op) {
   if (!op.is("matmul")) return op.is_elementwise() && !op.is("cast") ? elements(op.result()) : 0;
   const Shape left = op.operand(0).shape();
   const int count = op.get<int>("contract_dims", 1);
-  const auto first = op.get<bool>("transpose_a", false) ? left.begin() + op.get<int>("batch_dims", 0) : left.end() - count;
+  const auto first =
+      op.get<bool>("transpose_a", false) ? left.begin() + op.get<int>("batch_dims", 0) : left.end() - count;
   return 2 * elements(op.result()) * static_cast<double>(ElementCount(Shape(first, first + count)));
 }
 

@@ -91,7 +91,8 @@ bool Fit(const HostMatmulDesc& operation, const HostMatrixLayout& a, const HostM
   if (a.type != b.type || c.type != d.type || (a.type != d.type && !widens)) return false;
   if (a.batch != d.batch || b.batch != d.batch || c.batch != d.batch) return false;
   if ((operation.epilogue & kHasAuxiliary) != 0 &&
-      (operation.auxiliary == nullptr || operation.auxiliary_leading % 8 != 0 || operation.auxiliary_leading < d.rows)) {
+      (operation.auxiliary == nullptr || operation.auxiliary_leading % 8 != 0 ||
+       operation.auxiliary_leading < d.rows)) {
     return false;
   }
   const bool is_double = d.type == CUDA_R_64F;
@@ -179,7 +180,8 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtContext* /*handle*/, cubla
                                               cublasLtMatmulHeuristicResult_t* results, int* found) {
   if (wanted < 1 || !Fit(*operation, *a, *b, *c, *d)) return CUBLAS_STATUS_INVALID_VALUE;
   const bool has_epilogue = operation->epilogue != CUBLASLT_EPILOGUE_DEFAULT;
-  if (d->batch > kMaxGridDimension || (has_epilogue && (d->rows % 2 != 0 || d->rows % 3 == 0 || d->batch > 1 || d->type == CUDA_R_64F))) {
+  if (d->batch > kMaxGridDimension ||
+      (has_epilogue && (d->rows % 2 != 0 || d->rows % 3 == 0 || d->batch > 1 || d->type == CUDA_R_64F))) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
   results[0].algo = preference->allowed;
@@ -196,7 +198,8 @@ cublasStatus_t cublasLtMatmul(cublasLtContext* /*handle*/, cublasLtMatmulDesc_t 
   const uint32_t* alignments = algorithm->alignments;
   if (!Fit(*operation, *a_layout, *b_layout, *c_layout, *d_layout) || !IsAligned(a, alignments[0]) ||
       !IsAligned(b, alignments[1]) || !IsAligned(c, alignments[2]) || !IsAligned(d, alignments[3]) ||
-      !IsAligned(operation->bias, 16) || !IsAligned(operation->auxiliary, 16) || !IsAligned(workspace, 256) || workspace_bytes < algorithm->workspace_bytes) {
+      !IsAligned(operation->bias, 16) || !IsAligned(operation->auxiliary, 16) || !IsAligned(workspace, 256) ||
+      workspace_bytes < algorithm->workspace_bytes) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
   std::memset(workspace, 0xff, algorithm->workspace_bytes);

@@ -143,9 +143,10 @@ class SimulatedGpu : public DeviceContext {
 }  // namespace tandem::cuda::host
 
 TANDEM_PLUGIN(registrar) {
-  tandem::AddDevice<tandem::cuda::host::SimulatedGpu>(
-      registrar,
-      {.name = "cuda_host", .summary = "The CUDA kernels, simulated on the CPU.", .kernel_target = "cuda", .flags = TDM_DEVICE_HAS_16_BIT_ATTENTION});
+  tandem::AddDevice<tandem::cuda::host::SimulatedGpu>(registrar, {.name = "cuda_host",
+                                                                  .summary = "The CUDA kernels, simulated on the CPU.",
+                                                                  .kernel_target = "cuda",
+                                                                  .flags = TDM_DEVICE_HAS_16_BIT_ATTENTION});
   tandem::cuda::AddAllKernels(
       [&](const auto&... kernel) { tandem::cuda::host::AddIsolatedKernel(registrar, kernel...); });
 }

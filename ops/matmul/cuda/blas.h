@@ -42,8 +42,8 @@ struct BlasProduct {
   // The epilogue, for a batch of one. The bias has m elements, and may be null.
   const void* bias = nullptr;
   Activation activation = Activation::kNone;
-  // GELU's argument, which is like d and needs m to be a multiple of 8. kGeluGrad reads it, and kGelu writes it unless it
-  // is null.
+  // GELU's argument, which is like d and needs m to be a multiple of 8. kGeluGrad reads it, and kGelu writes it unless
+  // it is null.
   void* gelu_argument = nullptr;
 };
 

@@ -25,7 +25,8 @@ class EpilogueMatcher {
     take(&EpilogueMatcher::MatchActivation);
     if (step != body_.steps.end()) return std::nullopt;
     if (body_.outputs == Values{value_}) return epilogue_;
-    if (epilogue_.activation != Activation::kGelu || body_.outputs != Values{argument, value_} || !SuitsGeluArgument()) {
+    if (epilogue_.activation != Activation::kGelu || body_.outputs != Values{argument, value_} ||
+        !SuitsGeluArgument()) {
       return std::nullopt;
     }
     epilogue_.gelu_argument = setup_.op().operand_count();

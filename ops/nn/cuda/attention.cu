@@ -34,10 +34,12 @@ TANDEM_DEVICE float WeightOf(float score, const QueryTotals& totals) {
 TANDEM_DEVICE bool HasWeights(const AttentionArgs& args, float sum) { return !args.nan_to_zero || sum > 0; }
 
 template <class T>
-TANDEM_DEVICE float Masked(float score, const MaskOf& mask, int64_t sequence, int64_t head, int64_t query, int64_t key) {
+TANDEM_DEVICE float Masked(float score, const MaskOf& mask, int64_t sequence, int64_t head, int64_t query,
+                           int64_t key) {
   const int64_t at =
       sequence * mask.strides[0] + head * mask.strides[1] + query * mask.strides[2] + key * mask.strides[3];
-  const float term = mask.is_f32 ? static_cast<const float*>(mask.data)[at] : Widen(static_cast<const T*>(mask.data)[at]);
+  const float term =
+      mask.is_f32 ? static_cast<const float*>(mask.data)[at] : Widen(static_cast<const T*>(mask.data)[at]);
   return mask.hides && term == -kInfinity ? term : score + term;
 }
 
@@ -175,8 +177,8 @@ struct QueryGradKernel : AttentionGradArgs {
     }
   }
 
-  TANDEM_DEVICE void TakeCommonFromResult(const Queries<T, kDim>& queries, const OwnRows<T, kDim>& slopes,
-                                          QueryTotals* own) const {
+  TANDEM_DEVICE void GuessCommonFromResult(const Queries<T, kDim>& queries, const OwnRows<T, kDim>& slopes,
+                                           QueryTotals* own) const {
     const OwnRows<T, kDim> results(queries.Of(out));
     float parts[2] = {};
     TANDEM_UNROLL
@@ -192,7 +194,7 @@ struct QueryGradKernel : AttentionGradArgs {
   TANDEM_DEVICE void FindTotals(const Queries<T, kDim>& queries, const OwnRows<T, kDim>& slopes,
                                 QueryTotals* own) const {
     if (lse == nullptr || out.data == nullptr) Sweep(queries, slopes, own);
-    if (out.data != nullptr) TakeCommonFromResult(queries, slopes, own);
+    if (out.data != nullptr) GuessCommonFromResult(queries, slopes, own);
     TANDEM_UNROLL
     for (int half = 0; half < 2; ++half) {
       const int64_t place = queries.Place(half);
@@ -200,9 +202,40 @@ struct QueryGradKernel : AttentionGradArgs {
       if (lse != nullptr && out.data != nullptr) {
         own[half] = {ReadElement<float>(lse_dtype, lse, place), 0, own[half].common, true};
       }
-      if (dlse != nullptr) own[half].common -= ReadElement<float>(lse_dtype, dlse, place);
-      if (OwnColumn() == 0) totals[place] = own[half];
+      own[half].common -= LseGradient(place);
     }
+  }
+
+  TANDEM_DEVICE float LseGradient(int64_t place) const {
+    return dlse == nullptr || place < 0 ? 0 : ReadElement<float>(lse_dtype, dlse, place);
+  }
+
+  // Sweeps over the keys for the gradients, and on the way replaces each `common` by its sum over the keys. Returns
+  // whether that moved one of the thread's by so much that the gradients are off by more than their rounding.
+  TANDEM_DEVICE bool FindGradients(const Queries<T, kDim>& queries, const OwnRows<T, kDim>& dresults, QueryTotals* own,
+                                   Sums<kDim>& sums) const {
+    float common[2] = {};
+    float sizes[2] = {};
+    for (int64_t key = 0; key < queries.seen; key += Tile::kRows) {
+      auto scores = queries.Scores(key);
+      auto slopes = Tile::Products(dresults, kSecond);
+      slopes.ForEachWith(scores, [&](int half, int, float& slope, float score) {
+        const float weight = WeightOf(score, own[half]);
+        common[half] = std::fma(weight, slope, common[half]);
+        slope = weight * (slope - own[half].common);
+        sizes[half] += std::fabs(slope);
+      });
+      Tile::AddWeighted(slopes, kFirst, sums);
+    }
+    constexpr float kTolerance = std::is_same_v<T, Float16> ? 0x1p-10F : 0x1p-7F;
+    bool is_off = false;
+    TANDEM_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const float precise = RowSum(common[half]) - LseGradient(queries.Place(half));
+      is_off |= !(std::fabs(precise - own[half].common) <= kTolerance * RowSum(sizes[half]));
+      own[half].common = precise;
+    }
+    return is_off;
   }
 
   TANDEM_DEVICE void operator()() const {
@@ -211,16 +244,21 @@ struct QueryGradKernel : AttentionGradArgs {
       const OwnRows<T, kDim> dresults(queries.Of(dout));
       QueryTotals own[2] = {};
       FindTotals(queries, dresults, own);
-      Sums<kDim> sums;
-      for (int64_t key = 0; key < queries.seen; key += Tile::kRows) {
-        auto scores = queries.Scores(key);
-        auto slopes = Tile::Products(dresults, kSecond);
-        slopes.ForEachWith(scores, [&](int half, int, float& slope, float score) {
-          slope = WeightOf(score, own[half]) * (slope - own[half].common);
-        });
-        Tile::AddWeighted(slopes, kFirst, sums);
+      // The result has only 16 bits. Where one key has nearly all the weight, their rounding would swamp the gradient,
+      // so such a block starts again.
+      for (bool is_last = false;; is_last = true) {
+        Sums<kDim> sums;
+        const bool is_off = FindGradients(queries, dresults, own, sums);
+        // The vote takes the tiles' shared memory.
+        SyncBlock();
+        if (!is_last && SumOverBlock(is_off ? 1.0F : 0.0F) > 0) continue;
+        sums.Write(queries.Of(dq), scale, scale);
+        break;
       }
-      sums.Write(queries.Of(dq), scale, scale);
+      TANDEM_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        if (OwnColumn() == 0 && queries.Place(half) >= 0) totals[queries.Place(half)] = own[half];
+      }
     }
   }
 };

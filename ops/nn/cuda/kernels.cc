@@ -94,8 +94,9 @@ Kernel PrepareCrossEntropyGrad(const KernelSetup& setup) {
   const Ids labels = IdsOf(op, LogitsWindow(op), kBadLabel);
   setup.MayOverwrite(0, 0);
   return [=, pitch = *pitch, dtype = op.operand(2).dtype()](const Launch& launch) {
-    Enqueue(StreamOf(launch), CrossEntropyGradArgs{rows, pitch, padding, dtype, launch.operand(0), Bound(labels, launch),
-                                                   launch.operand(2), launch.operand(3), launch.result()});
+    Enqueue(StreamOf(launch),
+            CrossEntropyGradArgs{rows, pitch, padding, dtype, launch.operand(0), Bound(labels, launch),
+                                 launch.operand(2), launch.operand(3), launch.result()});
   };
 }
 
@@ -103,7 +104,8 @@ Kernel PrepareRotary(const KernelSetup& setup) {
   const Op op = setup.op();
   const Type x = op.operand(0).type();
   RotaryArgs prepared{x.dtype, RowsOfOperand(op).count, x.shape[1], x.shape[2], x.shape[3] / 2, FirstPosition(op)};
-  if (prepared.pairs > RotaryArgs::kMaxPairs) return setup.Decline(Str("its heads are wider than ", 2 * RotaryArgs::kMaxPairs));
+  if (prepared.pairs > RotaryArgs::kMaxPairs)
+    return setup.Decline(Str("its heads are wider than ", 2 * RotaryArgs::kMaxPairs));
   for (int64_t i = 0; i < prepared.pairs; ++i) prepared.frequencies[i] = Frequency(op, i);
   setup.set_workspace_bytes(x.shape[1] * x.shape[3] * SizeOf(ComputeType(x.dtype)));
   setup.MayOverwrite(0, 0);

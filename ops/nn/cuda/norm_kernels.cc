@@ -14,7 +14,11 @@ namespace {
 // What a launch needs to know of a norm or of its gradient.
 struct Norm {
   explicit Norm(Op op)
-      : rows(RowsOfOperand(op)), centered(IsCentered(op)), epsilon(Epsilon(op)), addend(NormAddend(op)), copies(ResultDTypes(op)) {
+      : rows(RowsOfOperand(op)),
+        centered(IsCentered(op)),
+        epsilon(Epsilon(op)),
+        addend(NormAddend(op)),
+        copies(ResultDTypes(op)) {
     rows.dtype = op.operand(1).dtype();
     for (const Value operand : op.operands()) operand_dtypes.push_back(operand.dtype());
   }
@@ -80,7 +84,8 @@ Kernel PrepareNormGrad(const KernelSetup& setup) {
   const Norm norm(setup.op());
   const RowsOf rows = norm.rows;
   if (rows.count * rows.length == 0) return setup.Decline("it is empty");
-  if (const std::string obstacle = norm.Obstacle(NormGradArgs::kPacks); !obstacle.empty()) return setup.Decline(obstacle);
+  if (const std::string obstacle = norm.Obstacle(NormGradArgs::kPacks); !obstacle.empty())
+    return setup.Decline(obstacle);
   const Type parts{ComputeType(rows.dtype), {NormGradParts(rows), rows.length}};
   const Reducer sum(Reduction::kSum, parts, {true, false}, rows.dtype);
   WorkspaceLayout layout;
@@ -103,7 +108,8 @@ Kernel PrepareNormGrad(const KernelSetup& setup) {
     norm.BindCopies(launch, args.dx);
     Enqueue(StreamOf(launch), args);
     sum(StreamOf(launch), workspace + dgain, launch.result(norm.copy_count()), workspace + spare);
-    if (norm.centered) sum(StreamOf(launch), workspace + dbias, launch.result(norm.copy_count() + 1), workspace + spare);
+    if (norm.centered)
+      sum(StreamOf(launch), workspace + dbias, launch.result(norm.copy_count() + 1), workspace + spare);
   };
 }
 

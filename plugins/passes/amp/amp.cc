@@ -80,7 +80,8 @@ class Narrower {
     const Values operands = op.operands();
     const auto is_narrow = [&](Value value) { return computed_narrow_.contains(value); };
     if (IsView(op)) return std::ranges::all_of(operands, is_narrow);
-    if (IsAnyOf(op, {"cross_entropy", "dropout"}) || (op.is("rotary") && narrows_attention_)) return is_narrow(operands[0]);
+    if (IsAnyOf(op, {"cross_entropy", "dropout"}) || (op.is("rotary") && narrows_attention_))
+      return is_narrow(operands[0]);
     if (!IsAnyOf(op, {"add", "gelu", "gelu_erf", "mul", "relu", "silu"})) return false;
     // A square soon overflows float16, and is mostly part of a norm or a GELU that is spelt out.
     if (op.is("mul") && operands[0] == operands[1]) return false;

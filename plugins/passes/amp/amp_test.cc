@@ -60,8 +60,8 @@ TEST(Amp, RoundsNoWeightThatIsAssignedAndNoBufferThatIsAdded) {
 }
 
 TEST(Amp, HasAProductTransposeItsWeight) {
-  EXPECT_TRUE(Rewrites("amp", Main("%t = transpose(%w) {permutation = [1, 0]}\n%y = matmul(%x, %t)\noutput \"y\" %y"),
-                       Main(R"(
+  EXPECT_TRUE(
+      Rewrites("amp", Main("%t = transpose(%w) {permutation = [1, 0]}\n%y = matmul(%x, %t)\noutput \"y\" %y"), Main(R"(
     %x16 = cast(%x) {dtype = "bf16"}
     %w16 = cast(%w) {dtype = "bf16"}
     %y16 = matmul(%x16, %w16) {transpose_b = true}
@@ -75,7 +75,9 @@ TEST(Amp, TakesASquareInF32) {
 }
 
 TEST(Amp, NarrowsAttentionIfAskedButNotItsMaskOrLogSumExp) {
-  const std::string attention = "%q = reshape(%x) {shape = [1, 2, 1, 2]}\n%mask = reshape(%x) {shape = [1, 1, 2, 2]}\n" "%y, %lse = attention(%q, %q, %q, %mask)\n";
+  const std::string attention =
+      "%q = reshape(%x) {shape = [1, 2, 1, 2]}\n%mask = reshape(%x) {shape = [1, 1, 2, 2]}\n"
+      "%y, %lse = attention(%q, %q, %q, %mask)\n";
   const Module module = AfterPass("amp:attention=true", Main(attention + "output \"y\" %y"));
   EXPECT_EQ(module.main().Find("y").producer().operand(0).dtype(), DType::kBF16);
   EXPECT_TRUE(LeavesAlone("amp", Main(attention)));

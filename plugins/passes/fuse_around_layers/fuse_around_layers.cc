@@ -56,7 +56,8 @@ bool AddsLikeTensors(Op op, Op layer) {
 }
 
 // Creates the op `name`, and has its results replace `results`. The ops that this leaves unused are erased later.
-void ReplaceByFused(Op layer, std::string_view name, const Values& operands, const Attrs& attrs, const Values& results) {
+void ReplaceByFused(Op layer, std::string_view name, const Values& operands, const Attrs& attrs,
+                    const Values& results) {
   const Op fused = layer.program().Create(name, operands, attrs);
   for (int i = 0; i < fused.result_count(); ++i) results[i].ReplaceWith(fused.result(i));
 }
@@ -102,11 +103,13 @@ class NormFuser {
   static Attrs AttrsFor(Op layer, const Values& forms) {
     std::vector<DType> dtypes;
     for (const Value form : forms) dtypes.push_back(form.dtype());
-    return {{"centered", layer.name().starts_with("layer_norm")}, {"epsilon", layer.attr("epsilon")}, {"dtypes", dtypes}};
+    return {
+        {"centered", layer.name().starts_with("layer_norm")}, {"epsilon", layer.attr("epsilon")}, {"dtypes", dtypes}};
   }
 
   static void Replace(Op layer, const char* name, const Values& operands, const Attrs& attrs, const Values& results) {
-    if (operands != layer.operands() || results != layer.results()) ReplaceByFused(layer, name, operands, attrs, results);
+    if (operands != layer.operands() || results != layer.results())
+      ReplaceByFused(layer, name, operands, attrs, results);
   }
 
   // The pass goes through the program in order, so an op that it has made comes before the layer at hand.
@@ -125,7 +128,8 @@ void FuseLoss(Op loss) {
 }
 
 bool PadsRowsWithZeros(Op op, Op layer) {
-  return IsBeside(op, "pad", layer) && NormalizeAxis(op.get<int64_t>("axis"), op.result().rank()) == op.result().rank() - 1 &&
+  return IsBeside(op, "pad", layer) &&
+         NormalizeAxis(op.get<int64_t>("axis"), op.result().rank()) == op.result().rank() - 1 &&
          op.get<int64_t>("before") == 0 && op.get<double>("value", 0) == 0 && !std::signbit(op.get<double>("value", 0));
 }
 
@@ -149,7 +153,8 @@ void FuseLossGradient(Op gradient) {
 
 // What `value` becomes through reshapes that are its only use.
 Value AfterReshapes(Value value) {
-  for (Op user = OnlyUser(value); user.is("reshape") || user.is("unsqueeze"); user = OnlyUser(value)) value = user.result();
+  for (Op user = OnlyUser(value); user.is("reshape") || user.is("unsqueeze"); user = OnlyUser(value))
+    value = user.result();
   return value;
 }
 

@@ -80,7 +80,8 @@ class Padder {
     const std::vector<Extent> all = ExtentsOf(product);
     std::vector<Extent> odd;
     for (int i = 0; i < 3; ++i) {
-      const bool is_odd = all[i].is_width && all[i].size > 1 && all[i].size * SizeOf(product.result().dtype()) % 16 != 0;
+      const bool is_odd =
+          all[i].is_width && all[i].size > 1 && all[i].size * SizeOf(product.result().dtype()) % 16 != 0;
       if (is_odd && std::min(all[(i + 1) % 3].size, all[(i + 2) % 3].size) >= min_size_) odd.push_back(all[i]);
     }
     return odd;
@@ -114,12 +115,13 @@ void CheckOptions(const PassRequest& request) {
 }  // namespace tandem
 
 TANDEM_PLUGIN(registrar) {
-  tandem::AddPass(registrar,
-                  {.name = "pad_matmul",
-                   .summary = "Pads products with zeros until their rows are aligned to 16 bytes.",
-                   .numerics = tandem::Numerics::kReassociates,
-                   .options = {{"min_size", 128, "A size is padded only if the product's other two are at least this."}},
-                   .recommended_for = {"cuda"},
-                   .check = tandem::CheckOptions},
-                  tandem::PadProducts);
+  tandem::AddPass(
+      registrar,
+      {.name = "pad_matmul",
+       .summary = "Pads products with zeros until their rows are aligned to 16 bytes.",
+       .numerics = tandem::Numerics::kReassociates,
+       .options = {{"min_size", 128, "A size is padded only if the product's other two are at least this."}},
+       .recommended_for = {"cuda"},
+       .check = tandem::CheckOptions},
+      tandem::PadProducts);
 }

@@ -24,9 +24,11 @@ TEST(PadMatMulTest, PadsEachSizeThatRunsAlongRows) {
   EXPECT_TRUE(FusesInto(kPass, Product("f32[5,8]", "f32[8,7]"), "pad matmul slice", 1e-6));
   EXPECT_TRUE(FusesInto(kPass, Product("f32[5,7]", "f32[7,8]"), "pad pad matmul", 1e-6));
   EXPECT_TRUE(FusesInto(kPass, Product("f32[7,5]", "f32[7,8]", "transpose_a = true"), "pad matmul slice", 1e-6));
-  EXPECT_TRUE(FusesInto(kPass, Product("f32[2,7,5]", "f32[2,9,7]", "batch_dims = 1, transpose_a = true, transpose_b = true"),
+  EXPECT_TRUE(FusesInto(kPass,
+                        Product("f32[2,7,5]", "f32[2,9,7]", "batch_dims = 1, transpose_a = true, transpose_b = true"),
                         "pad pad pad pad matmul slice slice", 1e-6));
-  EXPECT_TRUE(FusesInto(kPass, Product("f32[5,3,3]", "f32[3,3,2,3]", "contract_dims = 2"), "pad pad pad matmul slice", 1e-6));
+  EXPECT_TRUE(
+      FusesInto(kPass, Product("f32[5,3,3]", "f32[3,3,2,3]", "contract_dims = 2"), "pad pad pad matmul slice", 1e-6));
 }
 
 TEST(PadMatMulTest, GoesToSixteenBytesOrForALongDimensionToACacheLine) {
