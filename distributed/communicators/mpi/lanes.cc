@@ -53,8 +53,26 @@ Lanes::Lanes(const std::string& rendezvous, int rank, int world_size, double tim
       roster_(rendezvous, rank),
       addresses_(world_size),
       lanes_(size_t{2} * world_size) {
+  // This first notice has no address yet. It lets a rank that gives up say which ranks have not come.
+  Show(Presence::kJoined, "");
+  if (!AwaitStart(timeout_seconds)) throw roster_.ShareFailure(LateStart());
   addresses_[rank] = NewAddress(kTagsPerRank * world_size);
   Show(Presence::kJoined, "");
+}
+
+Error Lanes::LateStart() const {
+  roster_.Refresh();
+  std::vector<int> missing;
+  for (int rank = 0; rank < std::ssize(addresses_); ++rank) {
+    if (roster_.Read(rank).presence == Presence::kNotJoined) missing.push_back(rank);
+  }
+  const std::string cause =
+      missing.empty() ? Str("all ", addresses_.size(),
+                            " ranks have come, so see that MPI's launcher started no other process, and that the hosts "
+                            "reach each other")
+                      : Str(NameRanks(missing),
+                            " did not come; under MPI, all processes must create their first executors together");
+  return {Code::kDeadlineExceeded, Str("rank ", rank_, " waited ", timeout_seconds_, " s for MPI to start: ", cause)};
 }
 
 Lanes::~Lanes() {

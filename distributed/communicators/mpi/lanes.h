@@ -37,6 +37,7 @@ class Lanes {
  private:
   struct Lane;
 
+  Error LateStart() const;
   char* Begin(int peer, bool sends, uint64_t fingerprint, int64_t bytes);
   bool Locate(int peer);
   // Returns whether the lane's message is done.

@@ -3,7 +3,10 @@
 #include <dlfcn.h>
 #include <mpi.h>
 
+#include <algorithm>
+#include <chrono>
 #include <cstdlib>
+#include <future>
 #include <mutex>
 #include <random>
 #include <thread>
@@ -48,7 +51,11 @@ int StopFlusher(MPI_Comm /*self*/, int /*key*/, void* /*value*/, void* /*state*/
   return MPI_SUCCESS;
 }
 
+const std::shared_future<Address>& Started();
+
 void Finalize() {
+  // A start that is stuck is still inside MPI.
+  if (Started().wait_for(std::chrono::seconds(0)) != std::future_status::ready) return;
   int has_ended = 0;
   MPI_Finalized(&has_ended);
   if (world != MPI_COMM_NULL) Flusher() = {};
@@ -95,11 +102,30 @@ Address Start() {
   return address;
 }
 
+// MPI's start has no timeout, so it runs on a thread that can be left behind. The first call begins it.
+const std::shared_future<Address>& Started() {
+  static const auto& started = *new std::shared_future<Address>([] {
+    std::packaged_task<Address()> task(Start);
+    std::future<Address> result = task.get_future();
+    std::thread(std::move(task)).detach();
+    return result;
+  }());
+  return started;
+}
+
 }  // namespace
+
+bool AwaitStart(double timeout_seconds) {
+  // A longer time would overflow the clock.
+  constexpr double kLongestSeconds = 1e9;
+  const std::chrono::duration<double> limit(timeout_seconds > 0 ? std::min(timeout_seconds, kLongestSeconds)
+                                                                : kLongestSeconds);
+  return Started().wait_for(limit) == std::future_status::ready;
+}
 
 Address NewAddress(int tags) {
   const std::lock_guard lock(mutex);
-  static Address next = Start();
+  static Address next = Started().get();
   int* last_tag = nullptr;
   int is_known = 0;
   MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&last_tag), &is_known);

@@ -14,7 +14,11 @@ struct Address {
   int first_tag = 0;
 };
 
-// Starts MPI if need be, which waits for the other processes to do so, and sets `tags` tags aside.
+// Starts MPI if need be, which waits for all of its processes to do so. Returns false if that takes longer than
+// `timeout_seconds`, unless those are 0. The start then goes on in the background, since MPI cannot cancel it.
+bool AwaitStart(double timeout_seconds);
+
+// Sets `tags` tags aside. MPI must have started.
 Address NewAddress(int tags);
 
 // A send or a receive. One that is dropped while it is under way may still use its buffer, for ever.
