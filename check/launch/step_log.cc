@@ -20,6 +20,9 @@ void StepLog::Append(const Record& record) {
 std::optional<Record> StepLog::Take() {
   std::optional<Record> record = reader_ ? reader_->NextIfWhole() : std::nullopt;
   if (!record) {
+    // NFS remembers for up to a minute that a file was missing, unless its folder is opened again.
+    std::error_code absent;
+    const std::filesystem::directory_iterator reopened(std::filesystem::path(stem_).parent_path(), absent);
     // The file may have grown since it was mapped.
     if (!std::filesystem::exists(path())) return std::nullopt;
     record = reader_.emplace(path(), position_).NextIfWhole();

@@ -9,6 +9,7 @@
 #include <fstream>
 #include <iterator>
 #include <map>
+#include <random>
 #include <vector>
 
 #include "distributed/communicators/nccl/deadline.h"
@@ -24,7 +25,8 @@ struct Site {
   // As in NCCL, this is the name and the boot id, since like hosts may have one name.
   char host[320];
   char gpu[32];
-  int64_t process;
+  // This is drawn at random, since the processes of two containers often have the same id.
+  uint64_t process;
 };
 
 Site OwnSite(int gpu) {
@@ -35,7 +37,11 @@ Site OwnSite(int gpu) {
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   Str(name, "-", boot).copy(site.host, sizeof site.host - 1);
   TANDEM_CUDA(cudaDeviceGetPCIBusId, site.gpu, sizeof site.gpu - 1, gpu);
-  site.process = getpid();
+  static const uint64_t kProcess = [] {
+    std::random_device random;
+    return uint64_t{random()} << 32 | random();
+  }();
+  site.process = kProcess;
   return site;
 }
 
@@ -80,7 +86,7 @@ class Folder {
 
 bool AnyShareAGpu(const std::vector<Site>& sites) {
   bool shared = false;
-  std::map<std::pair<std::string, int64_t>, size_t> ranks_by_gpu_and_process;
+  std::map<std::pair<std::string, uint64_t>, size_t> ranks_by_gpu_and_process;
   std::map<std::string, int> users;
   for (size_t rank = 0; rank < sites.size(); ++rank) {
     const std::string gpu = Str(sites[rank].host, " ", sites[rank].gpu);
