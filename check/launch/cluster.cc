@@ -1,13 +1,12 @@
 // A follower makes a FolderChannel of two files, NAME.orders and NAME.news, and these messages pass through it:
 //
 //   orders                        news
-//   welcome                       gpus LIST, then host NAME
+//   welcome                       gpus LIST, uuids LIST, machine ID, cores LIST, and last host NAME
 //   start NUMBER                  started NUMBER: what follows is about the new worker
 //   job FOLDER, dismiss, kill     phase BASE64, output LINE, done, exited STATUS
 //   exit STATUS                   lost REASON
 #include "check/launch/cluster.h"
 
-#include <glob.h>
 #include <unistd.h>
 
 #include <condition_variable>
@@ -15,12 +14,14 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <span>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "check/launch/folder_channel.h"
+#include "check/launch/placement.h"
 #include "check/messages/wire.h"
 #include "check/model/options.h"
 
@@ -35,18 +36,6 @@ constexpr const char* kMeetingAdvice =
     "; all ranks must be started with the same command and see one folder (see --shared-folder and --timeout)";
 
 std::string ChannelPrefix(const Engine& engine) { return Str(".tandem-", engine.job, "-"); }
-
-// Slurm and container runtimes hide a GPU by denying its device file, and then number the others from 0.
-std::string OpenGpuFiles() {
-  glob_t found{};
-  glob("/dev/nvidia[0-9]*", 0, nullptr, &found);
-  std::string files;
-  for (const char* path : std::span(found.gl_pathv, found.gl_pathc)) {
-    if (access(path, R_OK | W_OK) == 0) files += Str(" ", path);
-  }
-  globfree(&found);
-  return files;
-}
 
 std::string AllowedCores() {
   std::ifstream status("/proc/self/status");
@@ -63,7 +52,7 @@ Site OwnSite(const LaunchOptions& options) {
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
   std::error_code ignored;
   return {Str(name, " ", boot, " ", fs::read_symlink("/proc/self/ns/pid", ignored).string()),
-          options.visible_gpus.value_or("") + OpenGpuFiles(), boot, AllowedCores()};
+          options.visible_gpus.value_or(""), boot, AllowedCores(), VisibleGpuUuids(options)};
 }
 
 std::string HostName(const Site& site) { return site.host.substr(0, site.host.find(' ')); }
@@ -140,8 +129,7 @@ class Leader final : public Cluster {
   }
 
   // An earlier job that was killed may have left files of the same names. They never answer the welcome.
-  void Meet(const LaunchOptions& options, const Context& context) {
-    const double timeout = options.timeout;
+  void Meet(const Site& own, double timeout, const Context& context) {
     const double start = Now();
     for (std::vector<int> missing; !(missing = WelcomeCallers()).empty();) {
       if (Now() > start + timeout) {
@@ -151,7 +139,7 @@ class Leader final : public Cluster {
       WaitForNews({}, true, start);
       context.throw_if_cancelled();
     }
-    sites_ = {OwnSite(options)};
+    sites_ = {own};
     for (int rank = 1; rank < engine_.size; ++rank) sites_.push_back(contacts_[rank]->site);
   }
 
@@ -191,6 +179,8 @@ class Leader final : public Cluster {
       }
       for (const auto& [word, rest] : messages) {
         if (word == "gpus") caller.site.visible_gpus = rest;
+        if (word == "uuids")
+          caller.site.gpu_uuids = std::vector<std::string>(absl::StrSplit(rest, ' ', absl::SkipEmpty()));
         if (word == "machine") caller.site.machine = rest;
         if (word == "cores") caller.site.cores = rest;
         if (word == "host") caller.site.host = rest;
@@ -241,11 +231,12 @@ std::string MakeChannelFiles(const Engine& engine, const std::string& shared_fol
 
 class Follower {
  public:
-  Follower(const Engine& engine, const LaunchOptions& options, const Context& context, std::string shared_folder,
-           const std::string& name)
+  Follower(const Engine& engine, const LaunchOptions& options, const Context& context, const Site& site,
+           std::string shared_folder, const std::string& name)
       : engine_(engine),
         options_(options),
         context_(context),
+        site_(site),
         shared_folder_(std::move(shared_folder)),
         channel_(name + kOrders, Str(name, kNews)) {}
   ~Follower() { channel_.RemoveFiles(); }
@@ -288,12 +279,12 @@ class Follower {
   void CarryOut(const std::string& word, const std::string& rest) {
     if (word == "welcome" && !is_welcome_) {
       is_welcome_ = true;
-      const Site site = OwnSite(options_);
-      channel_.Send("gpus", site.visible_gpus);
-      channel_.Send("machine", site.machine);
-      channel_.Send("cores", site.cores);
+      channel_.Send("gpus", site_.visible_gpus);
+      if (site_.gpu_uuids) channel_.Send("uuids", absl::StrJoin(*site_.gpu_uuids, " "));
+      channel_.Send("machine", site_.machine);
+      channel_.Send("cores", site_.cores);
       // The leader takes this as the end of the answer.
-      channel_.Send("host", site.host);
+      channel_.Send("host", site_.host);
     } else if (word == "start") {
       worker_.emplace(context_.workers, options_, engine_.rank);
       channel_.Send("started", rest);
@@ -321,6 +312,7 @@ class Follower {
   const Engine& engine_;
   const LaunchOptions& options_;
   const Context& context_;
+  const Site& site_;
   std::string shared_folder_;
   FolderChannel channel_;
   std::optional<WorkerProcess> worker_;
@@ -341,12 +333,14 @@ int RunUnderEngine(const Engine& engine, const LaunchOptions& options, const Con
   fs::create_directories(given, error);
   const std::string folder = fs::canonical(given, error);
   Require(!error && fs::is_directory(folder), "cannot use ", given.string(), " as the shared folder");
+  // This comes before the ranks meet, since a GPU's driver can take longer to start than a rank may stay silent.
+  const Site site = OwnSite(options);
   if (engine.rank == 0) {
     Leader leader(engine, folder);
     int status = EXIT_FAILURE;
     double patience_seconds = 2;
     const absl::Cleanup farewell = [&] { leader.Dismiss(status, patience_seconds); };
-    leader.Meet(options, context);
+    leader.Meet(site, options.timeout, context);
     try {
       return status = lead({context.workers, context.on_event, context.throw_if_cancelled, &leader});
     } catch (const Cancelled&) {
@@ -355,7 +349,7 @@ int RunUnderEngine(const Engine& engine, const LaunchOptions& options, const Con
       throw;
     }
   }
-  Follower follower(engine, options, context, folder, MakeChannelFiles(engine, folder));
+  Follower follower(engine, options, context, site, folder, MakeChannelFiles(engine, folder));
   try {
     return follower.Serve();
   } catch (const Cancelled& cancelled) {

@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,12 +30,14 @@ struct Engine {
 struct Site {
   // Ranks that can share memory have the same host.
   std::string host;
-  // An engine may show each rank other GPUs. Ranks of one machine that see the same ones have the same text here.
+  // CUDA_VISIBLE_DEVICES. On a device without UUIDs, ranks of one machine with the same text see the same GPUs.
   std::string visible_gpus;
   // Containers are hosts of their own, but share their machine's GPUs and cores.
   std::string machine = host;
-  // The same for the cores that the rank may run on.
+  // Ranks of one machine that may run on the same cores have the same text here.
   std::string cores = {};
+  // The UUIDs of the GPUs that the rank sees, by index, if the device has any.
+  std::optional<std::vector<std::string>> gpu_uuids = {};
 };
 
 // The leader's view of all ranks.

@@ -4,10 +4,13 @@
 #include <map>
 #include <numeric>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "check/launch/process.h"
+#include "plugins/devices/common/device_uuid.h"
 #include "tandem/c/runtime.h"
+#include "tandem/embed.h"
 #include "tandem/plugin.h"
 
 namespace tandem::harness {
@@ -40,49 +43,95 @@ const TdmDevice* FindDevice(const std::string& name) {
   return nullptr;
 }
 
-// The GPUs that the ranks of a host may use. The list is empty if the device takes any index, and none is given.
-std::vector<int> UsableGpus(const LaunchOptions& options) {
-  std::vector<int> gpus = Indices(options.gpus, "--gpus");
-  Require(options.gpus.empty() || !gpus.empty(), "--gpus lists no GPU");
-  const TdmDevice* device = FindDevice(options.device);
-  const bool is_counted = device != nullptr && device->size >= TDM_END_OF(TdmDevice, count) && device->count != nullptr;
-  if (gpus.empty() && !(options.visible_gpus && is_counted)) {
-    gpus = Indices(options.selected_gpus, "FLAGS_selected_gpus");
-  }
-  if (!is_counted) return gpus;
-
-  int32_t count = 0;
-  ThrowIfError(device->count(&count));
-  const std::string limit = options.visible_gpus ? Str(" with CUDA_VISIBLE_DEVICES='", *options.visible_gpus, "'") : "";
-  if (count == 0) Fail(Code::kUnavailable, "no GPU is visible", limit);
-  for (const int gpu : gpus) {
-    if (gpu < count) continue;
-    Fail(Code::kUnavailable, "there is no GPU ", gpu, ": ", count, count == 1 ? " is" : " are", " visible", limit,
-         ", and they count from 0");
-  }
-  if (gpus.empty()) {
-    gpus.resize(count);
-    std::iota(gpus.begin(), gpus.end(), 0);
-  }
-  return gpus;
+bool IsCounted(const TdmDevice* device) {
+  return device != nullptr && device->size >= TDM_END_OF(TdmDevice, count) && device->count != nullptr;
 }
 
-// Ranks that see the same GPUs take them in turn.
-void AssignGpus(Job& job, const std::vector<int>& gpus, const std::vector<Site>& sites) {
-  Placement& placement = job.placement;
-  std::map<std::pair<std::string, std::string>, size_t> ranks_by_view;
-  size_t most = 0;
-  for (int rank = 0; rank < job.world_size; ++rank) {
-    const Site site = rank < std::ssize(sites) ? sites[rank] : Site();
-    size_t& ranks = ranks_by_view[{site.machine, site.visible_gpus}];
-    placement.device_indices.push_back(gpus[ranks % gpus.size()]);
-    most = std::max(most, ++ranks);
+int Count(const TdmDevice& device) {
+  int32_t count = 0;
+  ThrowIfError(device.count(&count));
+  return count;
+}
+
+// The GPUs that the user has chosen. The list is empty if any will do.
+std::vector<int> ListedGpus(const LaunchOptions& options) {
+  std::vector<int> gpus = Indices(options.gpus, "--gpus");
+  Require(options.gpus.empty() || !gpus.empty(), "--gpus lists no GPU");
+  if (!gpus.empty() || (options.visible_gpus && IsCounted(FindDevice(options.device)))) return gpus;
+  return Indices(options.selected_gpus, "FLAGS_selected_gpus");
+}
+
+// The GPUs that a rank may use if it sees `count` of them. `where` goes after the word "visible" in an error.
+std::vector<int> UsableGpus(std::vector<int> listed, int count, const std::string& where) {
+  if (count == 0) Fail(Code::kUnavailable, "no GPU is visible", where);
+  for (const int gpu : listed) {
+    if (gpu < count) continue;
+    Fail(Code::kUnavailable, "there is no GPU ", gpu, ": ", count, count == 1 ? " is" : " are", " visible", where,
+         ", and they count from 0");
   }
-  if (most <= gpus.size()) return;
+  if (listed.empty()) {
+    listed.resize(count);
+    std::iota(listed.begin(), listed.end(), 0);
+  }
+  return listed;
+}
+
+// The GPUs that this process may use. The list is empty if the device takes any index, and none is given.
+std::vector<int> OwnGpus(const LaunchOptions& options) {
+  std::vector<int> listed = ListedGpus(options);
+  const TdmDevice* device = FindDevice(options.device);
+  if (!IsCounted(device)) return listed;
+  const std::string limit = options.visible_gpus ? Str(" with CUDA_VISIBLE_DEVICES='", *options.visible_gpus, "'") : "";
+  return UsableGpus(listed, Count(*device), limit);
+}
+
+// The GPUs that one rank may use.
+struct GpuChoice {
+  std::vector<int> indices;
+  // For each index, a text that is the same for all ranks that mean this GPU.
+  std::vector<std::string> identities = {};
+};
+
+// A rank whose GPUs have no UUIDs is taken to have as many as rank 0, whose usable ones are `own_gpus`.
+GpuChoice ChoiceOf(int rank, const Site& site, const LaunchOptions& options, const std::vector<int>& own_gpus) {
+  GpuChoice choice{own_gpus};
+  if (site.gpu_uuids) {
+    choice.indices = UsableGpus(ListedGpus(options), static_cast<int>(site.gpu_uuids->size()), Str(" to rank ", rank));
+  }
+  for (const int index : choice.indices) {
+    choice.identities.push_back(site.gpu_uuids ? (*site.gpu_uuids)[index]
+                                               : Str(site.machine, " ", site.visible_gpus, " ", index));
+  }
+  return choice;
+}
+
+// Each rank takes the first of its GPUs that has the fewest ranks so far. The ranks with the least choice go first.
+void AssignGpus(Job& job, const std::vector<int>& own_gpus, const std::vector<Site>& sites) {
+  std::vector<GpuChoice> choices(job.world_size);
+  for (int rank = 0; rank < job.world_size; ++rank) {
+    choices[rank] = ChoiceOf(rank, rank < std::ssize(sites) ? sites[rank] : Site(), job.request, own_gpus);
+  }
+  std::vector<int> order(job.world_size);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int rank) { return choices[rank].indices.size(); });
+
+  Placement& placement = job.placement;
+  placement.device_indices.resize(job.world_size);
+  std::map<std::string, int> ranks_by_gpu;
+  const GpuChoice* crowded = nullptr;
+  for (const int rank : order) {
+    const GpuChoice& choice = choices[rank];
+    const auto taken = std::ranges::min_element(choice.identities, {}, [&](auto& gpu) { return ranks_by_gpu[gpu]; });
+    placement.device_indices[rank] = choice.indices[taken - choice.identities.begin()];
+    if (++ranks_by_gpu[*taken] > 1) crowded = &choice;
+  }
+  if (crowded == nullptr) return;
   placement.shares_gpus = job.request.share_gpus;
   if (placement.shares_gpus) return;
-  placement.shortage = Str(most, " ranks need as many GPUs", sites.empty() ? "" : " on one host", ", but only ", gpus,
-                           " can be used; use fewer ranks, or --share-gpus");
+  int ranks = 0;
+  for (const std::string& gpu : crowded->identities) ranks += ranks_by_gpu[gpu];
+  placement.shortage = Str(ranks, " ranks need as many GPUs", sites.empty() ? "" : " on one host", ", but only ",
+                           crowded->indices, " can be used; use fewer ranks, or --share-gpus");
 }
 
 void ChooseCommunicator(Job& job, bool has_engine, bool has_several_hosts) {
@@ -102,6 +151,24 @@ void ChooseCommunicator(Job& job, bool has_engine, bool has_several_hosts) {
 }
 
 }  // namespace
+
+std::optional<std::vector<std::string>> VisibleGpuUuids(const LaunchOptions& options) try {
+  if (DeviceHas(options.device, TDM_DEVICE_IS_HOST)) return std::nullopt;
+  for (const std::string& plugin : options.plugins) LoadPlugin(plugin);
+  const TdmDevice* device = FindDevice(options.device);
+  const auto* entry = FindEntry<devices::DeviceUuid>(devices::kDeviceUuidInterface, options.device);
+  if (!IsCounted(device) || entry == nullptr) return std::nullopt;
+  std::vector<std::string> uuids(Count(*device));
+  for (int index = 0; index < std::ssize(uuids); ++index) {
+    std::string bytes(devices::kUuidBytes, '\0');
+    ThrowIfError(entry->get(index, bytes.data()));
+    uuids[index] = absl::BytesToHexString(bytes);
+  }
+  return uuids;
+} catch (const Error& error) {
+  TANDEM_LOG(1, "This rank has no GPU: ", error.what());
+  return std::vector<std::string>();
+}
 
 bool DeviceHas(const std::string& device, uint32_t flag) {
   const auto* entry = FindEntry<TdmDevice>(TDM_INTERFACE_DEVICE, device);
@@ -125,16 +192,15 @@ void Place(Job& job, int ranks, const std::vector<Site>& sites) {
   const bool is_host = DeviceHas(request.device, TDM_DEVICE_IS_HOST);
   Require((request.gpus.empty() && !request.share_gpus) || !is_host,
           "choosing or sharing GPUs needs a --device other than ", request.device);
-  std::vector<int> gpus;
+  job.world_size = ranks > 0 ? ranks : std::max(1, static_cast<int>(sites.size()));
   try {
-    if (!is_host) gpus = UsableGpus(request);
+    const std::vector<int> gpus = is_host ? std::vector<int>() : OwnGpus(request);
+    if (!gpus.empty() && ranks == 0 && sites.empty()) job.world_size = static_cast<int>(gpus.size());
+    if (!gpus.empty()) AssignGpus(job, gpus, sites);
   } catch (const Error& error) {
     if (error.code() != Code::kUnavailable) throw;
     job.placement.shortage = error.what();
   }
-  const size_t natural_size = sites.empty() ? std::max<size_t>(gpus.size(), 1) : sites.size();
-  job.world_size = ranks > 0 ? ranks : static_cast<int>(natural_size);
-  if (!gpus.empty()) AssignGpus(job, gpus, sites);
 
   const auto neighbours = std::ranges::count_if(sites, [&](const Site& site) { return site.host == sites[0].host; });
   // An engine that binds each rank to cores of its own has divided them already.

@@ -1,4 +1,7 @@
 // Choosing GPUs, and ranks that mpirun, Slurm or torchrun start, from the command line.
+#include <map>
+#include <vector>
+
 #include "testing/cli/shell.h"
 
 namespace tandem::cli {
@@ -81,10 +84,26 @@ class EngineTest : public ShellTest {
       }
       torchrun() { start RANK WORLD_SIZE "$@"; }
       srun() { start SLURM_PROCID SLURM_NTASKS "$@"; }
+      # `hosts 'VARIABLES' 'VARIABLES' ARGUMENT...` runs tandem on two fake hosts, which fake_host.cc describes.
+      hosts() {
+        local rank=(-np 1 env LD_PRELOAD=$ROOT/testing/clusters/libfake_host.so)
+        mpirun "${rank[@]}" $1 tandem "${@:3}" : "${rank[@]}" $2 tandem "${@:3}"
+      }
+      unset CUDA_VISIBLE_DEVICES FLAGS_selected_gpus; export FAKE_GPUS=4
+      on_gpus="--plugin $ROOT/testing/clusters/fake_gpu.so --device fake_gpu --seed 0"
       # Whether rank 1 has taken a step.
       await_step() { until compgen -G 'shared/*/run/rank-1.steps*' >/dev/null; do kill -0 $victim || exit 99; sleep 0.05; done; }
       train='run mlp --steps 3 --seed 5 --threads 1'
     )" + script);
+  }
+
+  // Runs two ranks, each with variables of its own, on fake GPUs. Rank R says "seed R has GPU N".
+  Outcome OnGpus(const std::string& first, const std::string& second, const std::string& flags = "") const {
+    return Script(Str("hosts '", first, "' '", second, "' run mlp $on_gpus ", flags));
+  }
+
+  static auto TakeGpus(int first, int second) {
+    return Exits(0, Str("seed 0 has GPU ", first), Str("seed 1 has GPU ", second));
   }
 
   void ExpectNothingLeft() const {
@@ -131,6 +150,65 @@ TEST_F(EngineTest, ARankThatNeverComesIsNamed) {
   EXPECT_THAT(Script("RANK=0 WORLD_SIZE=2 tandem run mlp --timeout 0.2"), Exits(1, "[1] did not come"));
   EXPECT_THAT(Script("RANK=1 WORLD_SIZE=2 tandem run mlp --timeout 0.2"), Exits(1, "rank 0 did not come"));
   ExpectNothingLeft();
+}
+
+TEST_F(EngineTest, TheStartOfMpiHasADeadline) {
+  EXPECT_THAT(OnGpus("", "FAKE_GPU_HANGS=1", "--communicator mpi --timeout 3"),
+              Exits(2, "rank 0 waited 3 s for MPI to start", "rank 1 did not come"));
+  EXPECT_EQ(WorkerCount(), 0);
+}
+
+TEST_F(EngineTest, GpusAreToldApartByUuid) {
+  // This is how `srun --gpus-per-task=1` looks under ConstrainDevices.
+  EXPECT_THAT(OnGpus("FAKE_ALLOWED_GPUS=2 CUDA_VISIBLE_DEVICES=0", "FAKE_ALLOWED_GPUS=3 CUDA_VISIBLE_DEVICES=0"),
+              TakeGpus(2, 3));
+  EXPECT_THAT(OnGpus("CUDA_VISIBLE_DEVICES=1,2", "CUDA_VISIBLE_DEVICES=1"), TakeGpus(2, 1));
+  EXPECT_THAT(OnGpus("CUDA_VISIBLE_DEVICES=2", "FAKE_ALLOWED_GPUS=2"), Exits(3, "2 ranks need as many GPUs"));
+  EXPECT_THAT(OnGpus("", "CUDA_VISIBLE_DEVICES="), Exits(3, "no GPU is visible to rank 1"));
+}
+
+TEST_F(EngineTest, AReplayTellsTheGpusOfItsFolderApart) {
+  EXPECT_THAT(Script(R"(
+    tandem check mlp --ranks 2 $on_gpus $PLANTED --pass planted.average --shrink 0 >/dev/null 2>&1
+    export CUDA_VISIBLE_DEVICES=0
+    hosts FAKE_ALLOWED_GPUS=2 FAKE_ALLOWED_GPUS=3 replay $(dirname $(find tmp -name reproduction.json)))"),
+              Exits(1, "different", "has GPU 2", "has GPU 3"));
+}
+
+TEST_F(EngineTest, ContainersShareTheirMachinesGpusButHostsWithOneNameDoNot) {
+  EXPECT_THAT(OnGpus("FAKE_PID_NAMESPACE=a", "FAKE_PID_NAMESPACE=b"), TakeGpus(0, 1));
+  EXPECT_THAT(OnGpus("FAKE_BOOT_ID=a", "FAKE_BOOT_ID=b"), TakeGpus(0, 0));
+}
+
+TEST_F(EngineTest, HostsTrainAndCheckThroughNfs) {
+  const Outcome outcome = Script(R"(
+    set -e
+    export FAKE_NFS=$(realpath shared)
+    tandem $train --ranks 2 --save own.safetensors
+    hosts FAKE_BOOT_ID=a FAKE_BOOT_ID=b $train --save nfs.safetensors --timeout 20
+    cmp own.safetensors nfs.safetensors
+    hosts FAKE_BOOT_ID=a FAKE_BOOT_ID=b check mlp --pass fuse_all_reduce --situations given --timeout 20)");
+  EXPECT_THAT(outcome, Exits(0, "same"));
+  ExpectNothingLeft();
+}
+
+TEST_F(EngineTest, AProfilePutsHostsThatBootedDaysApartOnOneTimeLine) {
+  ASSERT_THAT(Script("hosts FAKE_BOOT_ID=a 'FAKE_BOOT_ID=b FAKE_UPTIME_DAYS=9' $train --profile p"), Exits(0));
+  std::map<int, std::vector<std::pair<double, double>>> all_reduces;
+  for (const Attrs& event : Json("p/trace.json").AsDict().get<std::vector<Attrs>>("traceEvents")) {
+    if (event.get<std::string>("name") != "all_reduce") continue;
+    const auto start = event.get<double>("ts");
+    all_reduces[event.get<int>("pid")].emplace_back(start, start + event.get<double>("dur"));
+  }
+  // Neither rank can end an all-reduce before the other has begun it. Reading the two clocks may be a little off.
+  constexpr double kSlackMicroseconds = 1e6;
+  ASSERT_FALSE(all_reduces[0].empty());
+  ASSERT_EQ(all_reduces[0].size(), all_reduces[1].size());
+  for (size_t i = 0; i < all_reduces[0].size(); ++i) {
+    for (const int rank : {0, 1}) {
+      EXPECT_LT(all_reduces[rank][i].first, all_reduces[1 - rank][i].second + kSlackMicroseconds);
+    }
+  }
 }
 
 TEST_F(EngineTest, FilesOfAKilledJobDoNotDisturbTheNext) {

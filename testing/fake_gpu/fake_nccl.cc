@@ -2,7 +2,6 @@
 // NCCL allows: every group is in progress for a while, every send waits for its receive, and a call that does not
 // match, or whose peer has left, ends only when it is aborted. It refuses what Tandem must not ask of NCCL.
 #include <nccl.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cstring>
@@ -11,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <random>
 #include <set>
 #include <thread>
 #include <vector>
@@ -163,6 +163,27 @@ ncclResult_t Reduction(const char* kind, const void* from, void* to, size_t coun
                     });
 }
 
+std::string Setting(const char* variable, const std::string& otherwise) {
+  const char* value = std::getenv(variable);
+  return value == nullptr ? otherwise : value;
+}
+
+// Tells how far the start of a communicator has come. Each member leaves a file with its machine and its GPU.
+ncclResult_t StateOfStart(const fs::path& folder, int size) {
+  std::set<std::string> machines;
+  std::set<std::string> gpus;
+  for (int member = 0; member < size; ++member) {
+    std::string machine;
+    std::string gpu;
+    if (!(std::ifstream(folder / Str("place-", member)) >> machine >> gpu)) return ncclInProgress;
+    machines.insert(machine);
+    gpus.insert(gpu);
+  }
+  // The loopback reaches no other machine, so the members never connect.
+  if (machines.size() > 1 && Setting("NCCL_SOCKET_IFNAME", "") == "lo") return ncclInProgress;
+  return std::ssize(gpus) == size ? ncclSuccess : ncclInvalidUsage;
+}
+
 ncclResult_t Leave(ncclComm_t comm) {
   comm->link->aborted = true;
   Write(comm->link->folder / Str("left-", comm->link->rank), "", 0);
@@ -189,36 +210,26 @@ ncclResult_t ncclGetVersion(int* version) {
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
-  static std::atomic<int> ids = 0;
+  std::random_device random;
   *id = {};
-  Str("fake-nccl-", getpid(), "-", ids++).copy(id->internal, sizeof id->internal - 1);
+  Str("fake-nccl-", random(), "-", random()).copy(id->internal, sizeof id->internal - 1);
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* result, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
-  static const std::string host = [] {
-    const char* name = std::getenv("NCCL_HOSTID");
-    return name == nullptr ? "" : name;
-  }();
+  const std::string machine = tandem::fake::BootId();
+  static const std::string host = Setting("NCCL_HOSTID", machine);
   const char* scratch = std::getenv("TEST_TMPDIR");
-  if (scratch == nullptr || config->blocking != 0) return ncclInvalidUsage;
-  if (const char* forced = std::getenv("NCCL_COMM_BLOCKING"); forced != nullptr && *forced != '0')
-    return ncclInvalidUsage;
+  // The variable overrides the configuration, and a communicator that blocks can keep no deadline.
+  const bool blocks = Setting("NCCL_COMM_BLOCKING", Str(config->blocking)) != "0";
+  if (scratch == nullptr || blocks) return ncclInvalidUsage;
   const fs::path folder = fs::path(scratch) / id.internal;
   fs::create_directories(folder);
   ncclComm_t comm = *result = new ncclComm{std::shared_ptr<Link>(new Link{folder, rank, size}), 0};
   cudaGetDevice(&comm->gpu);
-  const std::string place = Str(host, ":", comm->gpu);
+  const std::string place = Str(machine, " ", host, ":", comm->gpu);
   Write(folder / Str("place-", rank), place.data(), place.size());
-  comm->in_progress = [folder, size] {
-    std::set<std::string> places;
-    for (int member = 0; member < size; ++member) {
-      std::string theirs;
-      if (!std::getline(std::ifstream(folder / Str("place-", member)), theirs)) return ncclInProgress;
-      places.insert(theirs);
-    }
-    return std::ssize(places) == size ? ncclSuccess : ncclInvalidUsage;
-  };
+  comm->in_progress = [folder, size] { return StateOfStart(folder, size); };
   return ncclInProgress;
 }
 

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <deque>
+#include <fstream>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -158,6 +159,12 @@ bool IsOnDevice(const void* memory, size_t bytes) {
   return block != nullptr && !block->is_pinned;
 }
 
+std::string BootId() {
+  std::string id = "unknown";
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
+}
+
 }  // namespace tandem::fake
 
 using tandem::fake::IsOnDevice;
@@ -195,6 +202,14 @@ cudaError_t cudaGetDevice(int* gpu) {
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   *value = attribute == cudaDevAttrComputeCapabilityMinor ? 0 : 9;
+  return cudaSuccess;
+}
+
+// Like machines have the same bus ids, but no two GPUs have the same UUID.
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
+  if (gpu < 0 || gpu >= GpuCount()) return cudaErrorInvalidDevice;
+  *properties = {};
+  (std::to_string(gpu) + "-" + tandem::fake::BootId()).copy(properties->uuid.bytes, sizeof properties->uuid.bytes);
   return cudaSuccess;
 }
 

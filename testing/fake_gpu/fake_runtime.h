@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include <functional>
+#include <string>
 
 namespace tandem::fake {
 
@@ -13,6 +14,9 @@ cudaError_t Queue(cudaStream_t stream, std::function<void()> work);
 
 // Whether these bytes lie within one block from cudaMalloc.
 bool IsOnDevice(const void* memory, size_t bytes);
+
+// Tells machines apart, even those that have one name.
+std::string BootId();
 
 }  // namespace tandem::fake
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "check/launch/request_files.h"
+#include "check/reproduce/folder.h"
 #include "io/json.h"
 #include "tandem/embed.h"
 #include "tools/cli/commands.h"
@@ -72,10 +73,25 @@ int Launch(const Arguments& arguments, const harness::Context& context) {
   }
 }
 
+// Each rank reports the GPUs of the job's device, which for `replay` the folder names.
+harness::LaunchOptions OptionsOfEveryRank(const Arguments& arguments) {
+  harness::LaunchOptions options = arguments.options;
+  if (arguments.command != "replay") return options;
+  try {
+    const harness::Case stored = harness::reproduce::ReadFolder(arguments.folder, options);
+    options.device = stored.options.device;
+    options.plugins = stored.options.plugins;
+  } catch (const Error& error) {
+    // Rank 0 reads the folder again, and reports this for all ranks.
+    TANDEM_LOG(1, error.what());
+  }
+  return options;
+}
+
 // Under mpirun and the like, rank 0 carries the command out, and the others work for it.
 int LaunchOnRank0(const harness::Engine& engine, const Arguments& arguments, const harness::Context& context) {
   try {
-    return RunUnderEngine(engine, arguments.options, context,
+    return RunUnderEngine(engine, OptionsOfEveryRank(arguments), context,
                           [&](const harness::Context& led) { return Launch(arguments, led); });
   } catch (const harness::Cancelled& cancelled) {
     if (engine.rank > 0) throw;

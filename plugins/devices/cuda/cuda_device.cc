@@ -9,6 +9,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "plugins/devices/common/device_uuid.h"
 #include "plugins/devices/cuda/fault_slot.h"
 #include "plugins/devices/cuda/memory_pool.h"
 #include "plugins/devices/cuda/staging.h"
@@ -36,6 +37,15 @@ int CountGpus() {
   }
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   Fail(Code::kUnavailable, "no GPU is visible", visible ? Str(" with CUDA_VISIBLE_DEVICES='", visible, "'") : "");
+}
+
+TdmError* GetUuid(int32_t index, char* uuid) {
+  return CatchErrors([&] {
+    cudaDeviceProp properties{};
+    TANDEM_CUDA(cudaGetDeviceProperties, &properties, index);
+    static_assert(sizeof properties.uuid.bytes == devices::kUuidBytes);
+    std::memcpy(uuid, properties.uuid.bytes, devices::kUuidBytes);
+  });
 }
 
 // Makes the GPU current.
@@ -339,4 +349,7 @@ TANDEM_PLUGIN(registrar) {
                                                    .kernel_target = "cuda",
                                                    .default_communicator = "nccl",
                                                    .flags = TDM_DEVICE_HAS_16_BIT_ATTENTION});
+  using tandem::devices::DeviceUuid;
+  registrar.Add(tandem::devices::kDeviceUuidInterface, "cuda",
+                DeviceUuid{TDM_END_OF(DeviceUuid, get), tandem::cuda::GetUuid});
 }
