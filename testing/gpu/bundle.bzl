@@ -23,7 +23,7 @@ def _bundle(ctx):
     programs = [("suites", _name(command), command) for command in ctx.attr.suites]
     for suite in ctx.attr.pass_tests:
         programs += [("passes", _name(command), command) for command in suite[_CommandsInfo].commands]
-    programs += [(name, name, target) for target, name in ctx.attr.benchmarks.items()]
+    programs += [("tools", name, target) for target, name in ctx.attr.tools.items()]
 
     # Programs share one tree of files, laid out as Bazel's runfiles are. Each has its own list of plugins.
     places = {"files/" + file.short_path: file for file in ctx.files.data}
@@ -54,13 +54,13 @@ def _bundle(ctx):
 tandem_gpu_bundle = rule(
     implementation = _bundle,
     attrs = {
-        "benchmarks": attr.label_keyed_string_dict(doc = "Binaries, with the names by which `run` knows them."),
         "data": attr.label_list(allow_files = True),
         "max_mebibytes": attr.int(doc = "The build fails unless the archive is smaller."),
         "out": attr.output(),
         "pass_tests": attr.label_list(aspects = [_pass_tests_aspect], doc = "The `pass_tests` of packages."),
         "run": attr.label(allow_single_file = True),
         "suites": attr.label_list(doc = "The NAME.command of tandem_gpu_test targets."),
+        "tools": attr.label_keyed_string_dict(doc = "Binaries, with the names by which `run` knows them."),
         "_pack": attr.label(default = ":pack.sh", allow_single_file = True),
     },
 )
