@@ -12,6 +12,7 @@ from pathlib import Path
 
 import all_reduce
 import inference
+import resnet
 import training
 from measurement import Comparison, Settings, print_table
 
@@ -21,6 +22,7 @@ PARTS: dict[str, Callable[[Settings], list[Comparison]]] = {
     "distilgpt2": partial(training.compare_steps, training.DISTILGPT2),
     "imported": partial(training.compare_steps, training.IMPORTED),
     "threads": partial(training.compare_steps, training.SMALL_ON_THREADS),
+    "resnet": resnet.compare,
     "minilm": inference.compare_minilm,
     "dispatch": inference.compare_dispatch,
     "all_reduce": all_reduce.compare,
@@ -33,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
     parser.add_argument("--rounds", type=int, default=1, help="how many turns each peer takes")
     parser.add_argument(
-        "--peer", action="append", choices=training.PEERS, help="for the GPT steps; repeatable; by default all"
+        "--peer", action="append", choices=training.PEERS, help="for the training steps; repeatable; by default all"
     )
     arguments = parser.parse_args()
     if unknown := [part for part in arguments.parts if part not in PARTS]:

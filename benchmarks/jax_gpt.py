@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from gpt_job import Job, layer_count
+from gpt_job import GptJob, layer_count
 
 Weights = dict[str, Any]
 
@@ -45,7 +45,7 @@ def train_step(heads: int, state: tuple[Any, ...], tokens: jax.Array, labels: ja
 
 
 def main() -> None:
-    job = Job.from_command_line()
+    job = GptJob.from_command_line()
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", job.ranks)
     mesh = jax.sharding.Mesh(jax.devices(), ["dp"])

@@ -2,7 +2,7 @@
 
 import paddle
 import paddle.nn.functional as F
-from gpt_job import Job, layer_count
+from gpt_job import GptJob, layer_count
 from paddle import Tensor
 
 
@@ -29,7 +29,7 @@ def loss_of(weights: dict[str, Tensor], tokens: Tensor, labels: Tensor, heads: i
 
 
 def main() -> None:
-    job = Job.from_command_line()
+    job = GptJob.from_command_line()
     paddle.enable_static()
     paddle.base.core.set_num_threads(job.threads)
     feed = dict(zip(("tokens", "labels"), job.batch(), strict=True))

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 import torch
-from gpt_job import Job
+from gpt_job import GptJob
 from torch_gpt import Gpt
 
 
 def main() -> None:
-    job = Job.from_command_line()
+    job = GptJob.from_command_line()
     torch.onnx.export(
         Gpt(job),
         tuple(map(torch.from_numpy, job.batch())),

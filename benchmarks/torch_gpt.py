@@ -6,12 +6,12 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
-from gpt_job import Job, layer_count
+from gpt_job import GptJob, layer_count
 from torch import Tensor, nn
 
 
 class Gpt(nn.Module):
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: GptJob) -> None:
         super().__init__()
         self.heads = job.heads
         weights = job.weights()
@@ -44,7 +44,7 @@ class Gpt(nn.Module):
         return F.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
 
-def train(rank: int, job: Job) -> None:
+def train(rank: int, job: GptJob) -> None:
     torch.set_num_threads(job.threads)
     model = Gpt(job)
     if job.ranks > 1:
@@ -69,7 +69,7 @@ def train(rank: int, job: Job) -> None:
 
 
 def main() -> None:
-    job = Job.from_command_line()
+    job = GptJob.from_command_line()
     if dist.is_torchelastic_launched():
         train(int(os.environ["RANK"]), job)
     else:

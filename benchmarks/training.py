@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gpt_job import Job
+from gpt_job import GptJob
+from job import Job
 from measurement import HERE, KEEP_MEMORY, TANDEM, Comparison, Settings, output_of
 from tandem_cli import losses_of, require_same_losses, tandem
 
@@ -72,18 +73,18 @@ IMPORTED = replace(
 )
 
 
-def prepare(work: Workload, folder: Path, steps: int) -> Job:
+def prepare(work: Workload, folder: Path, steps: int) -> GptJob:
     text = np.random.default_rng(1).integers(work.vocabulary, size=(work.batch, work.sequence + 1))
     np.savez(folder / "tokens.npz", tokens=text[:, :-1], labels=text[:, 1:])
     model = f"gpt:size={work.size},{work.options}train=false"
     tandem("run", model, "--fetch", "loss", "--seed", 1, "--save", folder / "weights.safetensors")
-    job = Job(str(folder), work.heads, work.ranks, work.threads, steps)
+    job = GptJob(str(folder), work.ranks, work.threads, steps, heads=work.heads)
     if work.imported:
         output_of(sys.executable, HERE / "torch_export.py", job.to_argument())
     return job
 
 
-def train_in_tandem(work: Workload, job: Job) -> dict[str, Any]:
+def train_in_tandem(work: Workload, job: GptJob) -> dict[str, Any]:
     model = [f"gpt:size={work.size}", "--load", f"{job.folder}/weights.safetensors"]
     if work.imported:
         model = [f"{job.folder}/model.onnx", "--train", "loss", "--optimizer", "adamw"]
@@ -106,7 +107,8 @@ def train_in_peer(peer: Peer, job: Job) -> dict[str, Any]:
     environment = {"OMP_NUM_THREADS": str(job.threads), "TORCHINDUCTOR_CACHE_DIR": str(Path(sys.prefix) / "inductor")}
     if peer.tuned:
         environment |= KEEP_MEMORY | (with_openblas() if peer.script == "torch_gpt.py" else {})
-    output_of(python, HERE / peer.script, replace(job, compiled=peer.compiled).to_argument(), **environment)
+    argument = replace(job, compiled=peer.compiled, tuned=peer.tuned).to_argument()
+    output_of(python, HERE / peer.script, argument, **environment)
     return job.collect()
 
 
