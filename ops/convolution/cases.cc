@@ -1,4 +1,5 @@
-// The op cases of sliding windows and convolutions.
+// The op cases of sliding windows, convolutions, pooling and batch norm.
+#include <cmath>
 #include <string>
 
 #include "tandem/ops/convolution.h"
@@ -87,6 +88,111 @@ void AddConvolutionCases(const std::string& name, const Three& shapes, const Sli
   }
 }
 
+// The index in the image of a window's first maximum, or an empty one if that is in the padding.
+Shape FirstMaximum(const Array& image, const Shape& pooled, const Shape& window, const Sliding& sliding) {
+  std::optional<double> most;
+  Shape place;
+  ForEachIndex(window, [&](const Shape& tap) {
+    Shape at = pooled;
+    bool is_inside = true;
+    for (size_t i = 0; i < tap.size(); ++i) {
+      at[i + 2] = pooled[i + 2] * sliding.strides[i] + tap[i] * sliding.dilations[i] - sliding.before[i];
+      is_inside = is_inside && at[i + 2] >= 0 && at[i + 2] < image.shape[i + 2];
+    }
+    const double value = is_inside ? image.at(at) : -HUGE_VAL;
+    if (most && (std::isnan(*most) || value <= *most)) return;
+    most = value;
+    place = is_inside ? at : Shape();
+  });
+  return place;
+}
+
+void AddPoolingCases(const std::string& name, const CaseInput& image, const Shape& pooled, const Shape& window,
+                     const Sliding& sliding) {
+  const bool is_smooth = image.values.empty();
+  AddOpCase({.name = "max_pool_" + name,
+             .inputs = {image},
+             .build = [=](const CaseGraph& x) { return Values{MaxPool(x[0], window, sliding)}; },
+             .expect =
+                 [=](const Arrays& x) {
+                   return Arrays{MakeArray(pooled, [&](const Shape& i) {
+                     const Shape place = FirstMaximum(x[0], i, window, sliding);
+                     return place.empty() ? -HUGE_VAL : x[0].at(place);
+                   })};
+                 },
+             .dtypes = FloatDTypes(),
+             .check_gradient = is_smooth});
+  Attrs attrs = sliding.ToAttrs();
+  attrs.set("groups", {});
+  attrs.set("window", window);
+  AddOpCase({.name = "max_pool_grad_" + name,
+             .inputs = {image, {pooled}},
+             .build = [=](const CaseGraph& x) { return Build("max_pool_grad", x[0], {x[1]}, attrs).results(); },
+             .expect =
+                 [=](const Arrays& x) {
+                   Array sums = MakeArray(image.shape, [](const Shape&) { return 0.0; });
+                   ForEachIndex(pooled, [&](const Shape& i) {
+                     const Shape place = FirstMaximum(x[0], i, window, sliding);
+                     if (!place.empty()) sums.at(place) += x[1].at(i);
+                   });
+                   return Arrays{sums};
+                 },
+             .dtypes = FloatDTypes(),
+             .check_gradient = is_smooth});
+}
+
+// For each channel, the sum of `term` over the indices of `shape` that are in it.
+Array SumByChannel(const Shape& shape, const std::function<double(const Shape&)>& term) {
+  Array sums{{shape[1]}, std::vector<double>(shape[1])};
+  ForEachIndex(shape, [&](const Shape& i) { sums.values[i[1]] += term(i); });
+  return sums;
+}
+
+void AddChannelSumsCases(const std::string& name, const Shape& shape) {
+  const bool large = ElementCount(shape) > 500;
+  for (const bool is_weighted : {false, true}) {
+    std::vector<CaseInput> inputs = {{shape, -1, 1}, {{shape[1]}, -1, 1}};
+    if (is_weighted) inputs.push_back({shape, -1, 1});
+    AddOpCase({.name = Str("channel_sums_", is_weighted ? "weighted_" : "", name),
+               .inputs = inputs,
+               .build = [](const CaseGraph& x) { return x.program.Create("channel_sums", x.inputs).results(); },
+               .expect =
+                   [=](const Arrays& x) {
+                     const auto deviation = [&](const Shape& i) { return x[0].at(i) - x[1].values[i[1]]; };
+                     const auto weight = [&](const Shape& i) { return is_weighted ? x[2].at(i) : deviation(i); };
+                     return Arrays{SumByChannel(shape, weight),
+                                   SumByChannel(shape, [&](const Shape& i) { return weight(i) * deviation(i); })};
+                   },
+               // The terms of a long sum cancel.
+               .magnitude = large ? 32.0 : 4.0,
+               .large = large});
+  }
+}
+
+void AddBatchNormCase(const std::string& name, const Shape& shape) {
+  AddOpCase({.name = "batch_norm_" + name,
+             .inputs = {{shape}, {{shape[1]}}, {{shape[1]}}},
+             .build =
+                 [](const CaseGraph& x) {
+                   const Moments moments = ChannelMoments(x[0]);
+                   return Values{BatchNorm(x[0], x[1], x[2], moments), moments.variance};
+                 },
+             .expect =
+                 [=](const Arrays& x) {
+                   const double count = static_cast<double>(ElementCount(shape)) / static_cast<double>(shape[1]);
+                   const Array mean = SumByChannel(shape, [&](const Shape& i) { return x[0].at(i) / count; });
+                   const auto deviation = [&](const Shape& i) { return x[0].at(i) - mean.values[i[1]]; };
+                   const Array variance =
+                       SumByChannel(shape, [&](const Shape& i) { return deviation(i) * deviation(i) / count; });
+                   const Array y = MakeArray(shape, [&](const Shape& i) {
+                     return deviation(i) / std::sqrt(variance.values[i[1]] + 1e-5) * x[1].values[i[1]] +
+                            x[2].values[i[1]];
+                   });
+                   return Arrays{y, variance};
+                 },
+             .dtypes = FloatDTypes()});
+}
+
 const OpCases kCases([] {
   AddWindowCases("overlapping", {3, 8, 2}, 1, 3, 2, 1);
   AddWindowCases("dilated", {3, 9}, 1, 2, 3, 2);
@@ -103,6 +209,31 @@ const OpCases kCases([] {
   // It has several bands of rows.
   AddConvolutionCases("large", {{1, 3, 41, 130}, {1, 3, 3, 3}, {1, 1, 41, 130}}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}},
                       {DType::kF32});
+
+  // These have enough channels for direct convolution. Between them they cut each of its loops into several pieces.
+  AddConvolutionCases("wide_grouped", {{2, 26, 5, 4}, {34, 13, 3, 2}, {2, 34, 3, 3}},
+                      {{2, 1}, {1, 2}, {1, 0}, {2, 1}, 2}, {DType::kF32});
+  AddConvolutionCases("wide_3d", {{1, 33, 2, 3, 4}, {12, 33, 2, 1, 2}, {1, 12, 2, 2, 2}},
+                      {{1, 2, 3}, {1, 1, 1}, {0, 0, 1}, {1, 0, 0}}, {DType::kF32});
+  AddConvolutionCases("many_channels", {{2, 73, 4}, {149, 73, 2}, {2, 149, 3}}, {{1}, {1}, {0}, {0}}, {DType::kF32});
+  AddConvolutionCases("many_windows", {{3, 12, 19, 19}, {12, 12, 1, 1}, {3, 12, 19, 19}},
+                      {{1, 1}, {1, 1}, {0, 0}, {0, 0}}, {DType::kF32});
+
+  AddPoolingCases("2d", {{3, 2, 5, 11}}, {3, 2, 3, 6}, {3, 3}, {{2, 2}, {1, 1}, {1, 1}, {1, 1}});
+  AddPoolingCases("1d_dilated", {{2, 3, 9}}, {2, 3, 8}, {2}, {{1}, {2}, {0}, {1}});
+  AddPoolingCases("3d_sparse", {{1, 2, 3, 2, 8}}, {1, 2, 2, 1, 3}, {2, 2, 2},
+                  {{1, 1, 3}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}});
+  AddPoolingCases("no_batch", {{0, 2, 4}}, {0, 2, 2}, {2}, {{2}, {1}, {0}, {0}});
+  const double low = -HUGE_VAL;
+  AddPoolingCases("ties",
+                  {.shape = {1, 1, 2, 7}, .values = {low, 0, 1, 1, NAN, low, low, low, 1, 1, NAN, NAN, low, low}},
+                  {1, 1, 1, 7}, {2, 2}, {{1, 1}, {1, 1}, {0, 1}, {0, 0}});
+
+  AddChannelSumsCases("images", {2, 3, 3, 7});
+  AddChannelSumsCases("rows", {5, 3});
+  AddChannelSumsCases("long", {2, 2, 555});
+  AddBatchNormCase("images", {3, 2, 3, 6});
+  AddBatchNormCase("rows", {7, 3});
 });
 
 }  // namespace

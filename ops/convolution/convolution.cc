@@ -24,19 +24,6 @@ Triple Arrange(Op op, Values operands, Value sought = {}) {
   return {operands[0], operands[1], operands[2]};
 }
 
-Shape PerAxis(Op op, const char* name, std::optional<int64_t> fallback) {
-  const size_t axes = op.operand(0).rank() - 2;
-  Shape numbers = op.get<Shape>(name, {});
-  if (numbers.empty() && fallback) numbers.assign(axes, *fallback);
-  Require(numbers.size() == axes, "'", name, "' is ", numbers, ", but there are ", axes, " spatial axes");
-  return numbers;
-}
-
-Shape SpatialDims(Value value) {
-  const Shape shape = value.shape();
-  return {shape.begin() + 2, shape.end()};
-}
-
 std::array<Shape, 3> ShapesOf(const Geometry& geometry) {
   const int64_t in = geometry.groups * geometry.in_channels;
   const int64_t out = geometry.groups * geometry.out_channels;
@@ -173,17 +160,47 @@ ShardingRule Describe(Op op) {
   return rule;
 }
 
+Kernel FloatKernel(const KernelSetup& setup) {
+  Kernel direct = DirectConvolutionKernel(setup);
+  return direct ? direct : PatchConvolutionKernel<float>(setup);
+}
+
 void AddConvolutions(Registrar& registrar) {
   constexpr const char* kSummaries[] = {"The gradient of convolution by its image: a transposed convolution.",
                                         "The gradient of convolution by its weights.",
                                         "Slides weights over a batch of images."};
   for (int i = 0; i < 3; ++i) {
-    AddComposite(registrar, {kOpNames[i], kSummaries[i], Infer, Decompose, Describe, ConvolutionKernel<float>,
-                             ConvolutionKernel<double>, Differentiate});
+    AddComposite(registrar, {kOpNames[i], kSummaries[i], Infer, Decompose, Describe, FloatKernel,
+                             PatchConvolutionKernel<double>, Differentiate});
   }
 }
 
 }  // namespace
+
+Shape PerAxis(Op op, const char* name, std::optional<int64_t> fallback) {
+  const size_t axes = op.operand(0).rank() - 2;
+  Shape numbers = op.get<Shape>(name, {});
+  if (numbers.empty() && fallback) numbers.assign(axes, *fallback);
+  Require(numbers.size() == axes, "'", name, "' is ", numbers, ", but there are ", axes, " spatial axes");
+  return numbers;
+}
+
+Shape SpatialDims(Value value) {
+  const Shape shape = value.shape();
+  return {shape.begin() + 2, shape.end()};
+}
+
+std::vector<Windows> AxesOf(Op op, const Shape& lengths, const Shape& window) {
+  const Shape strides = PerAxis(op, "strides", 1);
+  const Shape dilations = PerAxis(op, "dilations", 1);
+  const Shape before = PerAxis(op, "before", 0);
+  const Shape after = PerAxis(op, "after", 0);
+  std::vector<Windows> axes(lengths.size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    axes[i] = {lengths[i], window[i], strides[i], dilations[i], before[i], after[i]};
+  }
+  return axes;
+}
 
 Geometry GeometryOf(Op op) {
   const auto [image, weights, output] = Arrange(op, op.operands());
@@ -193,22 +210,14 @@ Geometry GeometryOf(Op op) {
   Require(in != kUnknownDim && out != kUnknownDim, "the numbers of channels must be known");
   Require(groups >= 1 && out % groups == 0 && (groups == 1 || out > 0), "cannot cut ", out, " output channels into ",
           groups, " groups");
-  Geometry geometry{static_cast<Sought>(SoughtBy(op)),
-                    (image ? image : output).dim(0),
-                    groups,
-                    weights ? in : in / groups,
-                    out / groups,
-                    {}};
   const Shape lengths = image ? SpatialDims(image) : PerAxis(op, "lengths", {});
   const Shape window = weights ? SpatialDims(weights) : PerAxis(op, "window", {});
-  const Shape strides = PerAxis(op, "strides", 1);
-  const Shape dilations = PerAxis(op, "dilations", 1);
-  const Shape before = PerAxis(op, "before", 0);
-  const Shape after = PerAxis(op, "after", 0);
-  for (size_t i = 0; i < lengths.size(); ++i) {
-    geometry.axes.push_back({lengths[i], window[i], strides[i], dilations[i], before[i], after[i]});
-  }
-  return geometry;
+  return {static_cast<Sought>(SoughtBy(op)),
+          (image ? image : output).dim(0),
+          groups,
+          weights ? in : in / groups,
+          out / groups,
+          AxesOf(op, lengths, window)};
 }
 
 }  // namespace tandem
@@ -216,4 +225,6 @@ Geometry GeometryOf(Op op) {
 TANDEM_PLUGIN(registrar) {
   tandem::AddWindowOps(registrar);
   tandem::AddConvolutions(registrar);
+  tandem::AddPoolingOps(registrar);
+  tandem::AddBatchNormOps(registrar);
 }

@@ -2,6 +2,7 @@
 #ifndef OPS_CONVOLUTION_CONVOLUTION_H_
 #define OPS_CONVOLUTION_CONVOLUTION_H_
 
+#include <optional>
 #include <vector>
 
 #include "ops/convolution/analysis.h"
@@ -25,11 +26,21 @@ struct Geometry {
 
 Geometry GeometryOf(Op op);
 
+Shape SpatialDims(Value value);
+// An attribute with a number for each spatial axis of the op's first operand. If it is empty, each is `fallback`.
+Shape PerAxis(Op op, const char* name, std::optional<int64_t> fallback);
+// The windows that the op's `strides`, `dilations`, `before` and `after` make.
+std::vector<Windows> AxesOf(Op op, const Shape& lengths, const Shape& window);
+
 // For T of float or double.
 template <class T>
-Kernel ConvolutionKernel(const KernelSetup& setup);
+Kernel PatchConvolutionKernel(const KernelSetup& setup);
+// For float. It is faster, but declines few channels and vast padding.
+Kernel DirectConvolutionKernel(const KernelSetup& setup);
 
 void AddWindowOps(Registrar& registrar);
+void AddPoolingOps(Registrar& registrar);
+void AddBatchNormOps(Registrar& registrar);
 Value Fold(Value windows, int axis, const Windows& along);
 
 }  // namespace tandem

@@ -60,10 +60,16 @@ std::vector<Windows> WindowsFor(const Node& n, const Shape& sizes) {
   return axes;
 }
 
+bool IsAllZeros(Value value) {
+  if (!value.producer().is("constant")) return false;
+  return std::ranges::all_of(value.producer().get<Tensor>("value").values(), [](double number) { return number == 0; });
+}
+
 Value WithBias(const Node& n, Value y) {
   if (!n.optional(2)) return y;
   Require(n[2].shape() == Shape{y.dim(1)}, "the bias is ", n[2].type(), ", but there are ", y.dim(1), " channels");
-  return y + PerChannel(n[2], y);
+  // PyTorch exports a convolution that has no bias with one of zeros.
+  return IsAllZeros(n.Fold(n[2])) ? y : y + PerChannel(n[2], y);
 }
 
 Sliding SlidingOf(const Node& n, const std::vector<Windows>& axes) {
@@ -146,26 +152,37 @@ Value FlatPositions(Value x, bool column_major) {
   return Permuted(Reshape(Positions(x.program(), x.type().elements()), shape), order);
 }
 
+Value FloatMaxima(Value x, const std::vector<PoolAxis>& axes) {
+  Shape window;
+  Sliding sliding;
+  for (auto pool = axes.rbegin(); pool != axes.rend(); ++pool) {
+    window.push_back(pool->windows.size);
+    sliding.strides.push_back(pool->windows.stride);
+    sliding.dilations.push_back(pool->windows.dilation);
+    sliding.before.push_back(pool->windows.before);
+    sliding.after.push_back(pool->reach);
+  }
+  return MaxPool(x, window, sliding);
+}
+
 // In training, the first of equal maxima takes the whole gradient, as in PyTorch.
-Values MaxPool(const Node& n) {
+Values MaxPooled(const Node& n) {
   Value x = n[0];
   const std::vector<PoolAxis> axes = PoolAxes(n);
   const bool column_major = n.Flag("storage_order");
+  if (IsFloat(x.dtype()) && !n.wants(1)) return {FloatMaxima(x, axes), Value()};
   Value positions = n.wants(1) ? FlatPositions(x, column_major) : Value();
   for (const PoolAxis& pool : axes) {
     const Value windows = pool.Unfolded(x, -INFINITY);
-    if (!positions && !n.assembly.is_training()) {
+    if (!positions) {
       x = Max(windows, {pool.axis});
       continue;
     }
-    Value first = ArgExtremum(windows, pool.axis, true);
-    if (positions) {
-      // Padding ties with a window that holds nothing but the least value, and must lose.
-      const Value places = pool.Unfolded(positions, -1);
-      const Value is_greatest = Or(IsNan(windows), Equal(windows, Max(windows, {pool.axis}, true)));
-      first = ArgExtremum(And(is_greatest, LessEqual(Scalar(places, 0), places)), pool.axis, true);
-      positions = Squeeze(GatherAlong(places, first, pool.axis), pool.axis);
-    }
+    // Padding ties with a window that holds nothing but the least value, and must lose.
+    const Value places = pool.Unfolded(positions, -1);
+    const Value is_greatest = Or(IsNan(windows), Equal(windows, Max(windows, {pool.axis}, true)));
+    const Value first = ArgExtremum(And(is_greatest, LessEqual(Scalar(places, 0), places)), pool.axis, true);
+    positions = Squeeze(GatherAlong(places, first, pool.axis), pool.axis);
     x = Squeeze(GatherAlong(windows, first, pool.axis), pool.axis);
   }
   return {x, positions};
@@ -375,7 +392,7 @@ Lowerings ImageLowerings() {
       {"GlobalLpPool", LpPool<true>},
       {"GlobalMaxPool", [](const Node& n) { return Max(n[0], SpatialAxes(n[0]), true); }},
       {"LpPool", LpPool<false>},
-      {"MaxPool", MaxPool},
+      {"MaxPool", MaxPooled},
       {"Resize", [](const Node& n) { return n.version < 11 ? OldResize(n) : Resize(n); }},
       {"Upsample", OldResize},
   };

@@ -315,6 +315,16 @@ TEST(Importer, TheFirstOfEqualMaximaTakesAPoolsGradient) {
   EXPECT_THAT(Fetched(module, {{"x", Floats({1, 1, 2, 2}, {1, 5, 5, 5})}}, gradient).values(), ElementsAre(0, 1, 0, 0));
 }
 
+TEST(Importer, AConvolutionDropsItsBiasOnlyIfThatIsConstantZeros) {
+  const auto convolution = [](const char* bias) {
+    return Load(TextModel(Str("g (float[1,1,1] x, float[2,1,1] w) => (float[1,2,1] y) { b = Constant<value_floats = ",
+                              bias, ">() y = Conv(x, w, b) }")));
+  };
+  EXPECT_EQ(convolution("[0.0, 0.0]").main().Find("y").producer().name(), "convolution");
+  const Attrs feeds{{"x", Floats({1, 1, 1}, {2})}, {"w", Floats({2, 1, 1}, {3, 4})}};
+  EXPECT_THAT(Fetched(convolution("[0.0, 1.0]"), feeds).values(), ElementsAre(6, 9));
+}
+
 TEST(Importer, DropoutsMaskSaysWhatItKept) {
   const Module module = Load(TextModel(R"(g (float[64] x) => (float[64] y, bool[64] mask)
     <float rate = {0.5}, bool on = {1}> { y, mask = Dropout(x, rate, on) })"));

@@ -33,6 +33,14 @@ inline Value Convolution(Operand x, Value weights, const Sliding& sliding = {}) 
   return Build("convolution", x, {weights}, sliding.ToAttrs()).result();
 }
 
+// The maximum of each window of floats. The padding is minus infinity, and `sliding.groups` is not read.
+inline Value MaxPool(Operand x, const Shape& window, const Sliding& sliding = {}) {
+  Attrs attrs = sliding.ToAttrs();
+  attrs.set("groups", {});
+  attrs.set("window", window);
+  return Build("max_pool", x, {}, attrs).result();
+}
+
 // Makes a vector of one number for each channel broadcast against `image`.
 inline Value PerChannel(Operand vector, Value image) {
   Value aligned = vector;
@@ -47,17 +55,17 @@ struct Moments {
 
 // Each channel's mean and biased variance over the whole batch, however that is split.
 inline Moments ChannelMoments(Operand x) {
-  Shape axes = AllAxes(x);
-  Require(axes.size() >= 2, "expected a batch and channels, but got ", x.type());
-  axes.erase(axes.begin() + 1);
-  const Value mean = Mean(x, axes);
-  const Operand deviation(x - PerChannel({mean, x.at}, x), x.at);
-  return {mean, Mean({deviation * deviation, x.at}, axes)};
+  const Op op = Build("channel_moments", x);
+  return {op.result(0), op.result(1)};
 }
 
 inline Value BatchNorm(Operand x, Value gain, Value bias, const Moments& moments, double epsilon = 1e-5) {
   const auto here = [&](Value value) { return Operand(value, x.at); };
   const Value factor = here(gain) * Rsqrt(here(here(moments.variance) + epsilon));
+  if (moments.mean.producer().is("channel_moments")) {
+    return Build("channel_affine", x, {moments.mean, factor, bias}).result();
+  }
+  // With stored statistics, which mostly means inference, plain ops do better, because they fuse with their neighbours.
   const Value deviation = x - PerChannel(here(moments.mean), x);
   const Value scaled = here(deviation) * PerChannel(here(factor), x);
   return here(scaled) + PerChannel(here(bias), x);

@@ -193,7 +193,7 @@ class Convolver {
 }  // namespace
 
 template <class T>
-Kernel ConvolutionKernel(const KernelSetup& setup) {
+Kernel PatchConvolutionKernel(const KernelSetup& setup) {
   const Geometry geometry = GeometryOf(setup.op());
   // The map of the patches is made before the plan is known to fit in memory.
   double map_entries = 1;
@@ -205,7 +205,7 @@ Kernel ConvolutionKernel(const KernelSetup& setup) {
   return convolver;
 }
 
-template Kernel ConvolutionKernel<float>(const KernelSetup&);
-template Kernel ConvolutionKernel<double>(const KernelSetup&);
+template Kernel PatchConvolutionKernel<float>(const KernelSetup&);
+template Kernel PatchConvolutionKernel<double>(const KernelSetup&);
 
 }  // namespace tandem
