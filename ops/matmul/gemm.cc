@@ -199,7 +199,7 @@ class Lookahead {
 
  private:
   // More would fill the queue of cache misses, and stall the tile.
-  static constexpr int64_t kMostLinesPerStep = 12;
+  static constexpr int64_t kMostLinesPerStep = 14;
 
   const char* row_ = nullptr;
   int64_t stride_ = 0;
@@ -329,41 +329,75 @@ void PackBlock(Extent extent, Matrix<const T> b, int64_t index, T* shared) {
   PackPanels(b.From(block.k, block.j), block.depth, block.columns, shared + block.offset);
 }
 
+// Gives the strips of a left operand for one block of the right. Rows that are not runs of memory are packed a few
+// strips at a time, just before their first use, so that the next few can be fetched in the meantime.
+template <class T>
+class LeftStrips {
+ public:
+  // `packed` has room for all rows of one block.
+  LeftStrips(Matrix<const T> a, Extent extent, T* packed) : a_(a), extent_(extent), packed_(packed) {}
+
+  // For a strip of `tiles` tiles. Strips must be taken in order, and `next` is the block after this one, if any.
+  Matrix<const T> Take(int64_t row, const RightBlocks::Block& block, const RightBlocks::Block* next, int64_t tiles,
+                       Lookahead* lookahead) const {
+    if (a_.column_stride == 1) {
+      *lookahead = Ahead(row + kRowMultiple, kRowMultiple, block, tiles);
+      return a_.From(row, block.k);
+    }
+    // If no other block needs them, the packed rows take turns in one place, which stays in the cache.
+    T* strip = packed_ + (block.columns == extent_.columns ? row % kPackedAtOnce : row) * block.depth;
+    if (row % kPackedAtOnce == 0) {
+      const int64_t rows = std::min(kPackedAtOnce, extent_.rows - row);
+      const int64_t steps = tiles * RoundUp(rows, kRowMultiple) / kRowMultiple;
+      if (block.j == 0) PackRows(a_.From(row, block.k), rows, block.depth, strip);
+      if (row + rows == extent_.rows) {
+        *lookahead = next != nullptr && next->j == 0 ? Ahead(0, kPackedAtOnce, *next, steps) : Lookahead();
+      } else {
+        *lookahead = block.j == 0 ? Ahead(row + rows, kPackedAtOnce, block, steps) : Lookahead();
+      }
+    }
+    return {strip, 1, kRowMultiple};
+  }
+
+ private:
+  static constexpr int64_t kPackedAtOnce = 16 * kRowMultiple;
+
+  Lookahead Ahead(int64_t row, int64_t rows, const RightBlocks::Block& block, int64_t steps) const {
+    if (row >= extent_.rows) return {};
+    return {a_.From(row, block.k), std::min(rows, extent_.rows - row), block.depth, steps};
+  }
+
+  Matrix<const T> a_;
+  Extent extent_;
+  T* packed_;
+};
+
 // `b` is read only if `shared` is null.
 template <class T>
 void MultiplyBlocks(Extent extent, Matrix<const T> a, Matrix<const T> b, const T* shared, Matrix<T> c, T* scratch,
                     const Finished& finished) {
-  T* packed_rows = scratch + RightBlockElements(extent);
-  const bool pack_rows = a.column_stride != 1;
   // Either the left operand or the result is gone through several times. It should be the smaller.
-  const RightBlocks blocks(extent, !pack_rows && extent.columns > extent.depth);
+  const RightBlocks blocks(extent, a.column_stride == 1 && extent.columns > extent.depth);
   const int64_t block_rows = EvenBlock(extent.rows, kBlockRows, kRowMultiple);
   for (int64_t i = 0; i < extent.rows; i += block_rows) {
     const int64_t rows = std::min(block_rows, extent.rows - i);
+    const LeftStrips<T> left(a.From(i), {rows, extent.columns, extent.depth}, scratch + RightBlockElements(extent));
     for (int64_t index = 0; index < blocks.size(); ++index) {
       const RightBlocks::Block block = blocks[index];
-      if (pack_rows && block.j == 0) PackRows(a.From(i, block.k), rows, block.depth, packed_rows);
-      const auto left = [&](int64_t row) {
-        return pack_rows ? Matrix<const T>{packed_rows + row * block.depth, 1, kRowMultiple} : a.From(i + row, block.k);
-      };
+      const bool is_last = index + 1 == blocks.size();
+      const RightBlocks::Block next = is_last ? block : blocks[index + 1];
       if (shared == nullptr) PackPanels(b.From(block.k, block.j), block.depth, block.columns, scratch);
       const Packed<T> right{shared == nullptr ? scratch : shared + block.offset, block.depth};
       const int64_t tiles = RoundUp(block.columns, kPanel<T>) / kPanel<T>;
+      Lookahead next_left;
       Lookahead next_right;
-      if (shared == nullptr && index + 1 < blocks.size()) {
-        const RightBlocks::Block next = blocks[index + 1];
+      if (shared == nullptr && !is_last) {
         next_right = Lookahead(b.From(next.k, next.j), next.depth, next.columns, tiles * (rows / kRowMultiple + 1));
       }
       for (int64_t row = 0; row < rows; row += kRowMultiple) {
-        Lookahead next_left;
-        if (row + kRowMultiple < rows) {
-          const Matrix<const T> next = left(row + kRowMultiple);
-          next_left = pack_rows
-                          ? Lookahead(Matrix<const T>{next.data, 0}, 1, kRowMultiple * block.depth, tiles)
-                          : Lookahead(next, std::min(kRowMultiple, rows - row - kRowMultiple), block.depth, tiles);
-        }
         const Extent strip{std::min(kRowMultiple, rows - row), block.columns, block.depth};
-        MultiplyStrip<T>(strip, left(row), right, c.From(i + row, block.j), block.k > 0, &next_left, &next_right);
+        MultiplyStrip<T>(strip, left.Take(row, block, is_last ? nullptr : &next, tiles, &next_left), right,
+                         c.From(i + row, block.j), block.k > 0, &next_left, &next_right);
         if (finished && block.k + block.depth == extent.depth) finished(i + row, block.j, strip.rows, block.columns);
       }
     }
