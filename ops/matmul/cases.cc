@@ -62,7 +62,7 @@ void AddShapeCases() {
       AddOpCase(ProductCase("uneven", {{}, {7}, {5}, {3}}, a, b));
       AddOpCase(ProductCase("groups", {{3}, {2, 1}, {2, 3}, {2}}, a, b));
       AddLarge(ProductCase("blocks", {{}, {13}, {263}, {291}}, a, b), {DType::kF32, DType::kF64});
-      AddLarge(ProductCase("onednn", {{}, {1}, {1201}, {1203}}, a, b), {DType::kF32});
+      AddLarge(ProductCase("few_rows", {{}, {a ? 1 : 2}, {1201}, {1203}}, a, b), {DType::kF32});
     }
     AddLarge(ProductCase("tall", {{2}, {1543}, {11}, {35}}, a, !a), {DType::kF32, DType::kF64});
     AddLarge(ProductCase("shared_by_threads", {{}, {227}, {263}, {291}}, a, !a), {DType::kF32, DType::kF64});

@@ -1,14 +1,13 @@
 #include "ops/matmul/kernel.h"
 
 #include <algorithm>
-#include <atomic>
 #include <optional>
 #include <vector>
 
-#include "oneapi/dnnl/dnnl.h"
 #include "ops/common/convert.h"
 #include "ops/common/tasks.h"
 #include "ops/matmul/dims.h"
+#include "ops/matmul/few_rows_loops.h"
 #include "ops/matmul/gemm.h"
 
 namespace tandem {
@@ -19,7 +18,7 @@ using gemm::Matrix;
 
 // In multiply-adds.
 constexpr double kWorkPerTask = 1 << 18;
-constexpr double kWorkForOneDnn = 1 << 23;
+constexpr double kWorkForFewRows = 1 << 23;
 constexpr double kWorkForSharing = 1 << 24;
 
 // A task of fewer rows would spend much of its time waiting for a shared operand to come from the outer caches.
@@ -52,19 +51,6 @@ std::optional<Layout> FindLayout(const KernelSetup& setup, const MatMulDims& dim
   return operand == 0 ? Layout{strides.batch, *free, *contracted} : Layout{strides.batch, *contracted, *free};
 }
 
-// How BLAS describes a matrix.
-struct BlasLayout {
-  char transpose;
-  int64_t leading;
-};
-
-std::optional<BlasLayout> ToBlas(const Layout& layout, int64_t rows, int64_t columns) {
-  if (layout.column_stride == 1 && rows == 1) return BlasLayout{'N', columns};
-  if (layout.column_stride == 1 && layout.row_stride >= columns) return BlasLayout{'N', layout.row_stride};
-  if (layout.row_stride == 1 && layout.column_stride >= rows) return BlasLayout{'T', layout.column_stride};
-  return std::nullopt;
-}
-
 // Hands an epilogue the finished parts of a block that starts at the element `first` of a result `width` wide.
 struct Finisher {
   void operator()(int64_t row, int64_t column, int64_t rows, int64_t columns) const {
@@ -86,8 +72,6 @@ class BlockedProduct {
         extent_(extent),
         a_(std::move(a)),
         b_(std::move(b)),
-        blas_a_(ToBlas(a_, extent.rows, extent.depth)),
-        blas_b_(ToBlas(b_, extent.depth, extent.columns)),
         threads_(threads),
         block_(extent) {
     if (batch_ == 0 || extent.rows == 0 || extent.columns == 0) return;
@@ -106,7 +90,7 @@ class BlockedProduct {
     }
     blocks_per_task_ = static_cast<int64_t>(std::max(1.0, kWorkPerTask / (Work(block_) + 1)));
     scratch_per_thread_ = gemm::ScratchElements(block_);
-    suits_onednn_ = SuitsOneDnn();
+    has_few_rows_ = HasFewRows();
   }
 
   int64_t scratch_elements() const {
@@ -117,7 +101,6 @@ class BlockedProduct {
   template <class T>
   void Run(const Launch& launch, const T* a, const T* b, T* c, T* scratch, const Epilogue& epilogue) const {
     if (!row_cuts_.empty()) return RunSharing(launch, a, b, c, scratch, epilogue);
-    std::atomic<bool> failed = false;
     ParallelRanges(launch, batch_ * blocks_, blocks_per_task_, [&](int64_t begin, int64_t end, int thread) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t index = task / blocks_;
@@ -128,14 +111,11 @@ class BlockedProduct {
         const int64_t first = (index * extent_.rows + row) * extent_.columns + column;
         const Finisher finish{epilogue, first, extent_.columns, thread};
         // A function that holds a reference allocates nothing.
-        if (!Multiply<T>(block, a_.MatrixAt(a, batch_shape_, index).From(row),
-                         b_.MatrixAt(b, batch_shape_, index).From(0, column), {c + first, extent_.columns},
-                         scratch + thread * scratch_per_thread_, epilogue ? std::cref(finish) : gemm::Finished())) {
-          failed = true;
-        }
+        Multiply<T>(block, a_.MatrixAt(a, batch_shape_, index).From(row),
+                    b_.MatrixAt(b, batch_shape_, index).From(0, column), {c + first, extent_.columns},
+                    scratch + thread * scratch_per_thread_, epilogue ? std::cref(finish) : gemm::Finished());
       }
     });
-    if (failed) Fail(Code::kInternal, "oneDNN could not compute the product");
   }
 
  private:
@@ -173,28 +153,24 @@ class BlockedProduct {
     });
   }
 
-  // With fewer rows than a tile, packing the right operand is most of the work, and oneDNN does without. On other
-  // products it is no faster, and at some strides half as fast. Its first takes 20 ms, which small ones never repay.
-  bool SuitsOneDnn() const {
+  // Small products are left to gemm, so that their sums have the same order for any number of rows.
+  bool HasFewRows() const {
+    const bool is_readable = b_.column_stride == 1 || (b_.row_stride == 1 && a_.column_stride == 1);
     const Extent padded{gemm::kRowMultiple, extent_.columns, extent_.depth};
-    return extent_.rows < gemm::kRowMultiple && blas_a_ && blas_b_ && Work(padded) >= kWorkForOneDnn;
+    return extent_.rows < gemm::kRowMultiple && is_readable && Work(padded) >= kWorkForFewRows;
   }
 
   template <class T>
-  bool Multiply(Extent block, Matrix<const T> a, Matrix<const T> b, Matrix<T> c, T* scratch,
+  void Multiply(Extent block, Matrix<const T> a, Matrix<const T> b, Matrix<T> c, T* scratch,
                 const gemm::Finished& finished) const {
     if constexpr (std::is_same_v<T, float>) {
-      // Given no thread pool, this build of oneDNN stays on the calling thread.
-      if (suits_onednn_) {
-        const dnnl_status_t status =
-            dnnl_sgemm(blas_a_->transpose, blas_b_->transpose, block.rows, block.columns, block.depth, 1, a.data,
-                       blas_a_->leading, b.data, blas_b_->leading, 0, c.data, c.row_stride);
+      if (has_few_rows_) {
+        gemm::MultiplyFewRows(block, a, b, c);
         if (finished) finished(0, 0, block.rows, block.columns);
-        return status == dnnl_success;
+        return;
       }
     }
     gemm::Kernels<T>::Multiply(block, a, b, c, scratch, finished);
-    return true;
   }
 
   Shape batch_shape_;
@@ -202,8 +178,6 @@ class BlockedProduct {
   Extent extent_;
   Layout a_;
   Layout b_;
-  std::optional<BlasLayout> blas_a_;
-  std::optional<BlasLayout> blas_b_;
   int64_t threads_;
   // Where the tasks' rows begin and end, if they share the right operand. If not, each task is some of `blocks_`.
   std::vector<int64_t> row_cuts_;
@@ -211,7 +185,7 @@ class BlockedProduct {
   int64_t blocks_ = 0;
   int64_t blocks_per_task_ = 1;
   int64_t scratch_per_thread_ = 0;
-  bool suits_onednn_ = false;
+  bool has_few_rows_ = false;
 };
 
 template <class T>

@@ -1,6 +1,6 @@
 """Calls the checker's library.
 
-Each call has a process of its own. The library brings its own C++ runtime, protobuf and oneDNN, whose versions would
+Each call has a process of its own. The library brings its own C++ runtime and protobuf, whose versions would
 clash with those that NumPy or a framework has already loaded. A plugin that has been rebuilt is also loaded afresh.
 """
 
