@@ -1,6 +1,7 @@
 """A training step of ResNet-18 in PyTorch, and in Tandem from the ONNX file that PyTorch exports."""
 
 import sys
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ def prepare(folder: Path) -> str:
     generator = np.random.default_rng(1)
     images = generator.standard_normal((BATCH, 3, SIDE, SIDE), dtype=np.float32)
     np.savez(folder / "images.npz", images=images, labels=generator.integers(1000, size=BATCH))
+    warnings.filterwarnings("ignore", "Exporting a model while it is in training mode")
     torch.onnx.export(
         torch_resnet.build(),
         (torch.from_numpy(images),),

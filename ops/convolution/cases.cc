@@ -88,10 +88,17 @@ void AddConvolutionCases(const std::string& name, const Three& shapes, const Sli
   }
 }
 
-// The index in the image of a window's first maximum, or an empty one if that is in the padding.
-Shape FirstMaximum(const Array& image, const Shape& pooled, const Shape& window, const Sliding& sliding) {
-  std::optional<double> most;
+// An element of a window.
+struct Tap {
+  double number;
+  double value;
+  // Its index in the image, which is empty in the padding.
   Shape place;
+};
+
+Tap FirstMaximum(const Array& image, const Shape& pooled, const Shape& window, const Sliding& sliding) {
+  Tap first{};
+  double number = -1;
   ForEachIndex(window, [&](const Shape& tap) {
     Shape at = pooled;
     bool is_inside = true;
@@ -100,45 +107,39 @@ Shape FirstMaximum(const Array& image, const Shape& pooled, const Shape& window,
       is_inside = is_inside && at[i + 2] >= 0 && at[i + 2] < image.shape[i + 2];
     }
     const double value = is_inside ? image.at(at) : -HUGE_VAL;
-    if (most && (std::isnan(*most) || value <= *most)) return;
-    most = value;
-    place = is_inside ? at : Shape();
+    if (++number > 0 && (std::isnan(first.value) || value <= first.value)) return;
+    first = {number, value, is_inside ? at : Shape()};
   });
-  return place;
+  return first;
 }
 
-void AddPoolingCases(const std::string& name, const CaseInput& image, const Shape& pooled, const Shape& window,
-                     const Sliding& sliding) {
-  const bool is_smooth = image.values.empty();
+void AddPoolingCase(const std::string& name, const CaseInput& image, const Shape& pooled, const Shape& window,
+                    const Sliding& sliding) {
+  const auto build = [=](const CaseGraph& x) {
+    Attrs attrs = sliding.ToAttrs();
+    attrs.set("groups", {});
+    attrs.set("window", window);
+    const Value taps = Build("max_pool_taps", x[0], {}, attrs).result();
+    attrs.set("lengths", Shape(image.shape.begin() + 2, image.shape.end()));
+    return Values{MaxPool(x[0], window, sliding), taps, Build("max_pool_grad", taps, {x[1]}, attrs).result()};
+  };
+  const auto expect = [=](const Arrays& x) {
+    const auto zero = [](const Shape&) { return 0.0; };
+    Arrays results = {MakeArray(pooled, zero), MakeArray(pooled, zero), MakeArray(image.shape, zero)};
+    ForEachIndex(pooled, [&](const Shape& i) {
+      const Tap first = FirstMaximum(x[0], i, window, sliding);
+      results[0].at(i) = first.value;
+      results[1].at(i) = first.number;
+      if (!first.place.empty()) results[2].at(first.place) += x[1].at(i);
+    });
+    return results;
+  };
   AddOpCase({.name = "max_pool_" + name,
-             .inputs = {image},
-             .build = [=](const CaseGraph& x) { return Values{MaxPool(x[0], window, sliding)}; },
-             .expect =
-                 [=](const Arrays& x) {
-                   return Arrays{MakeArray(pooled, [&](const Shape& i) {
-                     const Shape place = FirstMaximum(x[0], i, window, sliding);
-                     return place.empty() ? -HUGE_VAL : x[0].at(place);
-                   })};
-                 },
-             .dtypes = FloatDTypes(),
-             .check_gradient = is_smooth});
-  Attrs attrs = sliding.ToAttrs();
-  attrs.set("groups", {});
-  attrs.set("window", window);
-  AddOpCase({.name = "max_pool_grad_" + name,
              .inputs = {image, {pooled}},
-             .build = [=](const CaseGraph& x) { return Build("max_pool_grad", x[0], {x[1]}, attrs).results(); },
-             .expect =
-                 [=](const Arrays& x) {
-                   Array sums = MakeArray(image.shape, [](const Shape&) { return 0.0; });
-                   ForEachIndex(pooled, [&](const Shape& i) {
-                     const Shape place = FirstMaximum(x[0], i, window, sliding);
-                     if (!place.empty()) sums.at(place) += x[1].at(i);
-                   });
-                   return Arrays{sums};
-                 },
+             .build = build,
+             .expect = expect,
              .dtypes = FloatDTypes(),
-             .check_gradient = is_smooth});
+             .check_gradient = image.values.empty()});
 }
 
 // For each channel, the sum of `term` over the indices of `shape` that are in it.
@@ -219,15 +220,15 @@ const OpCases kCases([] {
   AddConvolutionCases("many_windows", {{3, 12, 19, 19}, {12, 12, 1, 1}, {3, 12, 19, 19}},
                       {{1, 1}, {1, 1}, {0, 0}, {0, 0}}, {DType::kF32});
 
-  AddPoolingCases("2d", {{3, 2, 5, 11}}, {3, 2, 3, 6}, {3, 3}, {{2, 2}, {1, 1}, {1, 1}, {1, 1}});
-  AddPoolingCases("1d_dilated", {{2, 3, 9}}, {2, 3, 8}, {2}, {{1}, {2}, {0}, {1}});
-  AddPoolingCases("3d_sparse", {{1, 2, 3, 2, 8}}, {1, 2, 2, 1, 3}, {2, 2, 2},
-                  {{1, 1, 3}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}});
-  AddPoolingCases("no_batch", {{0, 2, 4}}, {0, 2, 2}, {2}, {{2}, {1}, {0}, {0}});
+  AddPoolingCase("2d", {{3, 2, 5, 11}}, {3, 2, 3, 6}, {3, 3}, {{2, 2}, {1, 1}, {1, 1}, {1, 1}});
+  AddPoolingCase("1d_dilated", {{2, 3, 9}}, {2, 3, 8}, {2}, {{1}, {2}, {0}, {1}});
+  AddPoolingCase("3d_sparse", {{1, 2, 3, 2, 8}}, {1, 2, 2, 1, 3}, {2, 2, 2},
+                 {{1, 1, 3}, {1, 1, 1}, {0, 0, 0}, {0, 0, 0}});
+  AddPoolingCase("no_batch", {{0, 2, 4}}, {0, 2, 2}, {2}, {{2}, {1}, {0}, {0}});
   const double low = -HUGE_VAL;
-  AddPoolingCases("ties",
-                  {.shape = {1, 1, 2, 7}, .values = {low, 0, 1, 1, NAN, low, low, low, 1, 1, NAN, NAN, low, low}},
-                  {1, 1, 1, 7}, {2, 2}, {{1, 1}, {1, 1}, {0, 1}, {0, 0}});
+  AddPoolingCase("ties",
+                 {.shape = {1, 1, 2, 7}, .values = {low, 0, 1, 1, NAN, low, low, low, 1, 1, NAN, NAN, low, low}},
+                 {1, 1, 1, 7}, {2, 2}, {{1, 1}, {1, 1}, {0, 1}, {0, 0}});
 
   AddChannelSumsCases("images", {2, 3, 3, 7});
   AddChannelSumsCases("rows", {5, 3});

@@ -56,11 +56,11 @@ HWY_INLINE void FindMaxima(const WindowRow<T>& row, bool gives_taps, T* results,
     auto most = hn::Set(d, -std::numeric_limits<T>::infinity());
     auto place = hn::Zero(d);
     // Going from the last tap to the first lets the first of equals win.
-    for (auto tap = row.taps.rbegin(); tap != row.taps.rend(); ++tap) {
-      const Vector<T> element = load(row.first + i * row.stride + *tap, count);
+    for (int64_t tap = std::ssize(row.taps) - 1; tap >= 0; --tap) {
+      const Vector<T> element = load(row.first + i * row.stride + row.taps[tap], count);
       const auto wins = hn::Or(hn::Ge(element, most), hn::IsNaN(element));
       most = hn::IfThenElse(wins, element, most);
-      place = hn::IfThenElse(wins, hn::Set(d, static_cast<T>(*tap)), place);
+      place = hn::IfThenElse(wins, hn::Set(d, static_cast<T>(tap)), place);
     }
     hn::StoreN(gives_taps ? place : most, d, results + i, count);
   }

@@ -25,8 +25,7 @@ struct PlaneLoops {
   static void AddSums(int64_t n, const T* x, T center, const T* weights, double* totals);
   // y = (x - center) factor + bias, rounded at each step. `y` may be `x`.
   static void Affine(int64_t n, const T* x, T center, T factor, T bias, T* y);
-  // Gives each window's first maximum, or if `gives_taps` its element of `taps`, which T must hold exactly. NaN counts
-  // as the greatest value.
+  // Gives each window's first maximum or, if `gives_taps`, the number of its tap. NaN counts as the greatest value.
   static void Maxima(const WindowRow<T>& row, bool gives_taps, T* results);
 };
 

@@ -1,5 +1,8 @@
-// max_pool(x) and max_pool_grad(x, dy). The first of a window's equal maxima takes its whole gradient, as in PyTorch.
-// NaN counts as the greatest value, and the padding is minus infinity.
+// max_pool(x), and the two ops of its gradient. max_pool_taps(x) gives the number of each window's first maximum, in
+// row-major order, and max_pool_grad(taps, dy) sends the window's whole gradient there, as PyTorch does. NaN counts as
+// the greatest value, and the padding is minus infinity.
+//
+// The taps are a value of their own so that a check can have its float64 runs break near ties as the float32 run did.
 #include <algorithm>
 #include <limits>
 
@@ -15,70 +18,116 @@
 namespace tandem {
 namespace {
 
-std::vector<Windows> PoolAxes(Op op) { return AxesOf(op, SpatialDims(op.operand(0)), PerAxis(op, "window", {})); }
+std::vector<Windows> PoolAxes(Op op) {
+  const Shape lengths = op.is("max_pool_grad") ? PerAxis(op, "lengths", {}) : SpatialDims(op.operand(0));
+  return AxesOf(op, lengths, PerAxis(op, "window", {}));
+}
+
+// Checks the attributes, and gives the shape that has an element for each window.
+Shape PooledShape(Op op) {
+  const Value first = op.operand(0);
+  Require(first.rank() >= 3, "expected a batch, channels and spatial axes, but got ", first.type());
+  Shape shape = {first.dim(0), first.dim(1)};
+  int64_t taps = 1;
+  for (const Windows& axis : PoolAxes(op)) {
+    Require(axis.size >= 1 && axis.size <= INT32_MAX / taps, "the 'window' ", op.get<Shape>("window"),
+            " must have from 1 to ", INT32_MAX, " elements");
+    taps *= axis.size;
+    shape.push_back(axis.Count());
+  }
+  return shape;
+}
 
 Types InferPool(Op op) {
-  RequireOperands(op, op.is("max_pool") ? 1 : 2);
-  const Type image = op.operand(0).type();
-  RequireFloat(image.dtype);
-  Require(image.rank() >= 3, "expected a batch, channels and spatial axes, but got ", image);
-  Type pooled{image.dtype, {image.shape[0], image.shape[1]}};
-  for (const Windows& axis : PoolAxes(op)) {
-    Require(axis.size >= 1, "each number in 'window' must be at least 1, not ", axis.size);
-    pooled.shape.push_back(axis.Count());
-  }
-  pooled.Validate();
-  if (op.is("max_pool")) return {pooled};
-  Require(Compatible(op.operand(1).type(), pooled), "the result's gradient must be ", pooled, ", not ",
+  RequireOperands(op, 1);
+  RequireFloat(op.operand(0).dtype());
+  const Type type{op.is("max_pool") ? op.operand(0).dtype() : DType::kI32, PooledShape(op)};
+  type.Validate();
+  return {type};
+}
+
+Types InferPoolGrad(Op op) {
+  RequireOperands(op, 2);
+  RequireFloat(op.operand(1).dtype());
+  const Shape pooled = PooledShape(op);
+  Require(Compatible(op.operand(0).type(), Type{DType::kI32, pooled}) && Compatible(op.operand(1).shape(), pooled),
+          "expected i32 taps and a gradient, both of the shape ", pooled, ", but got ", op.operand(0).type(), " and ",
           op.operand(1).type());
+  Type image{op.operand(1).dtype(), {pooled[0], pooled[1]}};
+  for (const Windows& axis : PoolAxes(op)) image.shape.push_back(axis.length);
+  image.Validate();
   return {image};
 }
 
-Value PoolWindows(Value x, int axis, const Windows& along) {
-  if (along.before + along.after > 0) {
-    x = Pad(x, axis, along.before, along.after, -std::numeric_limits<double>::infinity());
-  }
+constexpr double kPoolPadding = -std::numeric_limits<double>::infinity();
+
+Value PoolWindows(Value x, int axis, const Windows& along, double padding) {
+  if (along.before + along.after > 0) x = Pad(x, axis, along.before, along.after, padding);
   return Unfold(x, axis, along.size, along.stride, along.dilation);
 }
 
-// Both decompositions go an axis at a time. Starting from the last finds the first maximum in row-major order.
+// 0, `step`, 2 `step` and so on, to broadcast along `axis` of a tensor of `rank` dimensions.
+Value TapNumbers(Program program, int64_t count, int64_t step, int axis, int rank) {
+  Shape line(rank - axis, 1);
+  line[0] = count;
+  const Value numbers = Iota(program, {DType::kI32, line}, 0);
+  return numbers * Scalar(numbers, static_cast<double>(step));
+}
+
 Values DecomposePool(Op op, const Values& operands) {
   const std::vector<Windows> axes = PoolAxes(op);
   Value x = operands[0];
-  for (int axis = x.rank() - 1; axis >= 2; --axis) x = Max(PoolWindows(x, axis, axes[axis - 2]), {axis});
+  for (int axis = x.rank() - 1; axis >= 2; --axis) x = Max(PoolWindows(x, axis, axes[axis - 2], kPoolPadding), {axis});
   return {x};
 }
 
-// Whether each element is the first along `axis` to be its window's maximum.
-Value IsFirstMaximum(Value windows, Value maxima, int axis) {
-  Shape line(windows.rank() - axis, 1);
-  line[0] = windows.dim(axis);
-  const Value taps = Iota(windows.program(), {DType::kI64, line}, 0);
-  const Value is_maximum = Or(Equal(windows, maxima), Not(Equal(windows, windows)));
-  return Equal(taps, Min(Select(is_maximum, taps, Scalar(taps, static_cast<double>(line[0]))), {axis}, true));
+// Goes an axis at a time, and keeps the least tap among the maxima so far.
+Values DecomposePoolTaps(Op op) {
+  const std::vector<Windows> axes = PoolAxes(op);
+  Value x = Widen(op.operand(0));
+  Value first;
+  int64_t step = 1;
+  for (int axis = x.rank() - 1; axis >= 2; --axis) {
+    const Windows& along = axes[axis - 2];
+    const Value windows = PoolWindows(x, axis, along, kPoolPadding);
+    const Value maxima = Max(windows, {axis}, true);
+    Value taps = TapNumbers(op.program(), along.size, step, axis, windows.rank());
+    if (first) taps = taps + PoolWindows(first, axis, along, 0);
+    const Value is_maximum = Or(Equal(windows, maxima), Not(Equal(windows, windows)));
+    first = Min(Select(is_maximum, taps, Scalar(taps, INT32_MAX)), {axis});
+    if (axis > 2) x = Squeeze(maxima, axis);
+    step *= along.size;
+  }
+  return {first};
 }
 
+// Each spatial axis gets one before it for the taps, as `fold` expects.
 Values DecomposePoolGrad(Op op, const Values& operands) {
   const std::vector<Windows> axes = PoolAxes(op);
-  Value x = operands[0];
-  Values is_chosen(x.rank());
-  for (int axis = x.rank() - 1; axis >= 2; --axis) {
-    const Value windows = PoolWindows(x, axis, axes[axis - 2]);
-    const Value maxima = Max(windows, {axis}, true);
-    is_chosen[axis] = IsFirstMaximum(windows, maxima, axis);
-    if (axis > 2) x = Squeeze(maxima, axis);
-  }
+  const int count = static_cast<int>(axes.size());
+  Value chosen = operands[0];
   Value gradient = operands[1];
-  for (int axis = 2; axis < x.rank(); ++axis) {
-    gradient = Fold(Select(is_chosen[axis], Unsqueeze(gradient, axis), Scalar(gradient, 0)), axis, axes[axis - 2]);
+  Value taps;
+  int64_t step = 1;
+  for (int i = count - 1; i >= 0; --i) {
+    chosen = Unsqueeze(chosen, 2 + i);
+    gradient = Unsqueeze(gradient, 2 + i);
+    const Value along = TapNumbers(op.program(), axes[i].size, step, 2 + 2 * i, 2 + 2 * count);
+    taps = taps ? taps + along : along;
+    step *= axes[i].size;
   }
+  gradient = Select(Equal(chosen, taps), gradient, Scalar(gradient, 0));
+  for (int i = 0; i < count; ++i) gradient = Fold(gradient, 2 + i, axes[i]);
   return {gradient};
 }
 
 Values DifferentiatePool(const GradientRequest& request) {
+  const Value x = request.op.operand(0);
   Attrs attrs;
   for (const char* name : {"window", "strides", "dilations", "before", "after"}) attrs.set(name, request.op.attr(name));
-  return Build("max_pool_grad", request.op.operand(0), {request.result_gradients[0]}, attrs).results();
+  const Value taps = Build("max_pool_taps", x, {}, attrs).result();
+  attrs.set("lengths", SpatialDims(x));
+  return Build("max_pool_grad", taps, {request.result_gradients[0]}, attrs).results();
 }
 
 // The batch and the channels may be split.
@@ -92,7 +141,7 @@ ShardingRule DescribePool(Op op) {
   return rule;
 }
 
-// Pools a plane at a time, in a padded copy.
+// Works on a plane at a time, in a padded copy.
 template <class T>
 class MaxPooler {
  public:
@@ -100,33 +149,41 @@ class MaxPooler {
       : plane_(axes), width_(axes.back().Count()), stride_(axes.back().stride) {}
 
   int64_t image_size() const { return plane_.plain_size(); }
-  int64_t pooled_size() const { return std::ssize(plane_.windows); }
-  // For the padded image, its padded gradient, and a row of taps.
-  int64_t scratch_size() const { return 2 * plane_.size + width_ + WindowRow<T>::kSlack; }
+  // For the padded plane, and a row of taps.
+  int64_t scratch_size() const { return plane_.size + WindowRow<T>::kSlack + width_; }
 
-  void Pool(const T* image, T* pooled, T* scratch) const {
-    plane_.Pad(image, -std::numeric_limits<T>::infinity(), scratch);
+  void Maxima(const Launch& launch, int64_t index, T* scratch) const {
+    plane_.Pad(launch.operand<T>(0) + index * image_size(), static_cast<T>(kPoolPadding), scratch);
     for (int64_t first = 0; first < pooled_size(); first += width_) {
-      PlaneLoops<T>::Maxima(RowFrom(first, scratch), false, pooled + first);
+      PlaneLoops<T>::Maxima(RowFrom(first, scratch), false, launch.result<T>() + index * pooled_size() + first);
     }
   }
 
-  void Spread(const T* image, const T* pooled_gradient, T* gradient, T* scratch) const {
-    T* sums = scratch + plane_.size;
-    T* taps = sums + plane_.size;
-    plane_.Pad(image, -std::numeric_limits<T>::infinity(), scratch);
-    std::fill_n(sums, plane_.size, T{0});
+  // A modest plane has at most 2^24 taps, whose numbers are exact in a float.
+  void Taps(const Launch& launch, int64_t index, T* scratch) const {
+    T* row = scratch + plane_.size + WindowRow<T>::kSlack;
+    int32_t* taps = launch.result<int32_t>() + index * pooled_size();
+    plane_.Pad(launch.operand<T>(0) + index * image_size(), static_cast<T>(kPoolPadding), scratch);
     for (int64_t first = 0; first < pooled_size(); first += width_) {
-      // A modest plane's offsets are below 2^24, and so exact in a float.
-      PlaneLoops<T>::Maxima(RowFrom(first, scratch), true, taps);
-      T* row = sums + plane_.windows[first];
-      for (int64_t i = 0; i < width_; ++i)
-        row[i * stride_ + static_cast<int64_t>(taps[i])] += pooled_gradient[first + i];
+      PlaneLoops<T>::Maxima(RowFrom(first, scratch), true, row);
+      std::transform(row, row + width_, taps + first, [](T tap) { return static_cast<int32_t>(tap); });
     }
-    for (const int64_t row : plane_.rows) gradient = std::copy_n(sums + row, plane_.row_length, gradient);
+  }
+
+  // A number that is no tap's sends the gradient nowhere.
+  void Gradient(const Launch& launch, int64_t index, T* scratch) const {
+    const int32_t* taps = launch.operand<int32_t>(0) + index * pooled_size();
+    const T* dy = launch.operand<T>(1) + index * pooled_size();
+    std::fill_n(scratch, plane_.size, T{0});
+    for (int64_t i = 0; i < pooled_size(); ++i) {
+      if (taps[i] >= 0 && taps[i] < std::ssize(plane_.taps)) scratch[plane_.windows[i] + plane_.taps[taps[i]]] += dy[i];
+    }
+    T* dx = launch.result<T>() + index * image_size();
+    for (const int64_t row : plane_.rows) dx = std::copy_n(scratch + row, plane_.row_length, dx);
   }
 
  private:
+  int64_t pooled_size() const { return std::ssize(plane_.windows); }
   WindowRow<T> RowFrom(int64_t window, const T* padded) const {
     return {padded + plane_.windows[window], width_, stride_, plane_.taps};
   }
@@ -142,23 +199,22 @@ Kernel PreparePool(const KernelSetup& setup) {
   const std::vector<Windows> axes = PoolAxes(op);
   if (!PaddedPlane::IsModest(axes)) return setup.Decline("the padded image is empty, vast or mostly padding");
   const MaxPooler<T> pooler(axes);
+  const auto work = op.is("max_pool")        ? &MaxPooler<T>::Maxima
+                    : op.is("max_pool_taps") ? &MaxPooler<T>::Taps
+                                             : &MaxPooler<T>::Gradient;
   setup.set_workspace_bytes(setup.thread_count() * pooler.scratch_size() * sizeof(T));
-  const int64_t planes = op.operand(0).dim(0) * op.operand(0).dim(1);
-  return [pooler, planes, is_gradient = op.is("max_pool_grad")](const Launch& launch) {
+  return [pooler, work, planes = op.operand(0).dim(0) * op.operand(0).dim(1)](const Launch& launch) {
     ParallelRanges(launch, planes, ItemsPerTask(pooler.image_size()), [&](int64_t begin, int64_t end, int thread) {
       T* scratch = launch.workspace<T>() + thread * pooler.scratch_size();
-      for (int64_t plane = begin; plane < end; ++plane) {
-        const int64_t in_image = plane * pooler.image_size();
-        const int64_t in_pooled = plane * pooler.pooled_size();
-        if (is_gradient) {
-          pooler.Spread(launch.operand<T>(0) + in_image, launch.operand<T>(1) + in_pooled,
-                        launch.result<T>() + in_image, scratch);
-        } else {
-          pooler.Pool(launch.operand<T>(0) + in_image, launch.result<T>() + in_pooled, scratch);
-        }
-      }
+      for (int64_t plane = begin; plane < end; ++plane) (pooler.*work)(launch, plane, scratch);
     });
   };
+}
+
+Kernel PreparePoolTaps(const KernelSetup& setup) {
+  const DType dtype = setup.op().operand(0).dtype();
+  if (dtype == DType::kF32) return PreparePool<float>(setup);
+  return dtype == DType::kF64 ? PreparePool<double>(setup) : nullptr;
 }
 
 }  // namespace
@@ -166,8 +222,14 @@ Kernel PreparePool(const KernelSetup& setup) {
 void AddPoolingOps(Registrar& registrar) {
   AddComposite(registrar, {"max_pool", "The maximum of each `window` of a batch of images.", InferPool, DecomposePool,
                            DescribePool, PreparePool<float>, PreparePool<double>, DifferentiatePool});
-  AddComposite(registrar, {"max_pool_grad", "The gradient of max_pool.", InferPool, DecomposePoolGrad, DescribePool,
-                           PreparePool<float>, PreparePool<double>});
+
+  AddOp(registrar, "max_pool_taps", "Where in each `window` its first maximum is.", InferPool);
+  AddKernel(registrar, "cpu", "max_pool_taps", PreparePoolTaps);
+  AddDecomposition(registrar, "max_pool_taps", DecomposePoolTaps);
+  AddShardingRule(registrar, "max_pool_taps", DescribePool);
+
+  AddComposite(registrar, {"max_pool_grad", "The gradient of max_pool, from what max_pool_taps gives.", InferPoolGrad,
+                           DecomposePoolGrad, DescribePool, PreparePool<float>, PreparePool<double>});
 }
 
 }  // namespace tandem
