@@ -212,12 +212,12 @@ const OpCases kCases([] {
                       {DType::kF32});
 
   // These have enough channels for direct convolution. Between them they cut each of its loops into several pieces.
-  AddConvolutionCases("wide_grouped", {{2, 26, 5, 4}, {34, 13, 3, 2}, {2, 34, 3, 3}},
+  AddConvolutionCases("wide_grouped", {{2, 46, 5, 4}, {34, 23, 3, 2}, {2, 34, 3, 3}},
                       {{2, 1}, {1, 2}, {1, 0}, {2, 1}, 2}, {DType::kF32});
   AddConvolutionCases("wide_3d", {{1, 33, 2, 3, 4}, {12, 33, 2, 1, 2}, {1, 12, 2, 2, 2}},
                       {{1, 2, 3}, {1, 1, 1}, {0, 0, 1}, {1, 0, 0}}, {DType::kF32});
   AddConvolutionCases("many_channels", {{2, 73, 4}, {149, 73, 2}, {2, 149, 3}}, {{1}, {1}, {0}, {0}}, {DType::kF32});
-  AddConvolutionCases("many_windows", {{3, 12, 19, 19}, {12, 12, 1, 1}, {3, 12, 19, 19}},
+  AddConvolutionCases("many_windows", {{3, 12, 19, 20}, {12, 12, 1, 2}, {3, 12, 19, 19}},
                       {{1, 1}, {1, 1}, {0, 0}, {0, 0}}, {DType::kF32});
 
   AddPoolingCase("2d", {{3, 2, 5, 11}}, {3, 2, 3, 6}, {3, 3}, {{2, 2}, {1, 1}, {1, 1}, {1, 1}});

@@ -35,7 +35,7 @@ std::vector<Windows> AxesOf(Op op, const Shape& lengths, const Shape& window);
 // For T of float or double.
 template <class T>
 Kernel PatchConvolutionKernel(const KernelSetup& setup);
-// For float. It is faster, but declines few channels and vast padding.
+// For float. It gives null where the other is faster, or the padding is vast.
 Kernel DirectConvolutionKernel(const KernelSetup& setup);
 
 void AddWindowOps(Registrar& registrar);

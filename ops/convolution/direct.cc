@@ -21,8 +21,6 @@ namespace {
 using direct::kLineElements;
 using direct::kWidth;
 
-// With fewer channels, most of a vector would be wasted.
-constexpr int64_t kFewestChannels = 12;
 // A block of the right operand, of this depth, stays near the first-level cache, and the sums of this many rows in the
 // second.
 constexpr int64_t kMostDepth = 144;
@@ -117,7 +115,8 @@ struct ByChannel {
       direct::Transpose(length, count, block + done * kWidth, kWidth, rows + outer * run_stride + inner, run);
     });
   }
-  void Expect(const float* rows, int64_t count, Span span, direct::Lookahead& lookahead) const {
+  // Has the next product fetch those columns.
+  void Prefetch(const float* rows, int64_t count, Span span, direct::Lookahead& lookahead) const {
     ForEachRun(span, run, [&](int64_t outer, int64_t inner, int64_t, int64_t length) {
       lookahead.Add(rows + outer * run_stride + inner, count, length, run);
     });
@@ -228,9 +227,9 @@ class WindowReader {
       summed_.tensor.ToBlock(right, channels.count, depth, scratch);
       lookahead.Clear();
       if (step + 1 < steps.count()) {
-        summed_.tensor.Expect(right, channels.count, {depth.begin + depth.size, steps[step + 1].size}, lookahead);
+        summed_.tensor.Prefetch(right, channels.count, {depth.begin + depth.size, steps[step + 1].size}, lookahead);
       } else {
-        kept_.tensor.Expect(result, channels.count, rows, lookahead);
+        kept_.tensor.Prefetch(result, channels.count, rows, lookahead);
       }
       direct::Multiply({.rows = rows.size,
                         .columns = channels.count,
@@ -380,6 +379,18 @@ class WindowWriter {
   Cut steps_;
 };
 
+// The channels must fill most of a vector, and each element of the result must have enough terms to repay its
+// transposition.
+bool BeatsPatches(const Geometry& geometry) {
+  constexpr int64_t kFewestChannels = 12;
+  constexpr int64_t kFewestTerms = 128;
+  int64_t taps = 1;
+  for (const Windows& axis : geometry.axes) taps *= axis.size;
+  if (geometry.sought == Sought::kImage) return geometry.in_channels >= kFewestChannels && taps > 1;
+  if (geometry.out_channels < kFewestChannels) return false;
+  return geometry.sought == Sought::kWeights || geometry.in_channels * taps >= kFewestTerms;
+}
+
 template <class Convolver>
 Kernel WithWorkspace(const KernelSetup& setup, const Geometry& geometry) {
   Convolver convolver(geometry, setup.thread_count());
@@ -391,14 +402,14 @@ Kernel WithWorkspace(const KernelSetup& setup, const Geometry& geometry) {
 
 Kernel DirectConvolutionKernel(const KernelSetup& setup) {
   const Geometry geometry = GeometryOf(setup.op());
-  const bool seeks_image = geometry.sought == Sought::kImage;
   if (geometry.batch == 0 || geometry.in_channels == 0 || geometry.out_channels == 0) return nullptr;
-  if ((seeks_image ? geometry.in_channels : geometry.out_channels) < kFewestChannels) return nullptr;
   // Beyond this many planes, the size of the workspace could overflow.
   constexpr int64_t kMostPlanes = int64_t{1} << 32;
   const int64_t channels = geometry.groups * std::max(geometry.in_channels, geometry.out_channels);
   if (geometry.batch > kMostPlanes / channels || !PaddedPlane::IsModest(geometry.axes)) return nullptr;
-  return seeks_image ? WithWorkspace<WindowWriter>(setup, geometry) : WithWorkspace<WindowReader>(setup, geometry);
+  if (!BeatsPatches(geometry)) return nullptr;
+  return geometry.sought == Sought::kImage ? WithWorkspace<WindowWriter>(setup, geometry)
+                                           : WithWorkspace<WindowReader>(setup, geometry);
 }
 
 }  // namespace tandem
