@@ -152,8 +152,16 @@ class ErrorBounds::Measurement {
     const bool widens_tested = is_wide_ && approximation_ == 0 &&
                                (lowers_ || narrows_meaning_ || AnyOver(kPlainShare)) &&
                                bounds_.CanWiden(tested_.variants);
-    if (widens_tested) MeasureErrors(Rerun(tested_, {Variation::kWide, 0, true}));
-    if (lowers_) Sample(RerunReference({Variation::kRounded}), &Figures::rounded_noise);
+    if (widens_tested) {
+      // A side that has not said that it uses 16 bits must choose as float32 does.
+      const double tie_unit = lowers_ || reference_is_narrow_ ? 1 : UnitRoundoff(DType::kF32);
+      MeasureErrors(Rerun(tested_, {.form = Variation::kWide, .replays_ties = true, .tie_unit = tie_unit}));
+    }
+    if (lowers_) {
+      // The tested side's error has no flipped choices in it, so the noise that bounds it must have none either.
+      const bool replays_ties = widens_tested && reference_.variants.HasChoices() && tested_.variants.HasChoices();
+      Sample(RerunReference({Variation::kRounded, 0, replays_ties}), &Figures::rounded_noise);
+    }
     if (widens_tested && (lowers_ || reference_is_narrow_) && AnyOver(kComfortableShare)) MeasureRoundedNumbers();
     for (int draw = 1; draw <= kJitters && AnyOver(kComfortableShare); ++draw) {
       Sample(RerunReference({Variation::kPlain, draw, is_wide_}), &Figures::noise);

@@ -10,9 +10,16 @@
 namespace tandem::harness::compare {
 namespace {
 
-// Makes the users of each decision take it from an input. The run's own decision becomes an output of the same key.
-void ReplayDecisions(const Module& function, const KeyedValues& decisions) {
+// Numbers that lie within this many units of the last place of each other may fall either way.
+constexpr double kUnitsOfATie = 64;
+
+bool IsOf16Bits(double unit) { return unit > UnitRoundoff(DType::kF32); }
+
+// Makes the users of each decision take it from an input. The run's own decision becomes an output of the same key, and
+// so does each of the `scores`.
+void ReplayDecisions(const Module& function, const KeyedValues& decisions, const KeyedValues& scores) {
   const Program main = function.main();
+  for (const auto& [key, original] : scores) main.Output(key, main.Find(original.name()));
   for (const auto& [key, original] : decisions) {
     const Value own = main.Find(original.name());
     const InsertAfter cursor(own.producer());
@@ -64,10 +71,15 @@ bool ProgramVariants::HasDecisions() {
   decisions_ = DecisionsOf(inlined().module());
   for (const auto& [key, decision] : decisions_) {
     if (const auto threshold = ThresholdOf(decision)) thresholds_[threshold->input].insert(threshold->number);
+    if (!IsInteger(decision.dtype()) || decision.producer().is_elementwise()) continue;
+    choices_[key] = decision;
+    for (const Value operand : decision.producer().operands()) scores_["the scores " + operand.name()] = operand;
   }
   has_decisions_ = Any(!decisions_.empty());
-  if (*has_decisions_) deciding_ = Extract(inlined(), {.taps = decisions_});
-  return *has_decisions_;
+  if (!*has_decisions_) return false;
+  deciding_ = Extract(inlined(), {.taps = decisions_});
+  has_choices_ = Any(!choices_.empty());
+  return true;
 }
 
 std::string ProgramVariants::ObstacleToWidening() {
@@ -86,17 +98,18 @@ std::string ProgramVariants::ObstacleToWidening() {
 }
 
 const Module& ProgramVariants::Form(Variation variation) {
-  const auto& [form, draw, replays_ties, amount, moved, keeps_thresholds] = variation;
+  const auto& [form, draw, replays_ties, amount, moved, keeps_thresholds, tie_unit] = variation;
   if (form == Variation::kPlain && !replays_ties) return plain_;
   // The inputs' changes are no part of the program.
   variation.amount = 0;
+  variation.tie_unit = 1;
   variation.moved.variables.clear();
   if (moved.constants.empty()) variation.jitter = 0;
   if (const auto found = forms_.find(variation); found != forms_.end()) return found->second;
   const bool inlines =
       replays_ties || keeps_thresholds || !moved.constants.empty() || form == Variation::kAbsoluteErrors;
   const Module function = (inlines ? inlined().module() : plain_).Clone();
-  if (replays_ties) ReplayDecisions(function, decisions_);
+  if (replays_ties) ReplayDecisions(function, decisions_, scores_);
   if (keeps_thresholds) RoundThresholds(function);
   if (form == Variation::kWide) {
     WidenAndMoveConstants(function, peers_.device(), [&](DType dtype, double number) {
@@ -148,21 +161,70 @@ Tensors ProgramVariants::Call(const Module& function, const Tensors& inputs, Var
   return results;
 }
 
+bool ProgramVariants::DiffersOnlyAtTies(const Tensors& inputs, const Tensors& results, const Variation& variation) {
+  const double own_unit = UnitRoundoff(NarrowestFloat(inlined()));
+  const bool is_wide = variation.form == Variation::kWide;
+  // Rounding flips only the few elements that lie within some units of a tie. More than that is a difference.
+  bool too_many = false;
+  for (const auto& [key, decision] : decisions_) {
+    // One tie moves several indices, so choices are looked at one by one below. With 16 bits they are counted too.
+    if (ThresholdOf(decision) || (choices_.contains(key) && !(is_wide && IsOf16Bits(own_unit)))) continue;
+    const Tensor& given = inputs.at(key).tensor;
+    const auto flips = static_cast<double>(FindDifferences(given, results.at(key).tensor).count);
+    too_many |= flips > 1 + std::ceil(kUnitsOfATie * own_unit * static_cast<double>(given.elements()));
+  }
+  if (Any(too_many)) return false;
+  return !is_wide || !has_choices_ || ChoicesDifferOnlyAtTies(inputs, results, std::min(own_unit, variation.tie_unit));
+}
+
+// One wrong choice can change a whole token, so it is not enough that few differ. Each must be one that float64 makes
+// another way too, once the scores or else the program's inputs are moved by some roundings.
+bool ProgramVariants::ChoicesDifferOnlyAtTies(const Tensors& inputs, const Tensors& wide, double unit) {
+  // Each draw flips a near tie with odds of about one half.
+  constexpr int kDraws = 24;
+  constexpr double kUnitsOf16Bits = 8;
+  std::vector<std::pair<std::string, int64_t>> unexplained;
+  for (const auto& [key, choice] : choices_) {
+    const Tensor& given = inputs.at(key).tensor;
+    const Tensor& own = wide.at(key).tensor;
+    if (Identical(given, own)) continue;
+    for (int64_t i = 0; i < given.elements(); ++i) {
+      if (given.at(i) != own.at(i)) unexplained.emplace_back(key, i);
+    }
+  }
+  if (!Any(!unexplained.empty())) return true;
+  // A rank that has only some of the layers may lack the narrowest type.
+  if (is_shared_) unit = std::ranges::max(peers_.Gather(unit));
+  const auto explain_by = [&](const Module& function, const Tensors& its_inputs, int draw) {
+    const double amount = (IsOf16Bits(unit) ? kUnitsOf16Bits : kUnitsOfATie) * unit;
+    const Tensors run = Call(function, its_inputs, {Variation::kWide, draw, true, amount});
+    std::erase_if(unexplained, [&](const auto& place) {
+      return run.at(place.first).tensor.at(place.second) != wide.at(place.first).tensor.at(place.second);
+    });
+  };
+  if (!choosing_) {
+    choosing_ = Extract(inlined(), {.taps = choices_, .cuts = scores_, .keeps_effects = false});
+    Widen(*choosing_, peers_.device());
+  }
+  for (int draw = 1; draw <= kDraws && !unexplained.empty(); ++draw) explain_by(*choosing_, wide, draw);
+  // A score may have a far larger error than its own last place, as a sum does whose terms cancel.
+  for (int draw = 1; Any(!unexplained.empty()); ++draw) {
+    if (draw > kDraws) return false;
+    explain_by(Form({Variation::kWide, 0, true}), inputs, draw);
+  }
+  return true;
+}
+
 Tensors ProgramVariants::Run(const Tensors& inputs, Variation variation) {
   if (variation.replays_ties && HasDecisions()) {
-    const Tensors decided = Call(deciding_, inputs, {});
-    Tensors results = Call(Form(variation), Overlay(inputs, decided), variation);
-    // Rounding flips only the few elements that lie within some units of a tie. More than that is a difference.
-    constexpr double kUnitsOfATie = 64;
-    const double share = kUnitsOfATie * UnitRoundoff(NarrowestFloat(inlined()));
-    bool too_many = false;
-    for (const auto& [key, given] : decided) {
-      const auto flips = static_cast<double>(FindDifferences(given.tensor, results.at(key).tensor).count);
-      const bool may_be_rounding = !ThresholdOf(decisions_.at(key));
-      too_many |= may_be_rounding && flips > 1 + std::ceil(share * static_cast<double>(given.tensor.elements()));
-      results.erase(key);
+    const Tensors with_decisions = Overlay(inputs, Call(deciding_, inputs, {}));
+    Tensors results = Call(Form(variation), with_decisions, variation);
+    if (DiffersOnlyAtTies(with_decisions, results, variation)) {
+      std::erase_if(results, [&](const auto& entry) {
+        return decisions_.contains(entry.first) || scores_.contains(entry.first);
+      });
+      return results;
     }
-    if (!Any(too_many)) return results;
   }
   variation.replays_ties = false;
   return Call(Form(variation), inputs, variation);

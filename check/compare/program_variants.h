@@ -44,6 +44,8 @@ struct Variation {
   RoundedNumbers moved = {};
   // Whether the numbers that inputs are compared with stay as they are rounded, though the form is kWide.
   bool keeps_thresholds = false;
+  // The unit roundoff that may break a tie in a choice, if that is less than the program's own.
+  double tie_unit = 1;
 
   friend auto operator<=>(const Variation&, const Variation&) = default;
 };
@@ -67,6 +69,8 @@ class ProgramVariants {
   std::string ObstacleToWidening();
   // Whether floating-point numbers decide any discrete value, such as a ReLU's mask.
   bool HasDecisions();
+  // Whether any of those values is a *choice*: indices, such as those of a sort or of the experts for a token.
+  bool HasChoices() { return HasDecisions() && has_choices_; }
   // By input, the numbers that it is compared with as it was fed. HasDecisions finds them.
   const std::map<std::string, std::set<double>>& thresholds() const { return thresholds_; }
   // Whether `own` holds on any of the ranks that run the program.
@@ -75,6 +79,10 @@ class ProgramVariants {
  private:
   const Module& Form(Variation variation);
   Tensors Call(const Module& function, const Tensors& inputs, Variation variation) const;
+  // Whether rounding explains how the decisions of a run that replays ties differ from those of the plain run, which
+  // are among its `inputs`.
+  bool DiffersOnlyAtTies(const Tensors& inputs, const Tensors& results, const Variation& variation);
+  bool ChoicesDifferOnlyAtTies(const Tensors& inputs, const Tensors& wide, double unit);
 
   Peers& peers_;
   Role role_;
@@ -83,10 +91,15 @@ class ProgramVariants {
   std::map<Variation, Module> forms_;
   std::optional<std::string> obstacle_;
   std::optional<bool> has_decisions_;
+  bool has_choices_ = false;
   std::optional<Module> inlined_;
   // The decisions of the inlined program, and a form of it that gives only those.
   KeyedValues decisions_;
   Module deciding_;
+  // The decisions that are choices, their ops' operands, and a float64 function from those to the choices.
+  KeyedValues choices_;
+  KeyedValues scores_;
+  std::optional<Module> choosing_;
   std::map<std::string, std::set<double>> thresholds_;
 };
 

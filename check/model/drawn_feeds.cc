@@ -21,8 +21,10 @@ struct Draw {
 
 bool IsAnyOf(Op op, std::initializer_list<std::string_view> names) { return std::ranges::count(names, op.name()) > 0; }
 
-// How many ids the op's second operand chooses from, or 0 if it holds no ids.
-int64_t IdCount(Op op) {
+// How many ids an operand of the op chooses from, or 0 if it holds no ids.
+int64_t IdCount(Op op, int operand) {
+  if (IsAnyOf(op, {"one_hot", "route"})) return op.get<int64_t>(op.is("route") ? "experts" : "depth");
+  if (operand != 1) return 0;
   if (IsAnyOf(op, {"gather", "scatter"})) return op.operand(0).dim(op.get<int>("axis"));
   if (!IsAnyOf(op, {"cross_entropy", "embedding", "pick"})) return 0;
   return op.get<int64_t>("vocabulary", op.operand(0).dim(op.is("embedding") ? 0 : -1));
@@ -100,8 +102,8 @@ InputUse UseOf(Value input) {
     for (const Op user : value.users()) {
       for (int i = 0; i < user.operand_count(); ++i) {
         if (user.operand(i) != value) continue;
-        if (i == 1 && IdCount(user) > 0) {
-          const auto count = static_cast<int64_t>(std::max(1.0, static_cast<double>(IdCount(user)) - offset));
+        if (IdCount(user, i) > 0) {
+          const auto count = static_cast<int64_t>(std::max(1.0, static_cast<double>(IdCount(user, i)) - offset));
           use.id_count = use.id_count == 0 ? count : std::min(use.id_count, count);
         }
         use.is_positive |= NeedsPositive(user, i);

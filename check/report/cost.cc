@@ -27,6 +27,10 @@ int64_t BytesSent(Op op, const Module& module) {
   const std::vector<int> group = module.Group(op.get<int>("ring_id", 0));
   const int64_t size = std::ssize(group);
   if (op.is("all_reduce")) return 2 * (size - 1) * bytes / size;
+  if (op.is("all_to_all") && op.has("send_sizes") && bytes > 0) {
+    const int64_t kept = op.get<Shape>("send_sizes").at(std::ranges::find(group, module.rank()) - group.begin());
+    return bytes - bytes / op.operand(0).dim(op.get<int>("split_axis", 0)) * kept;
+  }
   if (op.is("reduce_scatter") || op.is("all_to_all")) return (size - 1) * bytes / size;
   if (op.is("all_gather")) return (size - 1) * bytes;
   return size == 1 ? 0 : bytes;

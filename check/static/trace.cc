@@ -1,6 +1,7 @@
 #include "check/static/trace.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "check/static/fingerprint.h"
@@ -19,6 +20,8 @@ struct Passage {
   Value result;
   int peer = -1;
   Direction direction = kCollective;
+  // The number of its elements, if it is only a part of the tensor.
+  std::optional<int64_t> count = {};
 
   Origins::Key Key(const Group& group, bool is_operand, const std::string& name) const {
     return {direction == kCollective ? group.key : peer, direction, is_operand, name};
@@ -26,9 +29,27 @@ struct Passage {
 };
 
 bool IsForeign(Op op) { return std::ranges::find(kStandardOps, op.name()) == std::end(kStandardOps); }
-bool IsPairwise(Op op) { return op.is("exchange") || op.has("peer"); }
+bool IsUnevenAllToAll(Op op) { return op.is("all_to_all") && op.has("send_sizes"); }
+bool IsPairwise(Op op) { return op.is("exchange") || op.has("peer") || IsUnevenAllToAll(op); }
+
+// It sends a message to each member, and receives one from each.
+std::vector<Passage> PassagesOfUnevenAllToAll(Op op, const Group& group) {
+  Shape part = op.operand(0).shape();
+  const int axis = NormalizeAxis(op.get<int64_t>("split_axis", 0), op.operand(0).rank());
+  std::vector<Passage> passages;
+  for (int peer = 0; const int64_t size : op.get<Shape>("send_sizes")) {
+    part[axis] = size;
+    passages.push_back({op.operand(0), {}, group.RankAt(peer++), kOutgoing, ElementCount(part)});
+  }
+  for (int peer = 0; const int64_t size : op.get<Shape>("recv_sizes")) {
+    part[axis] = size;
+    passages.push_back({{}, op.result(), group.RankAt(peer++), kIncoming, ElementCount(part)});
+  }
+  return passages;
+}
 
 std::vector<Passage> PassagesOf(Op op, const Group& group) {
+  if (IsUnevenAllToAll(op)) return PassagesOfUnevenAllToAll(op, group);
   std::vector<Passage> passages;
   if (op.is("exchange")) {
     int index = 0;
@@ -142,8 +163,8 @@ std::vector<TracedCall> Trace(Program program, Groups& groups, const Origins& or
     Call call{std::string(op.name()), ToString(op), SettingsOf(op, group), IsPairwise(op), IsForeign(op)};
     for (const Passage& passage : PassagesOf(op, group)) {
       const Type type = (passage.operand ? passage.operand : passage.result).type();
-      call.parts.push_back(
-          {type.dtype, type.elements(), passage.peer, passage.direction == kOutgoing, NameOf(passage)});
+      call.parts.push_back({type.dtype, passage.count.value_or(type.elements()), passage.peer,
+                            passage.direction == kOutgoing, NameOf(passage)});
       evidence.emplace_back(passage.operand ? OriginsOfOperand(passage, group, origins) : Found(),
                             passage.result ? origins.Find(passage.Key(group, false, passage.result.name())) : nullptr);
       for (const Origins::Origin* origin : evidence.back().first) ++uses[origin];

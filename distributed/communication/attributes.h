@@ -18,6 +18,9 @@ inline int AxisOf(Op op, const char* name = "axis") {
 
 inline bool IsDynamic(Op op) { return op.get<bool>("dynamic_shape", false); }
 
+// Whether an all_to_all gives the sizes of its parts.
+inline bool IsUneven(Op op) { return op.has("send_sizes") || op.has("recv_sizes"); }
+
 // One of TDM_SUM to TDM_MEAN.
 inline int ReductionOf(Op op) {
   constexpr const char* kNames[] = {"sum", "max", "min", "product", "mean"};

@@ -1,5 +1,7 @@
 #include "distributed/communication/kernels.h"
 
+#include <utility>
+
 #include "distributed/communication/attributes.h"
 
 namespace tandem::communication {
@@ -125,6 +127,52 @@ Kernel PrepareParted(const Memory& memory, const KernelSetup& setup, int kind, c
   };
 }
 
+// An all_to_all whose parts differ in size is an exchange with every member. Its messages have the axis first, so that
+// each is one run of memory.
+Kernel PrepareUnevenAllToAll(const Memory& memory, const KernelSetup& setup) {
+  const Op op = setup.op();
+  const int axis = AxisOf(op, "split_axis");
+  const Type sent = op.operand(0).type();
+  const Type received = op.result().type();
+  const int64_t outer = ElementCount(Shape(sent.shape.begin(), sent.shape.begin() + axis));
+  const int64_t inner = ElementCount(Shape(sent.shape.begin() + axis + 1, sent.shape.end()));
+  const int64_t run_bytes = inner * SizeOf(sent.dtype);
+  Call call(op, TDM_EXCHANGE);
+  // The offset in bytes of each send, and then of each receive.
+  std::vector<int64_t> offsets;
+  for (const bool sends : {true, false}) {
+    int64_t start = 0;
+    for (int peer = 0; const int64_t size : op.get<Shape>(sends ? "send_sizes" : "recv_sizes")) {
+      call.Add(sent.dtype, size * outer * inner, peer++, sends);
+      offsets.push_back(std::exchange(start, start + size) * outer * run_bytes);
+    }
+  }
+  const int64_t departure_bytes = outer > 1 ? sent.bytes() : 0;
+  const int64_t arrival_bytes = outer > 1 ? received.bytes() : 0;
+  setup.set_workspace_bytes(departure_bytes + arrival_bytes);
+  return [=, &memory](const Launch& launch) mutable {
+    const char* departures = launch.operand<char>(0);
+    if (departure_bytes > 0) {
+      memory.Transpose(launch, departures, outer, sent.shape[axis], run_bytes, launch.workspace<char>());
+      departures = launch.workspace<char>();
+    }
+    char* arrivals = arrival_bytes > 0 ? launch.workspace<char>() + departure_bytes : launch.result<char>();
+    for (int peer = 0, members = call.members(); peer < members; ++peer) {
+      call.Bind(peer, departures + offsets[peer], nullptr);
+      call.Bind(members + peer, nullptr, arrivals + offsets[members + peer]);
+    }
+    call.Run(launch, memory);
+    if (arrival_bytes > 0) {
+      memory.Transpose(launch, arrivals, received.shape[axis], outer, run_bytes, launch.result<char>());
+    }
+  };
+}
+
+Kernel PrepareAllToAll(const Memory& memory, const KernelSetup& setup) {
+  if (IsUneven(setup.op())) return PrepareUnevenAllToAll(memory, setup);
+  return PrepareParted(memory, setup, TDM_ALL_TO_ALL, "split_axis", "concat_axis");
+}
+
 // What the two sides of a dynamic message swap first. It goes both ways, so that both learn if their element types
 // differ, and as u64, which no tensor does.
 class Handshake {
@@ -231,7 +279,7 @@ void AddKernels(Registrar& registrar, const std::string& target, const Memory& m
   add("barrier", PrepareInPlace, TDM_BARRIER);
   add("all_gather", PrepareParted, TDM_ALL_GATHER, nullptr, "axis");
   add("reduce_scatter", PrepareParted, TDM_REDUCE_SCATTER, "axis", nullptr);
-  add("all_to_all", PrepareParted, TDM_ALL_TO_ALL, "split_axis", "concat_axis");
+  add("all_to_all", PrepareAllToAll);
   add("send", PrepareSend);
   add("recv", PrepareRecv);
   add("exchange", PrepareExchange);

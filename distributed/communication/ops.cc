@@ -63,8 +63,36 @@ Types InferBroadcast(Op op, const Group& group) {
 
 Types InferReduce(Op op, const Group& group) { return {Reduced(op, InferBroadcast(op, group)[0])}; }
 
+// Checks a list that has a size for each member, and gives their sum.
+int64_t TotalSize(Op op, const char* name, const Group& group) {
+  const auto sizes = op.get<Shape>(name);
+  Require(group.size() == Group::kUnknown || std::ssize(sizes) == group.size(), "'", name, "' has ", sizes.size(),
+          " entries, but the group has ", group.size(), " members; give one for each");
+  int64_t total = 0;
+  for (const int64_t size : sizes) {
+    Require(size >= 0 && !__builtin_add_overflow(total, size, &total), "'", name, "' cannot have the size ", size);
+  }
+  return total;
+}
+
+Type Redistributed(Op op, Type type, const Group& group) {
+  const int axis = AxisOf(op, "split_axis");
+  Require(axis == AxisOf(op, "concat_axis"), "with 'send_sizes', 'split_axis' and 'concat_axis' must be the same");
+  const int64_t sent = TotalSize(op, "send_sizes", group);
+  Require(Compatible(sent, type.shape[axis]), "the 'send_sizes' add up to ", sent, ", which is not the length of axis ",
+          axis, " of ", type);
+  type.shape[axis] = TotalSize(op, "recv_sizes", group);
+  if (group.self() == Group::kUnknown || group.size() == Group::kUnknown) return type;
+  const int64_t to_self = op.get<Shape>("send_sizes").at(group.self());
+  const int64_t from_self = op.get<Shape>("recv_sizes").at(group.self());
+  Require(to_self == from_self, "this rank sends itself a part of size ", to_self, ", but expects one of ", from_self,
+          "; make 'send_sizes' and 'recv_sizes' agree at position ", group.self());
+  return type;
+}
+
 Types InferAllToAll(Op op, const Group& group) {
   const Type type = OnlyOperand(op);
+  if (IsUneven(op)) return {Redistributed(op, type, group)};
   return {Joined(Parted(type, AxisOf(op, "split_axis"), group), AxisOf(op, "concat_axis"), group)};
 }
 

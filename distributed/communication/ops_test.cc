@@ -23,6 +23,7 @@ TEST(CommunicationOpsTest, ShapesFollowTheGroup) {
   EXPECT_EQ(TypeOfY(Parse("%y = all_gather(%x) {axis = -1, ring_id = 1}")), "f32[4,12]");
   EXPECT_EQ(TypeOfY(Parse("%y = reduce_scatter(%x) {axis = 1}")), "f32[4,2]");
   EXPECT_EQ(TypeOfY(Parse("%y = all_to_all(%x) {split_axis = 1, concat_axis = 0}")), "f32[12,2]");
+  EXPECT_EQ(TypeOfY(Parse("%y = all_to_all(%x) {send_sizes = [3, 1, 0], recv_sizes = [0, 1, 6]}")), "f32[7,6]");
   EXPECT_EQ(TypeOfY(Parse("%y = reduce_scatter(%x)", "f32[?,6]")), "f32[?,6]");
 }
 
@@ -64,6 +65,12 @@ TEST(CommunicationOpsTest, RefusesBadAttributes) {
       {"barrier() {ring_id = 2}", "rank 1 is not in group 2 = [0,2]"},
       {"%y = broadcast(%x) {root = 3}", "root is 3"},
       {"%y = all_reduce(%x) {reduction = \"avg\"}", "use sum, max, min, product or mean"},
+      {"%y = all_to_all(%x) {send_sizes = [3, 1, 0]}", "'recv_sizes' is missing"},
+      {"%y = all_to_all(%x) {send_sizes = [3, 1], recv_sizes = [3, 1]}", "2 entries, but the group has 3"},
+      {"%y = all_to_all(%x) {send_sizes = [3, 1, 1], recv_sizes = [3, 1, 1]}", "add up to 5"},
+      {"%y = all_to_all(%x) {send_sizes = [4, 1, -1], recv_sizes = [1, 1, 1]}", "the size -1"},
+      {"%y = all_to_all(%x) {send_sizes = [3, 1, 0], recv_sizes = [3, 2, 0]}", "sends itself a part of size 1"},
+      {"%y = all_to_all(%x) {send_sizes = [3, 1, 0], recv_sizes = [3, 1, 0], concat_axis = 1}", "must be the same"},
       {"%y = all_gather(%x) {axis = 2}", "axis 2"},
       {"%y = reduce_scatter(%x)", "does not part evenly among 3"},
       {"all_reduce()", "at least one operand"},

@@ -185,12 +185,12 @@ void Transformer::RecordConfig(const Architecture& architecture, Attrs own) cons
   main().module().set("config", architecture.ConfigOf(own));
 }
 
-Value Transformer::Residual(Value x) const { return sequence_parallel_ ? Shard(x, {"dp", "tp", "_"}) : x; }
+Value Transformer::Residual(Value x) const { return sequence_parallel_ ? Shard(x, {"batch", "tp", "_"}) : x; }
 
 Value Transformer::Inner(Value x, int axis) const {
   if (!sequence_parallel_) return x;
   std::vector<std::string> axes(x.rank(), "_");
-  axes[0] = "dp";
+  axes[0] = "batch";
   axes[axis] = "tp";
   return Shard(x, axes);
 }

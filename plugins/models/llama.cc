@@ -2,6 +2,7 @@
 // checkpoints, and their outputs first.
 #include <algorithm>
 
+#include "plugins/models/experts.h"
 #include "plugins/models/language_model.h"
 
 namespace tandem::zoo {
@@ -9,7 +10,7 @@ namespace {
 
 constexpr MatMulDims kLinear{.transpose_b = true};
 
-Architecture LlamaArchitecture() {
+Architecture DenseArchitecture() {
   return {"llama",
           {{"layers", "num_hidden_layers", 32},
            {"width", "hidden_size", 4096},
@@ -30,6 +31,14 @@ Architecture LlamaArchitecture() {
            {"quantization_config", {}}}};
 }
 
+Architecture LlamaArchitecture(bool has_experts) {
+  Architecture architecture = DenseArchitecture();
+  if (!has_experts) return architecture;
+  architecture.settings.push_back({"experts", "num_local_experts", 0});
+  architecture.settings.push_back({"top_k", "num_experts_per_tok", 2});
+  return architecture;
+}
+
 Attrs LlamaOptions(const Attrs& given) {
   auto config = given.get<Attrs>("checkpoint_config", {});
   if (config.empty()) return given;
@@ -39,7 +48,7 @@ Attrs LlamaOptions(const Attrs& given) {
   }
   const auto heads = config.get<int64_t>("num_attention_heads", 32);
   if (!config.has("num_key_value_heads")) config.set("num_key_value_heads", heads);
-  Architecture architecture = LlamaArchitecture();
+  Architecture architecture = LlamaArchitecture(config.has("num_local_experts"));
   architecture.limits.push_back({"head_dim", {config.get<int64_t>("hidden_size", 4096) / std::max<int64_t>(heads, 1)}});
   return WithCheckpointConfig(architecture, config, given);
 }
@@ -50,7 +59,8 @@ class Llama : public Transformer {
       : Transformer(options, module, /*is_tied_by_default=*/false),
         kv_heads_(CountOption(options, "kv_heads", sizes.heads % 2 == 0 ? sizes.heads / 2 : sizes.heads)),
         hidden_(SizeOption(options, "hidden", (width_ + 5) / 6 * 16)),
-        rope_theta_(PositiveOption(options, "rope_theta", 10000)) {
+        rope_theta_(PositiveOption(options, "rope_theta", 10000)),
+        experts_(options, *this) {
     Require(sizes.heads % kv_heads_ == 0, "the ", sizes.heads, " 'heads' must be a multiple of the ", kv_heads_,
             " 'kv_heads'");
     Require(sizes.head_dim() % 2 == 0, "rotary positions need an even 'width' / 'heads', not ", sizes.head_dim());
@@ -67,8 +77,12 @@ class Llama : public Transformer {
       EndBlock(x);
     }
     x = Norm("model.norm", x);
-    Finish(Inner(MatMul(x, OutputWeight(embeddings, normal_), kLinear), 2), labels);
-    RecordConfig(LlamaArchitecture(), {{"kv_heads", kv_heads_}, {"hidden", hidden_}, {"rope_theta", rope_theta_}});
+    Finish(Inner(MatMul(x, OutputWeight(embeddings, normal_), kLinear), 2), labels, experts_.BalanceLoss());
+    RecordConfig(LlamaArchitecture(experts_.count() > 0), {{"kv_heads", kv_heads_},
+                                                           {"hidden", hidden_},
+                                                           {"rope_theta", rope_theta_},
+                                                           {"experts", experts_.count()},
+                                                           {"top_k", experts_.top_k()}});
   }
 
  private:
@@ -96,8 +110,9 @@ class Llama : public Transformer {
     return MatMul(layers.CausalAttention(q, k, v), w_out, {.contract_dims = 2, .transpose_b = true});
   }
 
-  Value FeedForward(const std::string& name, Value x) const {
+  Value FeedForward(const std::string& name, Value x) {
     const ScopeGuard scope(main(), "mlp");
+    if (experts_.count() > 0) return experts_.FeedForward(name, x, hidden_, normal_);
     const Value gate = Silu(Linear(name + ".gate_proj", x, hidden_));
     const Value up = Linear(name + ".up_proj", x, hidden_);
     const Value w_down = Weight(name + ".down_proj.weight", {width_, Tp(hidden_)}, normal_);
@@ -108,16 +123,20 @@ class Llama : public Transformer {
   const int64_t kv_heads_;
   const int64_t hidden_;
   const double rope_theta_;
+  Experts experts_;
   const Initializer normal_ = NormalInit(0.02);
 };
 
 }  // namespace
 
 void AddLlama(Registrar& registrar) {
-  const std::vector<Option> options =
-      WithLanguageOptions({{"kv_heads", 0, "The heads of keys and values. 0 is half of `heads`, if that is even."},
-                           {"hidden", 0, "The width inside the feed-forward layers. 0 is about 8/3 of `width`."},
-                           {"rope_theta", 0.0, "The base of the rotary positions' angles. 0 is 10000."}});
+  const std::vector<Option> options = WithLanguageOptions(
+      {{"kv_heads", 0, "The heads of keys and values. 0 is half of `heads`, if that is even."},
+       {"hidden", 0, "The width inside the feed-forward layers. 0 is about 8/3 of `width`."},
+       {"rope_theta", 0.0, "The base of the rotary positions' angles. 0 is 10000."},
+       {"experts", 0, "The experts in each feed-forward layer, each `hidden` wide. With 0 the layers are dense."},
+       {"top_k", 0, "The experts that each token goes to. 0 is 2, or 1 if there is one expert."},
+       {"balance_loss", 0.01, "The weight of the loss that spreads the tokens over the experts, in training."}});
   AddModel(registrar, {"llama", "A Llama-style language model.", options,
                        [](const Attrs& given, const Module& module) { Llama(LlamaOptions(given), module).Build(); },
                        [](const Attrs& given, int64_t seed, int64_t step) {

@@ -68,12 +68,12 @@ Network::Network(Attrs options, Module module)
 Value Network::Input(const std::string& name, DType dtype, Shape row_shape, Location at) const {
   row_shape.insert(row_shape.begin(), kUnknownDim);
   std::vector<std::string> axes(row_shape.size(), "_");
-  axes[0] = "dp";
+  axes[0] = "batch";
   const Value input = main().Input(name, {dtype, row_shape}, at);
   std::vector<std::string> dim_names(row_shape.size());
   dim_names[0] = "batch";
   input.producer().set("dim_names", dim_names);
-  return has_axis("dp") ? Shard(input, axes) : input;
+  return BatchAxes() != "_" ? Shard(input, axes) : input;
 }
 
 Value Network::Weight(const std::string& name, const std::vector<Dim>& dims, const Initializer& initializer,
@@ -86,14 +86,24 @@ Value Network::Weight(const std::string& name, const std::vector<Dim>& dims, con
   }
   const Value weight = Parameter(module_, name, type, initializer, at);
   if (!stored_shape.empty()) module_.FindVariable(name).set("stored_shape", stored_shape);
-  return has_axis("tp") ? Shard(weight, axes) : weight;
+  const bool splits_experts = has_axis("ep") && std::ranges::count(axes, "ep") > 0;
+  return has_axis("tp") || splits_experts ? Shard(weight, axes) : weight;
 }
 
 Value Network::Shard(Value x, std::vector<std::string> axes) const {
   for (std::string& axis : axes) {
-    if (!has_axis(axis)) axis = "_";
+    if (axis == "batch") {
+      axis = BatchAxes();
+    } else if (!has_axis(axis)) {
+      axis = "_";
+    }
   }
   return ShardTensor(x, mesh_, axes);
+}
+
+std::string Network::BatchAxes() const {
+  if (!has_axis("ep") || options_.get<int64_t>("experts", 0) == 0) return has_axis("dp") ? "dp" : "_";
+  return has_axis("dp") ? "dp+ep" : "ep";
 }
 
 Value Network::Drop(Operand x) const {
@@ -105,9 +115,11 @@ Value Network::EndBlock(Value x) {
   return x.Named(blocks_.back());
 }
 
-void Network::Finish(Operand logits, Value labels) const {
+void Network::Finish(Operand logits, Value labels, Value penalty) const {
   logits.Named("logits");
-  const Operand loss(Mean({CrossEntropy(logits, labels), logits.at}).Named("loss"), logits.at);
+  Operand loss(Mean({CrossEntropy(logits, labels), logits.at}), logits.at);
+  if (penalty && options_.get<bool>("train")) loss = {loss + penalty, logits.at};
+  loss.Named("loss");
   main().Output("loss", loss, logits.at);
   if (options_.get<bool>("train")) {
     Minimize(loss, options_.get<std::string>("optimizer"));

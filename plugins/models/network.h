@@ -52,23 +52,26 @@ class Network {
 
   Program main() const { return module_.main(); }
   DType dtype() const { return dtype_; }
+  int64_t axis_size(const std::string& axis) const { return mesh_.AxisSize(axis); }
   bool has_axis(const std::string& axis) const { return mesh_.AxisIndex(axis) >= 0; }
 
-  // Its first dimension is the batch, which the feed settles and `dp` splits.
+  // Its first dimension is the batch, which the feed settles and `dp` splits. In a model with experts, `ep` does too.
   Value Input(const std::string& name, DType dtype, Shape row_shape, Location at = Location::Here()) const;
   // `stored_shape` is its shape in checkpoints, if that differs.
   Value Weight(const std::string& name, const std::vector<Dim>& dims, const Initializer& initializer,
                const Shape& stored_shape = {}, Location at = Location::Here()) const;
-  // Annotates `x` with those of `axes` that the mesh has.
+  // Annotates `x` with those of `axes` that the mesh has. The axis "batch" stands for all that split the batch.
   Value Shard(Value x, std::vector<std::string> axes) const;
   Value Drop(Operand x) const;
 
   // Names `x` "block0", "block1" and so on. A pipeline stage may end there.
   Value EndBlock(Value x);
-  // Adds the outputs, the optimizer and the pipeline.
-  void Finish(Operand logits, Value labels) const;
+  // Adds the outputs, the optimizer and the pipeline. A `penalty` is added to the loss in training.
+  void Finish(Operand logits, Value labels, Value penalty = {}) const;
 
  private:
+  // As ShardTensor spells them, such as "dp+ep", or "_" if the mesh has none.
+  std::string BatchAxes() const;
   void AddPipeline() const;
 
   Attrs options_;

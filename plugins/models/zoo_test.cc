@@ -33,6 +33,9 @@ INSTANTIATE_TEST_SUITE_P(Zoo, EveryModel,
                                            Miniature{"gpt", "width=6,heads=2,sequence=5,vocabulary=11"},
                                            Miniature{"llama", "width=8,heads=4,hidden=6,sequence=5,vocabulary=11"}),
                          [](const auto& info) { return info.param.name; });
+INSTANTIATE_TEST_SUITE_P(Experts, EveryModel,
+                         ::testing::Values(Miniature{
+                             "llama", "layers=1,width=8,heads=4,hidden=6,sequence=5,vocabulary=11,experts=3"}));
 
 TEST_P(EveryModel, EveryGradientAgreesWithFiniteDifferences) {
   const ZooModel model = Build("dtype=f64,batch=3,dropout=0.25,optimizer=sgd:lr=0");
@@ -113,6 +116,43 @@ TEST(Zoo, LanguageModelsDoNotSeeLaterTokens) {
   }
 }
 
+// With equal experts, it does not matter where a token goes, so long as all of its choices arrive.
+TEST(Zoo, EqualExpertsAreOneDenseLayerEvenIfAllTokensChooseTheSame) {
+  const std::string sizes = "dtype=f64,train=false,layers=1,width=8,hidden=6,sequence=5,batch=3";
+  const ZooModel dense("llama", sizes);
+  const ZooModel sparse("llama", sizes + ",experts=4,top_k=2");
+  const Executor dense_executor = dense.Start();
+  const Executor executor = sparse.Start();
+  for (const Value variable : dense.module.variables()) {
+    std::string name = variable.name();
+    Tensor weight = dense_executor.scope().Get(name);
+    if (const size_t place = name.find("mlp."); place != std::string::npos) {
+      const std::vector<double> one = weight.values();
+      std::vector<double> all;
+      for (int expert = 0; expert < 4; ++expert) all.insert(all.end(), one.begin(), one.end());
+      weight = Tensor::Of(sparse.module.FindVariable(name.insert(place + 4, "experts.")).shape(), all);
+    }
+    executor.scope().Set(name, weight);
+  }
+  EXPECT_NEAR(sparse.Loss(executor, 0), dense.Loss(dense_executor, 0), 1e-14);
+  executor.scope().Set("model.layers.0.mlp.router.weight", Tensor::Zeros({DType::kF64, {4, 8}}));
+  EXPECT_NEAR(sparse.Loss(executor, 0), dense.Loss(dense_executor, 0), 1e-14);
+}
+
+// A router of zeros gives each expert the same probability, which is an imbalance of 1.
+TEST(Zoo, TheBalanceLossIsAddedInTraining) {
+  const auto loss = [](const char* options) {
+    const ZooModel model("llama", Str("dtype=f64,width=8,sequence=5,experts=4,", options));
+    const Executor executor = model.Start();
+    for (const int layer : {0, 1}) {
+      executor.scope().Set(Str("model.layers.", layer, ".mlp.router.weight"), Tensor::Zeros({DType::kF64, {4, 8}}));
+    }
+    return model.Loss(executor, 0);
+  };
+  EXPECT_NEAR(loss("balance_loss=0.5") - loss("balance_loss=0"), 0.5, 1e-14);
+  EXPECT_EQ(loss("balance_loss=0.5,train=false"), loss("balance_loss=0"));
+}
+
 TEST(Zoo, DistilGpt2HasItsCheckpointsTensors) {
   const ZooModel model("gpt", "size=distilgpt2,train=false");
   int64_t parameters = 0;
@@ -169,6 +209,9 @@ TEST(Zoo, BadOptionsAreNamed) {
   EXPECT_THAT(with("gpt", "dropout=1"), FailsWith(kBad, "'dropout'"));
   EXPECT_THAT(with("gpt", "micro_batches=2"), FailsWith(kBad, "axis pp"));
   EXPECT_THAT(with("llama", "kv_heads=3"), FailsWith(kBad, "3 'kv_heads'"));
+  EXPECT_THAT(with("llama", "experts=2,top_k=3"), FailsWith(kBad, "'top_k' is 3", "2 'experts'"));
+  EXPECT_THAT(with("llama", "top_k=2"), FailsWith(kBad, "'top_k' is 2", "0 'experts'"));
+  EXPECT_THAT(with("llama", "experts=2,balance_loss=-1"), FailsWith(kBad, "'balance_loss'"));
   EXPECT_THAT(with("llama", "schedule=zigzag"), FailsWith(kBad, "'zigzag'", "gpipe"));
   EXPECT_THAT(with("mlp", "dtype=i32"), FailsWith(kBad, "f32 or f64"));
   EXPECT_THAT(with("mlp", "width=0"), FailsWith(kBad, "'width'"));

@@ -29,6 +29,7 @@ inline void Plant(Registrar& registrar, const std::string& name, const char* sum
 
 void PlantWrongNumbers(Registrar& registrar);
 void PlantWrongCommunication(Registrar& registrar);
+void PlantWrongRouting(Registrar& registrar);
 
 // Replaces each main op of one result for which `build` gives a value. It builds before the op.
 inline void ReplaceOps(const Module& module, const std::function<Value(Op)>& build) {

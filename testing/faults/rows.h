@@ -52,6 +52,9 @@ inline constexpr Row kRows[] = {
     {"30", "new_mask", "mlp:dropout=0.1 --ranks 2", "different", "mul"},
     {"31", "shared_masks", "gpt:layers=1,dropout=0.1 --mesh dp=2,tp=2", "different", "mul"},
     {"31b", "private_masks", "gpt:layers=1,dropout=0.1 --mesh dp=2,tp=2", "different", "mul"},
+    {"32", "wrong_expert", "llama:experts=4,layers=1,width=16,vocabulary=32 --mesh ep=2", "different", "select"},
+    {"32b", "router_kernel", "llama:experts=4,layers=1,width=16,vocabulary=32 --mesh ep=2", "different", "faults.choose"},
+    {"32c", "coarse_router", "llama:experts=4,layers=1,width=16,vocabulary=32 --mesh ep=2", "different", "top_k"},
 };
 // clang-format on
 

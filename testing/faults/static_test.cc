@@ -37,6 +37,16 @@ TEST_F(StaticTest, NamesWhatTwoRanksDisagreeOn) {
               Exits(2, "wait cycle", "among ranks 1, 0"));
 }
 
+TEST_F(StaticTest, MatchesEachPartOfAnUnevenAllToAll) {
+  const auto parts = [](const char* sends, const char* receives) {
+    return Str("%r = all_to_all(%five) {send_sizes = ", sends, ", recv_sizes = ", receives, "}");
+  };
+  EXPECT_THAT(CheckRanks({parts("[5, 0]", "[5, 2]"), parts("[2, 3]", "[0, 3]")}), Exits(0, "of 2 ranks match"));
+  EXPECT_THAT(CheckRanks({parts("[4, 1]", "[4, 2]"), parts("[2, 3]", "[2, 3]")}),
+              Exits(2, "disagree on the count", "1 f32 element (five) to rank 1", "2 f32 elements (r) from rank 0"));
+  EXPECT_THAT(CheckRanks({parts("[3, 2]", "[3, 2]"), "%r = all_to_all(%a)"}), Exits(2, "wait cycle"));
+}
+
 TEST_F(StaticTest, TellsCrossedTensorsFromDifferentNames) {
   const std::string in_order = "%r = all_reduce(%a)\n%s = all_reduce(%b)";
   EXPECT_THAT(CheckRanks({in_order, "%s = all_reduce(%b)\n%r = all_reduce(%a)"}),

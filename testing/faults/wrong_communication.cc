@@ -207,5 +207,6 @@ void PlantWrongCommunication(Registrar& registrar) {
 
 TANDEM_PLUGIN(registrar) {
   tandem::faults::PlantWrongNumbers(registrar);
+  tandem::faults::PlantWrongRouting(registrar);
   tandem::faults::PlantWrongCommunication(registrar);
 }

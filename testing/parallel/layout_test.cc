@@ -26,13 +26,25 @@ constexpr Layout kLayouts[] = {
     {"dp_sequence_pp", "pp=2,dp=2,tp=2", ",sequence_parallel=true,micro_batches=2,schedule=gpipe"},
 };
 
+constexpr Layout kExpertLayouts[] = {
+    {"ep", "ep=2"},
+    {"ep_uneven", "ep=3"},
+    {"dp_tp", "dp=2,tp=2"},
+    {"dp_ep", "dp=3,ep=2"},
+    {"dp_ep_tp", "dp=2,ep=2,tp=2"},
+    {"ep_sequence", "ep=2,tp=2", ",sequence_parallel=true"},
+    {"ep_pp", "ep=2,pp=2", ",micro_batches=2"},
+};
+
 class LayoutTest : public PassTest, public ::testing::WithParamInterface<std::tuple<const char*, Layout>> {};
 
 // The batch, the sequence and the vocabulary divide evenly by no axis.
 TEST_P(LayoutTest, MatchesOneRankInLossAndWeights) {
   const auto& [model, layout] = GetParam();
   RunOptions options;
-  options.model = Str(model, ":dtype=f64,dropout=0.1,layers=3,width=16,heads=4,sequence=7,vocabulary=23,batch=7");
+  const char* separator = std::string_view(model).find(':') == std::string_view::npos ? ":" : ",";
+  options.model =
+      Str(model, separator, "dtype=f64,dropout=0.1,layers=3,width=16,heads=4,sequence=7,vocabulary=23,batch=7");
   options.steps = 5;
   options.threads = 1;
   options.seed = 1;
@@ -56,6 +68,14 @@ INSTANTIATE_TEST_SUITE_P(Zoo, LayoutTest,
                          [](const auto& info) {
                            return Str(std::get<0>(info.param), "_", std::get<1>(info.param).name);
                          });
+
+// On 3 ranks, 4 experts leave the last rank with none. Of 16 experts, many get none of a sequence's 7 tokens.
+INSTANTIATE_TEST_SUITE_P(Experts, LayoutTest,
+                         ::testing::Combine(::testing::Values("llama:hidden=11,experts=4,top_k=2"),
+                                            ::testing::ValuesIn(kExpertLayouts)),
+                         [](const auto& info) { return std::get<1>(info.param).name; });
+INSTANTIATE_TEST_SUITE_P(IdleExperts, LayoutTest,
+                         ::testing::Values(std::tuple("llama:hidden=11,experts=16,top_k=1", kExpertLayouts[0])));
 
 using CheckpointTest = PassTest;
 

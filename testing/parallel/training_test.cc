@@ -159,6 +159,19 @@ TEST(TrainingGains, SequenceParallelLowersThePeakAndScattersTheLayersSums) {
   }
 }
 
+// Whichever of the buffers and the weights is larger, only tokens and their counts travel.
+TEST(TrainingGains, SplitExpertsKeepTheirWeightsAndStateOnTheirRanks) {
+  for (const char* sizes : {"hidden=4,sequence=64", "hidden=512,sequence=2"}) {
+    const Training training("llama", Str("layers=1,experts=4,", sizes), {{"dp", 2}, {"ep", 2}, {"tp", 2}}, {});
+    EXPECT_EQ(OpsCalled(training.main(), "all_to_all").size(), 5) << sizes;
+    EXPECT_EQ(OpsCalled(training.main(), "all_gather").size(), 0) << sizes;
+    for (const char* suffix : {"", ".exp_avg"}) {
+      const std::string name = Str("model.layers.0.mlp.experts.up_proj.weight", suffix);
+      EXPECT_EQ(training.ranks().module(0).FindVariable(name).dim(0), 2) << name;
+    }
+  }
+}
+
 TEST(TrainingGains, FuseAllReduceMakesOneCallAndCopiesNothing) {
   Training off("gpt", "", {{"dp", 2}}, {});
   Training on("gpt", "", {{"dp", 2}}, {"fuse_all_reduce"});

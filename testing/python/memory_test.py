@@ -201,6 +201,26 @@ def test_the_collectives_against_their_definitions():
     assert tandem.torch.compare(before, after, inputs, situations="given", asserts=["all_to_all<=0"]).unmet
 
 
+def test_all_to_all_with_uneven_sizes():
+    def moving(receives, sends):
+        return graph_of(lambda x: wait(c10d.all_to_all_single(x.view(4, 2), receives, sends, WORLD)))
+
+    def expected(rank):
+        a, b = torch.arange(1.0, 9.0).view(4, 2), torch.arange(1.0, 9.0).view(4, 2) * 2
+        return torch.cat([a[:1], b]) if rank == 0 else a[1:].clone()
+
+    inputs = [[torch.arange(1.0, 9.0) * (rank + 1)] for rank in range(2)]
+    before = [make_fx(lambda x: expected(0))(*inputs[0]), make_fx(lambda x: expected(1))(*inputs[1])]
+    after = [moving([1, 4], [1, 3]), moving([3, 0], [4, 0])]
+    # Rank 1 sends the most: all 8 of its floats.
+    limits = ["all_to_all==1", "bytes_sent==32"]
+    result = tandem.torch.compare(before, after, inputs, numerics="exact", situations="given", asserts=limits)
+    result.assert_same()
+    assert not result.unmet
+    mismatched = [after[0], moving([2, 0], [4, 0])]
+    assert "disagree on the count" in tandem.torch.compare(after, mismatched, inputs).message
+
+
 def test_groups_by_name():
     def summed_over(group):
         return [graph_of(lambda x: wait(c10d.all_reduce(x, "sum", group)))] * 4

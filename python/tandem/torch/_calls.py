@@ -173,13 +173,7 @@ def run(
 
 def _request(options: Mapping[str, Any]) -> Fields:
     # A graph has no optimizer, so a second step would only repeat the first.
-    request: Fields = {"steps": 1, "seed": 1 + secrets.randbelow(2**31)} | to_fields(
-        options, ComparisonOptions.__annotations__
-    )
-    # PyTorch's all-to-all has parts of any size, so it is lowered to an exchange.
-    if "asserts" in request:
-        request["asserts"] = [limit.replace("all_to_all", "exchange") for limit in request["asserts"]]
-    return request
+    return {"steps": 1, "seed": 1 + secrets.randbelow(2**31)} | to_fields(options, ComparisonOptions.__annotations__)
 
 
 def _trace_ranks(

@@ -114,14 +114,8 @@ class Communication:
         if sum(sends) != _rows(x) or not len(sends) == len(receives) == members.size:
             raise Fault(f"cannot send {_rows(x)} rows to {members.size} ranks in parts of {sends}")
         width = math.prod(x.shape[1:])
-        flat = self._send(x)
-        edges = itertools.pairwise([0, *itertools.accumulate(sends)])
-        parts = [flat.slice(0, start * width, stop * width) for start, stop in edges]
-        types = [(x.dtype, (rows * width,)) for rows in receives]
-        peers = list(range(members.size))
-        settings = {"send_peers": peers, "recv_peers": peers, "ring_id": members.ring_id}
-        settings |= {"out_shapes": [shape for _, shape in types], "dtypes": [x.dtype] * members.size}
-        received = concat(self._program.add_op("exchange", parts, types, **settings))
+        sizes = {"send_sizes": [rows * width for rows in sends], "recv_sizes": [rows * width for rows in receives]}
+        received = self._collective("all_to_all", self._send(x), sum(receives) * width, members, **sizes)
         return self._start([x], [self._empty(x, _with_rows(x, sum(receives)))], [received])[0]
 
     def _group(self, name: Any, size: int | None = None) -> _Group:

@@ -15,6 +15,16 @@
 namespace tandem::conformance {
 namespace {
 
+// TEMPORARY
+inline Value UnevenAllToAll(Operand x, int axis, const Shape& send_sizes, const Shape& recv_sizes, int ring_id = 0) {
+  const Attrs attrs{{"split_axis", axis},
+                    {"concat_axis", axis},
+                    {"send_sizes", send_sizes},
+                    {"recv_sizes", recv_sizes},
+                    {"ring_id", ring_id}};
+  return Build("all_to_all", x, {}, attrs).result();
+}
+// END
 class MessageTest : public ThreadedTest {};
 class CollectiveTest : public ThreadedTest {};
 class GradientTest : public ThreadedTest {};
@@ -225,6 +235,39 @@ TEST_P(CollectiveTest, ShardsMoveAlongEveryAxisInGroupOrder) {
   }
 }
 
+TEST_P(CollectiveTest, AnAllToAllTakesUnevenSizesAlongEveryAxis) {
+  const std::vector<int> group = {2, 0, 1};
+  // By sender and receiver. The second member sends nothing, and the third receives nothing.
+  const Shape sizes[] = {{2, 3, 0}, {0, 0, 0}, {1, 4, 0}};
+  OnRanks(3, [&](Rank& rank) {
+    const int self = static_cast<int>(std::find(group.begin(), group.end(), rank.index) - group.begin());
+    const int ring = rank.module.AddGroup(group);
+    Values results;
+    std::vector<Tensor> expected;
+    for (int axis = 0; axis < 3; ++axis) {
+      // Joins what passes between this member and each other one.
+      const auto joined = [&](bool sends, Shape& lengths) {
+        for (int peer = 0; peer < 3; ++peer) lengths.push_back(sends ? sizes[self][peer] : sizes[peer][self]);
+        Type type{DType::kI16, {2, 3, 5}};
+        type.shape[axis] = std::accumulate(lengths.begin(), lengths.end(), int64_t{0});
+        Tensor whole(type);
+        Shape offsets(3, 0);
+        for (int peer = 0; peer < 3; offsets[axis] += lengths[peer++]) {
+          type.shape[axis] = lengths[peer];
+          whole.SetBlock(offsets, Pattern(type, sends ? 10 * self + peer : 10 * peer + self));
+        }
+        return whole;
+      };
+      Shape send_sizes;
+      Shape recv_sizes;
+      const Value x = rank.Feed(joined(true, send_sizes));
+      expected.push_back(joined(false, recv_sizes));
+      results.push_back(UnevenAllToAll(x, axis, send_sizes, recv_sizes, ring));
+    }
+    EXPECT_EQ(rank.Run(results), expected);
+  });
+}
+
 TEST_P(CollectiveTest, OneRankNeedsNoRendezvous) {
   OnRanks(1, [](Rank& rank) {
     const Tensor x = F32({2, 2}, {1, 2, 3, 4});
@@ -375,6 +418,17 @@ TEST_P(GradientTest, OfEveryCollective) {
       if (test.is_parted) loss = AllReduce(loss * (rank.index == 0 ? 1.0 : 10.0));
       EXPECT_EQ(rank.Get(Gradients(loss, {x})[0]), F32({2}, test.gradients[rank.index])) << test.name;
     }
+  });
+}
+
+// Rank 0 keeps one element and sends two, and rank 1 keeps its only one.
+TEST_P(GradientTest, OfAnUnevenAllToAllGoesBackToTheSenders) {
+  OnRanks(2, [](Rank& rank) {
+    const bool first = rank.index == 0;
+    const Value x = rank.Feed(first ? F32({3}, {1, 1, 1}) : F32({1}, {1}));
+    const Value y = first ? UnevenAllToAll(x, 0, {1, 2}, {1, 0}) : UnevenAllToAll(x, 0, {0, 1}, {2, 1});
+    const Value loss = AllReduce(Sum(y * rank.Feed(first ? F32({1}, {1}) : F32({3}, {10, 20, 30}))));
+    EXPECT_EQ(rank.Get(Gradients(loss, {x})[0]), first ? F32({3}, {1, 10, 20}) : F32({1}, {30}));
   });
 }
 
