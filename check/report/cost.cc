@@ -33,6 +33,11 @@ int64_t BytesSent(Op op, const Module& module) {
   }
   if (op.is("reduce_scatter") || op.is("all_to_all")) return (size - 1) * bytes / size;
   if (op.is("all_gather")) return (size - 1) * bytes;
+  // What a rank sends to itself does not travel.
+  const auto peers = op.is("exchange") ? op.get<std::vector<int>>("send_peers", {}) : std::vector<int>();
+  for (int i = 0; i < std::ssize(peers); ++i) {
+    if (group[peers[i]] == module.rank() && IsKnown(op.operand(i).shape())) bytes -= op.operand(i).type().bytes();
+  }
   return size == 1 ? 0 : bytes;
 }
 

@@ -265,7 +265,8 @@ void ResizeAxis(Case& checked, int axis, int64_t size) {
   auto pipeline = module.get<Attrs>("pipeline", {});
   if (!pipeline.has("cuts") || pipeline.get<std::string>("axis", "pp") != old.axes[axis]) return;
   auto cuts = pipeline.get<std::vector<std::string>>("cuts");
-  cuts.resize(size - 1);
+  const int64_t stages_per_rank = std::max<int64_t>(1, (std::ssize(cuts) + 1) / old.sizes[axis]);
+  cuts.resize(size * stages_per_rank - 1);
   pipeline.set("cuts", cuts);
   module.set("pipeline", pipeline);
 }

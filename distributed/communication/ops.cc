@@ -113,7 +113,11 @@ Type Expected(DType dtype, const Shape& shape) {
   return type;
 }
 
+// Only differentiation reads the attribute, but a type rule must ask for each one that its op takes.
+void AcceptDifferentiable(Op op) { op.get<bool>("differentiable", true); }
+
 Types InferSend(Op op, const Group& group) {
+  AcceptDifferentiable(op);
   OnlyOperand(op);
   RequireOtherPeer(op, group);
   IsDynamic(op);
@@ -121,6 +125,7 @@ Types InferSend(Op op, const Group& group) {
 }
 
 Types InferRecv(Op op, const Group& group) {
+  AcceptDifferentiable(op);
   RequireOperands(op, 0);
   RequireOtherPeer(op, group);
   const auto dtype = op.get<DType>("dtype", DType::kF32);
@@ -131,6 +136,7 @@ Types InferRecv(Op op, const Group& group) {
 }
 
 Types InferExchange(Op op, const Group& group) {
+  AcceptDifferentiable(op);
   const auto send_peers = op.get<std::vector<int>>("send_peers", {});
   const auto recv_peers = op.get<std::vector<int>>("recv_peers", {});
   const auto shapes = op.get<std::vector<Shape>>("out_shapes", {});
@@ -181,4 +187,5 @@ TANDEM_PLUGIN(registrar) {
   tandem::communication::AddOps(registrar);
   tandem::communication::AddKernels(registrar, "cpu", *registrar.Keep(tandem::communication::Memory()));
   tandem::communication::AddGradients(registrar);
+  tandem::communication::AddMessageGradients(registrar);
 }

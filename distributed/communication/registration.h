@@ -7,6 +7,7 @@
 namespace tandem::communication {
 
 void AddGradients(Registrar& registrar);
+void AddMessageGradients(Registrar& registrar);
 
 }  // namespace tandem::communication
 

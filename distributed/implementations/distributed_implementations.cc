@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "distributed/implementations/ring_attention.h"
 #include "tandem/distributed_implementation.h"
 #include "tandem/ops/communication.h"
 #include "tandem/ops/elementwise.h"
@@ -81,6 +82,8 @@ void AddImplementations(Registrar& registrar) {
 
   // Their rules are positional, so a shard draws the numbers that the whole tensor has there.
   for (const char* random : {"random_uniform", "random_normal", "dropout"}) add({random, "by_position", AlwaysFits});
+
+  ring::AddRingAttention(registrar);
 }
 
 }  // namespace

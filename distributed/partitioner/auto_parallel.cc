@@ -1,5 +1,6 @@
-// Registers the steps of auto-parallel as passes, and the `reshard` op.
+// Registers the steps of auto-parallel as passes, the `reshard` op, and the standard pipeline schedules.
 #include "distributed/partitioner/steps.h"
+#include "distributed/schedules/standard_schedules.h"
 #include "tandem/op_definition.h"
 #include "tandem/pass.h"
 
@@ -50,6 +51,7 @@ TANDEM_PLUGIN(registrar) {
   namespace steps = tandem::partitioner;
   using tandem::Numerics;
   steps::AddReshardOp(registrar);
+  tandem::AddStandardSchedules(registrar);
   tandem::AddStage(registrar, "reshard", "complete");
   steps::AddStep(registrar, "complete", "Propagates sharding annotations to every value.", Numerics::kReassociates,
                  steps::CompleteShardings);

@@ -20,11 +20,6 @@ struct Carry {
   bool beyond_rule = false;
 };
 
-bool HasFactor(const ShardingRule::TensorFactors& dims, int factor) {
-  return std::ranges::any_of(dims,
-                             [&](const std::vector<int>& factors) { return std::ranges::count(factors, factor); });
-}
-
 class Chooser {
  public:
   Chooser(const Graph& graph, const Topology& topology, const Catalog& catalog)
@@ -121,6 +116,8 @@ class Chooser {
         layout.partial |= SetOf(assignment.axes[factor]) | (factor == assignment.micro_factor ? Bit(kMicroAxis) : 0);
         layout.reduction = rule.reduction;
       }
+      // Over an axis that also splits the result, the implementation completes the reduction itself.
+      layout.partial &= ~(assignment.shared & layout.split_axes());
       layouts.push_back(topology_.Share(layout));
     }
     return layouts;
@@ -147,25 +144,35 @@ class Chooser {
     return topology_.axes(node.mesh) & (variables > 1 && !rule.reduces ? axes : ~AxisSet{0});
   }
 
+  std::optional<Choice> ChooseSplittingWhole(const Node& node, const Rule& rule, AxisSet axes) const {
+    const Assignment bold = Assign(rule, graph_, node, topology_, axes, WholeFactors::kSplit);
+    if (!bold.splits_whole) return std::nullopt;
+    for (const int offer : {TDM_OFFER_SPLIT_WHOLE, TDM_OFFER_REDUCE_WHOLE}) {
+      if (offer == TDM_OFFER_REDUCE_WHOLE && rule.reduction != Reduction::kSum) break;
+      if (auto choice = Try(node, LayoutsFor(node, rule, bold, {}, offer == TDM_OFFER_REDUCE_WHOLE), offer)) {
+        return choice;
+      }
+    }
+    const Assignment sharing = Assign(rule, graph_, node, topology_, axes, WholeFactors::kShare);
+    if (sharing.shared == 0) return std::nullopt;
+    return Try(node, LayoutsFor(node, rule, sharing, {}, false), TDM_OFFER_SPLIT_WHOLE);
+  }
+
   // `carry` is cleared if no implementation takes it.
   std::optional<Choice> ChooseByRule(const Node& node, const Rule& rule, AxisSet axes, Carry& carry) const {
     if (catalog_.SplitsWhole(node.op.name()) && !(carry.beyond_rule && carry.axes != 0)) {
-      const Assignment bold = Assign(rule, graph_, node, topology_, axes & ~carry.axes, /*split_whole=*/true);
-      for (const int offer : {TDM_OFFER_SPLIT_WHOLE, TDM_OFFER_REDUCE_WHOLE}) {
-        if (!bold.splits_whole || (offer == TDM_OFFER_REDUCE_WHOLE && rule.reduction != Reduction::kSum)) break;
-        if (auto choice = Try(node, LayoutsFor(node, rule, bold, {}, offer == TDM_OFFER_REDUCE_WHOLE), offer)) {
-          carry.axes = 0;
-          return choice;
-        }
+      if (auto choice = ChooseSplittingWhole(node, rule, axes & ~carry.axes)) {
+        carry.axes = 0;
+        return choice;
       }
     }
     if (carry.axes != 0) {
-      const Assignment assignment = Assign(rule, graph_, node, topology_, axes & ~carry.axes, /*split_whole=*/false);
+      const Assignment assignment = Assign(rule, graph_, node, topology_, axes & ~carry.axes, WholeFactors::kKeep);
       const int offer = carry.beyond_rule ? TDM_OFFER_PARTIAL : TDM_OFFER_RULE;
       if (auto choice = Try(node, LayoutsFor(node, rule, assignment, carry, false), offer)) return choice;
       carry.axes = 0;
     }
-    const Assignment assignment = Assign(rule, graph_, node, topology_, axes, /*split_whole=*/false);
+    const Assignment assignment = Assign(rule, graph_, node, topology_, axes, WholeFactors::kKeep);
     return Try(node, LayoutsFor(node, rule, assignment, carry, false), TDM_OFFER_RULE);
   }
 

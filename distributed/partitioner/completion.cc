@@ -57,17 +57,24 @@ class Propagation {
     Layouts layouts;
   };
 
+  WholeFactors TreatmentOfWholeFactors(Op op) const {
+    if ((catalog_.Offers(op.name()) >> TDM_OFFER_SPLIT_WHOLE & 1) != 0) return WholeFactors::kShare;
+    return catalog_.SplitsWhole(op.name()) ? WholeFactors::kSplit : WholeFactors::kKeep;
+  }
+
   const Proposal& Propose(const Node& node, const Rule& rule) {
     MakeKey(key_, rule, graph_, node);
     const auto [entry, is_new] = proposals_.try_emplace(key_);
     Proposal& proposal = entry->second;
     if (!is_new) return proposal;
     const AxisSet allowed = node.kind == Node::Kind::kReshard ? 0 : topology_.axes(node.mesh);
-    Assignment assignment = Assign(rule, graph_, node, topology_, allowed, catalog_.SplitsWhole(node.op.name()));
+    Assignment assignment = Assign(rule, graph_, node, topology_, allowed, TreatmentOfWholeFactors(node.op));
     proposal.contested = assignment.contested;
-    // A whole factor that an implementation may split keeps its axes from the others, but does not pass them on.
+    // A whole factor that an implementation may split keeps its axes from the others, but passes them on only if
+    // it shares them: an op whose every side is split along an axis gives results that are split too.
     for (size_t i = 0; i < assignment.axes.size(); ++i) {
-      if (rule.factors[i].kind == FactorKind::kWhole) assignment.axes[i].clear();
+      const bool shares = (SetOf(assignment.axes[i]) & assignment.shared) != 0;
+      if (rule.factors[i].kind == FactorKind::kWhole && !shares) assignment.axes[i].clear();
     }
     for (int i = 0; i < std::ssize(node.data); ++i) {
       proposal.layouts.push_back(topology_.Share(Project(rule, assignment, i, node.mesh)));

@@ -34,7 +34,9 @@ void AddTensor(Rule& rule, ShardingRule::TensorFactors dims, const Shape& shape)
       // Factors of size 1 would only stand in the way of an uneven split.
       const auto is_unit = [&](int factor) { return rule.factors[factor].size == 1; };
       for (const int factor : dims[dim]) {
-        if (is_unit(factor)) rule.factors[factor].kind = FactorKind::kWhole;
+        if (!is_unit(factor)) continue;
+        rule.factors[factor].kind = FactorKind::kWhole;
+        rule.factors[factor].dropped = true;
       }
       std::erase_if(dims[dim], is_unit);
     }
@@ -123,22 +125,25 @@ class Assigner {
     result_.axes.resize(rule.factors.size());
   }
 
-  Assignment Run(AxisSet allowed, bool split_whole) && {
+  Assignment Run(AxisSet allowed, WholeFactors whole) && {
     std::vector<Claim> claims = CollectAxes();
     std::ranges::sort(claims, std::less());
     AxisSet taken = 0;
     for (const Claim& claim : claims) {
       AxisList& axes = result_.axes[claim.factor];
-      if (claim.whole && !split_whole) axes.clear();
       const Rule::Factor& factor = rule_.factors[claim.factor];
+      if (claim.whole && (whole == WholeFactors::kKeep || factor.dropped)) axes.clear();
+      const AxisSet closed = whole == WholeFactors::kShare ? taken & ~SharableAxes(claim.factor) : taken;
       size_t kept = 0;
       for (int64_t parts = 1; kept < axes.size(); ++kept) {
         parts *= topology_.Size(axes[kept]);
-        result_.contested |= (taken & Bit(axes[kept])) != 0;
-        if ((allowed & ~taken & Bit(axes[kept])) == 0 || (factor.exact && factor.size % parts != 0)) break;
+        result_.contested |= (closed & Bit(axes[kept])) != 0;
+        if ((allowed & ~closed & Bit(axes[kept])) == 0 || (factor.exact && factor.size % parts != 0)) break;
       }
       axes.resize(kept);
+      result_.shared |= taken & SetOf(axes);
       taken |= SetOf(axes);
+      if (!axes.empty()) split_factors_.push_back(claim.factor);
     }
     while (ClearStrandedFactors()) {
     }
@@ -150,6 +155,18 @@ class Assigner {
  private:
   const Datum& tensor(size_t index) const { return graph_.data[node_.data[index]]; }
   bool IsFullySplit(int factor) const { return topology_.Size(result_.axes[factor]) == rule_.factors[factor].size; }
+
+  // Of the axes that have been given out, those that `factor` may have too.
+  AxisSet SharableAxes(int factor) const {
+    AxisSet axes = ~AxisSet{0};
+    for (const int other : split_factors_) {
+      const auto has_both = [&](const auto& dims) { return HasFactor(dims, factor) && HasFactor(dims, other); };
+      if (rule_.factors[other].kind != FactorKind::kWhole || std::ranges::any_of(rule_.tensors, has_both)) {
+        axes &= ~SetOf(result_.axes[other]);
+      }
+    }
+    return axes;
+  }
 
   std::vector<Claim> NoClaims() const {
     std::vector<Claim> claims;
@@ -237,9 +254,15 @@ class Assigner {
   const Node& node_;
   const Topology& topology_;
   Assignment result_;
+  std::vector<int> split_factors_;
 };
 
 }  // namespace
+
+bool HasFactor(const ShardingRule::TensorFactors& dims, int factor) {
+  return std::ranges::any_of(dims,
+                             [&](const std::vector<int>& factors) { return std::ranges::count(factors, factor); });
+}
 
 const Rule* RuleBook::Find(const Graph& graph, const Node& node) {
   if (node.kind == Node::Kind::kInput || node.kind == Node::Kind::kOutput) return nullptr;
@@ -272,9 +295,9 @@ void MakeKey(std::string& key, const Rule& rule, const Graph& graph, const Node&
 }
 
 Assignment Assign(const Rule& rule, const Graph& graph, const Node& node, const Topology& topology, AxisSet allowed,
-                  bool split_whole) {
+                  WholeFactors whole) {
   if (std::ranges::none_of(node.data, [&](int id) { return graph.data[id].layout->is_split(); })) return {};
-  return Assigner(rule, graph, node, topology).Run(allowed, split_whole);
+  return Assigner(rule, graph, node, topology).Run(allowed, whole);
 }
 
 Layout Project(const Rule& rule, const Assignment& assignment, int tensor, int mesh) {

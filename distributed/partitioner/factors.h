@@ -19,6 +19,8 @@ struct Rule {
     FactorKind kind;
     // Whether it shares a dimension with another factor, so that its axes must divide it.
     bool exact = false;
+    // Whether it was dropped from such a dimension for having the size 1. Not even an implementation can then split it.
+    bool dropped = false;
   };
 
   std::vector<Factor> factors;
@@ -29,6 +31,8 @@ struct Rule {
   bool reduces = false;
   bool positional = false;
 };
+
+bool HasFactor(const ShardingRule::TensorFactors& dims, int factor);
 
 // Asks once for the rule of each kind of op in one graph: its name, types and attributes.
 class RuleBook {
@@ -52,13 +56,24 @@ struct Assignment {
   // Whether two factors wanted one axis.
   bool contested = false;
   bool splits_whole = false;
+  // The axes that split more than one factor.
+  AxisSet shared = 0;
+};
+
+// What becomes of the factors that a rule keeps whole.
+enum class WholeFactors : uint8_t {
+  kKeep,
+  kSplit,
+  // Such a factor also shares its axes with the factors that no tensor has beside it, as attention's keys do with its
+  // queries. A rank then holds only some of the pairs that must meet, and the implementation brings it the others.
+  kShare,
 };
 
 // Gives each factor the longest list of `allowed` axes that the op's tensors put on it. Where two factors want an axis,
-// the one that more tensors split wins, then that of the larger tensor, then the earlier one. With `split_whole`,
-// factors that the rule keeps whole take part, and go first.
+// the one that more tensors split wins, then that of the larger tensor, then the earlier one. Factors that the rule
+// keeps whole go first, if they take part.
 Assignment Assign(const Rule& rule, const Graph& graph, const Node& node, const Topology& topology, AxisSet allowed,
-                  bool split_whole);
+                  WholeFactors whole);
 
 // The layout that an assignment gives the op's tensor number `tensor`. It is not partial.
 Layout Project(const Rule& rule, const Assignment& assignment, int tensor, int mesh);

@@ -66,9 +66,7 @@ Pipeline Pipeline::Of(const Module& module) {
     pipeline.stages = fields.get<std::vector<std::string>>("stages", {});
     pipeline.micro_batches = fields.get<int>("micro_batches", 1);
     Require(pipeline.micro_batches > 0, "micro_batches must be positive, not ", pipeline.micro_batches);
-    const auto schedule = fields.get<std::string>("schedule", "1f1b");
-    Require(schedule == "1f1b" || schedule == "gpipe", "unknown schedule '", schedule, "'; use gpipe or 1f1b");
-    pipeline.one_forward_one_backward = schedule == "1f1b";
+    pipeline.schedule = fields.get<std::string>("schedule", "1f1b");
   } catch (const Error& error) {
     Fail(error.code(), "the pipeline: ", error.what());
   }

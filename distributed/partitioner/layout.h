@@ -76,7 +76,7 @@ struct Pipeline {
   std::string axis;
   std::vector<std::string> cuts;
   int micro_batches = 1;
-  bool one_forward_one_backward = true;
+  std::string schedule;
   // The names of the stages' meshes, which completion adds.
   std::vector<std::string> stages;
 };

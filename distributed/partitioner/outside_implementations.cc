@@ -1,4 +1,5 @@
-// An outside plugin, for tests: implementations of a standard op, and of an op of its own that has no sharding rule.
+// An outside plugin, for tests: implementations of a standard op, and of an op of its own that has no sharding rule;
+// and schedules that are wrong.
 #include <optional>
 
 #include "tandem/distributed_implementation.h"
@@ -6,6 +7,7 @@
 #include "tandem/ops/communication.h"
 #include "tandem/ops/elementwise.h"
 #include "tandem/ops/reduce.h"
+#include "tandem/pipeline_schedule.h"
 
 namespace tandem {
 namespace {
@@ -38,7 +40,29 @@ void AddOutsideImplementations(Registrar& registrar) {
                                 {Offer::kSplitWhole}});
 }
 
+// For one micro-batch.
+void AddWrongSchedules(Registrar& registrar) {
+  using enum PipelineWork;
+  // A rank's stage is its position times `stride`.
+  const auto add = [&](const char* name, const std::vector<PipelineWork>& works, int stride = 1) {
+    const auto order = [=](const PipelineRank& rank) {
+      PipelineTurns turns;
+      for (const PipelineWork work : works) turns.push_back({work, rank.position * stride});
+      return turns;
+    };
+    AddPipelineSchedule(registrar, {name, order});
+  };
+  add("acme.no_weights", {kForward, kInputGradient});
+  add("acme.weights_twice", {kForward, kBackward, kWeightGradient});
+  add("acme.backward_first", {kBackward, kForward});
+  add("acme.one_stage", {kForward, kBackward}, 0);
+  add("acme.next_stage", {kForward, kBackward}, 2);
+}
+
 }  // namespace
 }  // namespace tandem
 
-TANDEM_PLUGIN(registrar) { tandem::AddOutsideImplementations(registrar); }
+TANDEM_PLUGIN(registrar) {
+  tandem::AddOutsideImplementations(registrar);
+  tandem::AddWrongSchedules(registrar);
+}

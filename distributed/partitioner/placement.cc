@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "distributed/partitioner/timetable.h"
+
 namespace tandem::partitioner {
 namespace {
 
@@ -163,20 +165,20 @@ void DeclareStages(const Module& module) {
     AddMesh(module, whole);
     const Topology topology(module);
     const int index = topology.FindMesh(whole.name);
-    const int64_t count = whole.AxisSize(pipeline.axis);
-    Require(std::ssize(pipeline.cuts) == count - 1, "the axis '", pipeline.axis, "' makes ", count,
-            " stages, which need ", count - 1, " cuts, but got ", pipeline.cuts);
+    const auto length = static_cast<int>(whole.AxisSize(pipeline.axis));
+    const std::vector<StageTimes> timetable = MakeTimetable(pipeline, length);
     Require(std::ssize(whole.ranks) == module.world_size(), "the mesh '", whole.name, "' has ", whole.ranks.size(),
             " ranks, but the run has ", module.world_size());
     std::vector<std::string> names = {whole.name};
-    if (count > 1) {
+    if (timetable.size() > 1) {
       const AxisList axis = topology.FindAxes(index, {pipeline.axis});
-      std::vector<Mesh> stages(count, {"", whole.axes, whole.sizes, {}});
+      std::vector<Mesh> slices(length, {"", whole.axes, whole.sizes, {}});
       for (int position = 0; position < std::ssize(whole.ranks); ++position) {
-        stages[topology.Coordinate(index, position, axis)].ranks.push_back(whole.ranks[position]);
+        slices[topology.Coordinate(index, position, axis)].ranks.push_back(whole.ranks[position]);
       }
       names.clear();
-      for (Mesh& stage : stages) {
+      for (const StageTimes& times : timetable) {
+        Mesh stage = slices[times.position];
         stage.name = Str(whole.name, "_", pipeline.axis, names.size());
         stage.sizes[whole.AxisIndex(pipeline.axis)] = 1;
         Require(!module.get<Attrs>("meshes").has(stage.name.c_str()), "a stage needs the name of the mesh '",

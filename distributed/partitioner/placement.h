@@ -6,7 +6,8 @@
 
 namespace tandem::partitioner {
 
-// If the module has a pipeline, declares a mesh for each stage: the whole mesh, with its pipeline axis cut to size 1.
+// If the module has a pipeline, declares a mesh for each stage: the whole mesh, with its pipeline axis cut down to the
+// position that the schedule gives the stage.
 void DeclareStages(const Module& module);
 
 // Gives every op, value and variable a mesh; what nothing decides goes to `default_mesh`. An op runs where its

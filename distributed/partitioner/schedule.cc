@@ -2,29 +2,39 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <span>
 #include <utility>
 
 #include "distributed/partitioner/moves.h"
+#include "distributed/partitioner/timetable.h"
 
 namespace tandem::partitioner {
 namespace {
 
 constexpr int kNoDeadline = std::numeric_limits<int>::max();
-constexpr int64_t kMaxTasks = 10'000'000;
 
 class Scheduler {
  public:
   Scheduler(const Graph& graph, const Topology& topology)
       : graph_(graph), pipeline_(topology.pipeline()), stage_of_mesh_(topology.mesh_count()) {
+    if (!pipeline_.present) return;
+    Require(pipeline_.stages.size() == pipeline_.cuts.size() + 1, "the pipeline: the cuts ", pipeline_.cuts,
+            " do not make the stages ", pipeline_.stages, "; set the pipeline before the stage 'complete'");
+    // Stages at one position of the pipeline's axis have the same ranks.
+    std::set<int> first_ranks;
     for (int stage = 0; stage < std::ssize(pipeline_.stages); ++stage) {
-      stage_of_mesh_[topology.FindMesh(pipeline_.stages[stage])] = stage;
+      const int mesh = topology.FindMesh(pipeline_.stages[stage]);
+      stage_of_mesh_[mesh] = stage;
+      first_ranks.insert(topology.mesh(mesh).ranks.front());
     }
+    timetable_ = MakeTimetable(pipeline_, static_cast<int>(first_ranks.size()));
   }
 
   std::vector<Task> Run() && {
     Unroll();
     if (!pipeline_.present) return std::move(tasks_);
+    FindWeightGradients();
     PullDeadlinesForward();
     WaitForOperands();
     std::ranges::stable_sort(tasks_, {}, [](const Task& task) { return std::pair(task.tick, task.is_transfer); });
@@ -37,16 +47,28 @@ class Scheduler {
     int first;
     int count;
     How how;
+    bool is_weight_gradient = false;
   };
 
-  // With S stages, 1F1B has stage s run forward i at s + 2i and backward i in the gaps, so S - s are in flight.
-  int PlannedTick(const Node& node, int micro) const {
-    const int stage = stage_of_mesh_[node.mesh];
-    const int stages = static_cast<int>(pipeline_.stages.size());
-    const int pace = pipeline_.one_forward_one_backward ? 2 : 1;
-    if (IsForward(node.op)) return stage + pace * micro;
-    const int turn = stages + (pipeline_.one_forward_one_backward ? 0 : pipeline_.micro_batches - 1);
-    return turn + (stages - 1 - stage) + pace * micro;
+  int PlannedTick(int id, int micro) const {
+    const Node& node = graph_.nodes[id];
+    const StageTimes& times = timetable_[stage_of_mesh_[node.mesh]];
+    if (IsForward(node.op)) return times.forward[micro];
+    return runs_[id].is_weight_gradient ? times.weight_gradient[micro] : times.input_gradient[micro];
+  }
+
+  // The weights' half of the backward pass is the ops whose results are all summed over micro-batches, and the chains
+  // of ops that serve only one of those.
+  void FindWeightGradients() {
+    const auto is_addend = [&](int result) { return (graph_.data[result].layout->partial & Bit(kMicroAxis)) != 0; };
+    for (size_t id = graph_.nodes.size(); id-- > 0;) {
+      const Node& node = graph_.nodes[id];
+      if (runs_[id].count == 1 || node.results().empty() || IsForward(node.op)) continue;
+      const auto& users = graph_.data[node.results()[0]].users;
+      const bool serves_one = node.results().size() == 1 && users.size() == 1 && runs_[users[0]].is_weight_gradient &&
+                              graph_.nodes[users[0]].mesh == node.mesh;
+      runs_[id].is_weight_gradient = serves_one || std::ranges::all_of(node.results(), is_addend);
+    }
   }
 
   void Unroll() {
@@ -87,7 +109,7 @@ class Scheduler {
   // What the backward work needs of every micro-batch, such as a count of labels, must not wait for its own turn.
   void PullDeadlinesForward() {
     for (Task& task : tasks_) {
-      task.tick = FollowsPlan(task.node) ? PlannedTick(graph_.nodes[task.node], task.micro) : kNoDeadline;
+      task.tick = FollowsPlan(task.node) ? PlannedTick(task.node, task.micro) : kNoDeadline;
     }
     for (auto task = tasks_.rbegin(); task != tasks_.rend(); ++task) {
       if (task->tick == kNoDeadline) continue;
@@ -112,6 +134,7 @@ class Scheduler {
   const Graph& graph_;
   const Pipeline& pipeline_;
   std::vector<int> stage_of_mesh_;
+  std::vector<StageTimes> timetable_;
   std::vector<Runs> runs_;
   std::vector<Task> tasks_;
 };

@@ -17,7 +17,7 @@ struct Task {
   bool is_transfer;
 };
 
-// Time passes in ticks. In a tick a stage does the forward or the backward work of one micro-batch, and at its end the
+// Time passes in ticks. In a tick a rank takes one turn of the pipeline's schedule, and at its end the
 // tick's transfers happen together. Every rank follows this one order, so sends that block cannot form a cycle.
 // Where the data does not allow the pipeline's schedule, the data wins. With no pipeline, the order is the program's.
 std::vector<Task> Schedule(const Graph& graph, const Topology& topology);

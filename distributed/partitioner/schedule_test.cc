@@ -68,6 +68,11 @@ TEST(Schedule, OneForwardOneBackwardKeepsAMicroBatchInFlightForEachLaterStage) {
   }
 }
 
+TEST(Schedule, ZeroBubblePutsOffOneWeightGradientForEachEarlierStage) {
+  const Module module = Layers(Pipeline({"h0", "h1"}, 5, "zero_bubble"), 3);
+  for (int rank = 0; rank < 3; ++rank) EXPECT_EQ(Order(module, rank), "FFFBFBFBBB");
+}
+
 TEST(Schedule, PairsTheSendAndReceiveThatCrossInOneExchange) {
   const Module last = Partition(Layers(Pipeline({"h0", "h1"}, 3), 3), 2);
   EXPECT_THAT(Names(Collectives(last.main())), ElementsAre("recv", "exchange", "exchange", "send"));
@@ -80,15 +85,17 @@ TEST(Schedule, GivesWayWhereTheGradientNeedsTheWholeLoss) {
 TEST(Pipeline, TrainsAsOneRankDoesWithUnevenAndEmptyMicroBatches) {
   const Attrs feeds{{"x", Counting({DType::kF64, {7, 3}})}, {"weights", Doubles({7, 1}, {1, 0, 2, 1, 1, 0, 3})}};
   ThreadRanks one(1);
-  ThreadRanks three(3);
   for (const Loss loss : {Loss::kMean, Loss::kOverCountOfWeights, Loss::kRoot}) {
-    for (const char* schedule : {"gpipe", "1f1b"}) {
+    for (const std::string schedule : {"gpipe", "1f1b", "zero_bubble", "interleaved"}) {
+      // All three stages of an interleaved pipeline are on one rank.
+      const int count = schedule == "interleaved" ? 1 : 3;
+      ThreadRanks ranks(count);
       for (const int micro_batches : {1, 2, 5, 9}) {
         SCOPED_TRACE(Str(schedule, " with ", micro_batches));
         one.Load(Layers({}, 1, loss));
-        three.Load(Layers(Pipeline({"h0", "h1"}, micro_batches, schedule), 3, loss));
-        for (int step = 0; step < 2; ++step) ExpectClose(three.Step(feeds), one.Step(feeds), 1e-12);
-        ExpectClose(three.Variables(), one.Variables(), 1e-12);
+        ranks.Load(Layers(Pipeline({"h0", "h1"}, micro_batches, schedule.c_str()), count, loss));
+        for (int step = 0; step < 2; ++step) ExpectClose(ranks.Step(feeds), one.Step(feeds), 1e-12);
+        ExpectClose(ranks.Variables(), one.Variables(), 1e-12);
       }
     }
   }
@@ -117,7 +124,8 @@ TEST(Pipeline, RefusesWhatItCannotDo) {
   EXPECT_THAT(completing(Pipeline({"h1", "h0"}, 2)), fails("'h1' depends on a cut that is listed after it"));
   EXPECT_THAT(completing(Pipeline({"h0"}, 2)), fails("3 stages, which need 2 cuts"));
   EXPECT_THAT(completing(Pipeline({"h0", "h1"}, 0)), fails("micro_batches must be positive"));
-  EXPECT_THAT(completing(Pipeline({"h0", "h1"}, 2, "zigzag")), fails("use gpipe or 1f1b"));
+  EXPECT_THAT(completing(Pipeline({"h0", "h1"}, 2, "zigzag")), fails("gpipe, 1f1b, interleaved, zero_bubble"));
+  EXPECT_THAT(completing(Pipeline({"h0", "h1"}, 2, "interleaved")), fails("6 stages, which need 5 cuts"));
   EXPECT_THAT(completing({{"axis", "q"}, {"cuts", std::vector<std::string>{"h0"}}}), fails("no mesh has the axis 'q'"));
   EXPECT_THAT(completing({{"microbatches", 2}}), fails("unknown field 'microbatches'"));
   EXPECT_THAT([] { Partition(Layers(Pipeline({"h0", "h1"}, 1 << 30), 3), 0); }, fails("use fewer"));

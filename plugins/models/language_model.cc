@@ -153,8 +153,8 @@ Transformer::Transformer(const Attrs& options, const Module& module, bool is_tie
       epsilon(PositiveOption(options, "epsilon", 1e-5)),
       is_tied(IsTied(options, is_tied_by_default)),
       layers(options.get<bool>("plain_ops"), epsilon),
-      tokens(Input("tokens", DType::kI64, {sizes.sequence})),
-      labels(Input("labels", DType::kI64, {sizes.sequence})),
+      tokens(SplitContext(Input("tokens", DType::kI64, {sizes.sequence}))),
+      labels(SplitContext(Input("labels", DType::kI64, {sizes.sequence}))),
       sequence_parallel_(options.get<bool>("sequence_parallel") && has_axis("tp")),
       has_odd_sizes_(options.get<bool>("odd_sizes")) {
   // A bad file is refused before anything is launched.
@@ -185,14 +185,14 @@ void Transformer::RecordConfig(const Architecture& architecture, Attrs own) cons
   main().module().set("config", architecture.ConfigOf(own));
 }
 
-Value Transformer::Residual(Value x) const { return sequence_parallel_ ? Shard(x, {"batch", "tp", "_"}) : x; }
+Value Transformer::Residual(Value x) const { return sequence_parallel_ ? SplitContext(Shard(x, {"batch", "tp", "_"})) : x; }
 
 Value Transformer::Inner(Value x, int axis) const {
   if (!sequence_parallel_) return x;
   std::vector<std::string> axes(x.rank(), "_");
   axes[0] = "batch";
   axes[axis] = "tp";
-  return Shard(x, axes);
+  return SplitContext(Shard(x, axes));
 }
 
 }  // namespace tandem::zoo

@@ -6,8 +6,11 @@
 
 #include "tandem/ops/reduce.h"
 #include "tandem/optimizers.h"
+#include "tandem/pipeline_schedule.h"
 
 namespace tandem::zoo {
+
+constexpr const char* kDefaultSchedule = "1f1b";
 
 std::vector<Option> WithNetworkOptions(std::vector<Option> own) {
   own.insert(own.end(),
@@ -16,8 +19,9 @@ std::vector<Option> WithNetworkOptions(std::vector<Option> own) {
               {"odd_sizes", false, "Whether the sizes are changed to odd ones nearby, as a check does by itself."},
               {"dtype", "f32", "f32 or f64."},
               {"dropout", 0.0, "The rate of dropout in training."},
-              {"micro_batches", 0, "On a mesh with the axis pp: how many. 0 is one for each stage."},
-              {"schedule", "1f1b", "On a mesh with the axis pp: gpipe or 1f1b."}});
+              {"micro_batches", 0, "On a mesh with the axis pp: how many. 0 is one for each rank along it."},
+              {"schedule", kDefaultSchedule, "On a mesh with the axis pp: gpipe, 1f1b, interleaved, zero_bubble or a plugin's."},
+              {"stages_per_rank", 0, "On a mesh with the axis pp: how many. 0 is the fewest that the schedule takes."}});
   return own;
 }
 
@@ -106,6 +110,14 @@ std::string Network::BatchAxes() const {
   return has_axis("dp") ? "dp+ep" : "ep";
 }
 
+Value Network::SplitContext(Value x) const {
+  if (!has_axis("cp")) return x;
+  auto sharding = x.get<Sharding>("shard", {mesh_.name, std::vector<AxisNames>(x.rank())});
+  sharding.dims[1].insert(sharding.dims[1].begin(), "cp");
+  x.set("shard", sharding.ToAttr());
+  return x;
+}
+
 Value Network::Drop(Operand x) const {
   return Dropout(x, options_.get<bool>("train") ? options_.get<double>("dropout") : 0);
 }
@@ -130,15 +142,18 @@ void Network::Finish(Operand logits, Value labels, Value penalty) const {
 }
 
 void Network::AddPipeline() const {
-  const int64_t stages = mesh_.AxisSize("pp");
-  const int64_t micro_batches = CountOption(options_, "micro_batches", stages);
+  const int64_t ranks = mesh_.AxisSize("pp");
+  const int64_t micro_batches = CountOption(options_, "micro_batches", ranks);
   const auto schedule = options_.get<std::string>("schedule");
-  Require(schedule == "gpipe" || schedule == "1f1b", "the option 'schedule' must be gpipe or 1f1b, not '", schedule,
-          "'");
   if (!has_axis("pp")) {
     Require(micro_batches == 1, "the option 'micro_batches' needs a mesh with the axis pp");
+    Require(CountOption(options_, "stages_per_rank", 1) == 1, "the option 'stages_per_rank' needs a mesh with the axis pp");
+    // The default is not looked up, so that a model on one rank needs no partitioner.
+    if (schedule != kDefaultSchedule) GetPipelineSchedule(schedule);
     return;
   }
+  const int fewest = GetPipelineSchedule(schedule).min_stages_per_rank;
+  const int64_t stages = ranks * CountOption(options_, "stages_per_rank", fewest);
   const int64_t layers = std::ssize(blocks_);
   Require(layers >= stages, stages, " pipeline stages need as many layers, but there are ", layers,
           "; raise the option 'layers'");

@@ -62,6 +62,8 @@ class Network {
                const Shape& stored_shape = {}, Location at = Location::Here()) const;
   // Annotates `x` with those of `axes` that the mesh has. The axis "batch" stands for all that split the batch.
   Value Shard(Value x, std::vector<std::string> axes) const;
+  // If the mesh has the axis `cp`, it becomes the major one on the sequence of `x` [batch, sequence, ...].
+  Value SplitContext(Value x) const;
   Value Drop(Operand x) const;
 
   // Names `x` "block0", "block1" and so on. A pipeline stage may end there.

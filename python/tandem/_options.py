@@ -70,7 +70,7 @@ class _ModelOptions(LaunchOptions, total=False):
     shards: Sequence[str] | Mapping[str, str]
     cuts: Sequence[str]
     micro_batches: int
-    schedule: Literal["gpipe", "1f1b"]
+    schedule: str
     train: str
     optimizer: str
     loss: Literal["cross_entropy", "mse"]

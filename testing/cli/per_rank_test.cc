@@ -98,6 +98,13 @@ TEST_F(PerRank, RanksChooseTheSameBucketsThoughOnlyOneNeedsAResultEarly) {
               Exits(0, "same"));
 }
 
+TEST_F(PerRank, WhatARankSendsToItselfIsNotCountedAsSent) {
+  Write("m.tdm", R"(main { %x = input "x" : f32[1] %y = neg(%x) %again = neg(%x)
+    %a, %b = exchange(%y, %again) {send_peers = [0, 1], recv_peers = [0, 1], out_shapes = [[1], [1]], dtypes = ["f32", "f32"]}
+    output "a" %a })");
+  EXPECT_THAT(Shell("tandem check m.tdm --ranks 2 --feed 'x{rank}.npz' --pass cse --assert 'bytes_sent==4'"), Exits(0));
+}
+
 TEST_F(PerRank, EveryIntegerTypeIsReduced) {
   Write("m.tdm", R"(main {
     %a = constant() {value = dense<i16[]>[-300]}

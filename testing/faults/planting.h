@@ -27,6 +27,7 @@ inline void Plant(Registrar& registrar, const std::string& name, const char* sum
           [rewrite](const PassRun& run) { rewrite(run.module(), run.option<bool>("sound")); });
 }
 
+void PlantWrongMerges(Registrar& registrar);
 void PlantWrongNumbers(Registrar& registrar);
 void PlantWrongCommunication(Registrar& registrar);
 void PlantWrongRouting(Registrar& registrar);
@@ -55,6 +56,11 @@ inline bool IsSumOverRanks(Op op) {
 }
 inline bool IsBackward(Op op) { return op.get<std::string>("role", "") == "backward"; }
 inline Value ZerosLike(Value x) { return Zeros(x.program(), x.type()); }
+
+// Whether the op is the `add` of two micro-batches' values.
+inline bool IsAccumulation(Op op) {
+  return op.is("add") && op.operand(0).name().ends_with(".micro0") && op.operand(1).name().ends_with(".micro1");
+}
 
 // The sums over ranks that nothing needs until the last of all sums, so that they can be one bucket there.
 inline std::vector<Op> LateSums(const Module& module) {

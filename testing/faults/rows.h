@@ -55,6 +55,8 @@ inline constexpr Row kRows[] = {
     {"32", "wrong_expert", "llama:experts=4,layers=1,width=16,vocabulary=32 --mesh ep=2", "different", "select"},
     {"32b", "router_kernel", "llama:experts=4,layers=1,width=16,vocabulary=32 --mesh ep=2", "different", "faults.choose"},
     {"32c", "coarse_router", "llama:experts=4,layers=1,width=16,vocabulary=32 --mesh ep=2", "different", "top_k"},
+    {"33", "stale_lse", "llama:layers=1 --mesh cp=2", "different", "add"},
+    {"34", "weights_twice", "mlp:micro_batches=4,schedule=zero_bubble --mesh pp=2", "different", "add"},
 };
 // clang-format on
 

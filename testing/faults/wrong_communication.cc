@@ -206,6 +206,7 @@ void PlantWrongCommunication(Registrar& registrar) {
 }  // namespace tandem::faults
 
 TANDEM_PLUGIN(registrar) {
+  tandem::faults::PlantWrongMerges(registrar);
   tandem::faults::PlantWrongNumbers(registrar);
   tandem::faults::PlantWrongRouting(registrar);
   tandem::faults::PlantWrongCommunication(registrar);

@@ -10,11 +10,6 @@
 namespace tandem::faults {
 namespace {
 
-// Whether the op is the `add` of two micro-batches' values.
-bool IsAccumulation(Op op) {
-  return op.is("add") && op.operand(0).name().ends_with(".micro0") && op.operand(1).name().ends_with(".micro1");
-}
-
 // The count of elements that the `reduce_sum` behind `sum` added up, or 0.
 double SummedCount(Value sum) {
   if (!sum.producer().is("reduce_sum") || sum.rank() != 0) return 0;

@@ -12,6 +12,7 @@ struct Layout {
   const char* name;
   const char* mesh;
   const char* options = "";
+  int layers = 3;
 };
 
 constexpr Layout kLayouts[] = {
@@ -24,6 +25,13 @@ constexpr Layout kLayouts[] = {
     {"dp_tp", "dp=2,tp=2"},
     {"dp_tp_pp", "dp=2,tp=2,pp=2", ",micro_batches=2,schedule=1f1b"},
     {"dp_sequence_pp", "pp=2,dp=2,tp=2", ",sequence_parallel=true,micro_batches=2,schedule=gpipe"},
+    {"zero_bubble", "pp=3", ",micro_batches=4,schedule=zero_bubble"},
+    {"dp_tp_zero_bubble", "dp=2,tp=2,pp=2", ",micro_batches=3,schedule=zero_bubble"},
+    {"interleaved", "pp=2", ",micro_batches=3,schedule=interleaved", 5},
+    {"dp_tp_interleaved", "dp=2,tp=2,pp=2", ",micro_batches=3,schedule=interleaved", 4},
+    {"cp", "cp=3"},
+    {"dp_cp_tp", "dp=2,cp=2,tp=2"},
+    {"cp_sequence_pp", "pp=2,cp=2,tp=2", ",sequence_parallel=true,micro_batches=2,schedule=zero_bubble"},
 };
 
 constexpr Layout kExpertLayouts[] = {
@@ -34,6 +42,8 @@ constexpr Layout kExpertLayouts[] = {
     {"dp_ep_tp", "dp=2,ep=2,tp=2"},
     {"ep_sequence", "ep=2,tp=2", ",sequence_parallel=true"},
     {"ep_pp", "ep=2,pp=2", ",micro_batches=2"},
+    {"ep_cp", "ep=2,cp=2"},
+    {"ep_zero_bubble", "ep=2,pp=2", ",micro_batches=3,schedule=zero_bubble"},
 };
 
 class LayoutTest : public PassTest, public ::testing::WithParamInterface<std::tuple<const char*, Layout>> {};
@@ -43,8 +53,7 @@ TEST_P(LayoutTest, MatchesOneRankInLossAndWeights) {
   const auto& [model, layout] = GetParam();
   RunOptions options;
   const char* separator = std::string_view(model).find(':') == std::string_view::npos ? ":" : ",";
-  options.model =
-      Str(model, separator, "dtype=f64,dropout=0.1,layers=3,width=16,heads=4,sequence=7,vocabulary=23,batch=7");
+  options.model = Str(model, separator, "dtype=f64,dropout=0.1,width=16,heads=4,sequence=7,vocabulary=23,batch=7,layers=", layout.layers);
   options.steps = 5;
   options.threads = 1;
   options.seed = 1;

@@ -55,8 +55,8 @@ class Generator {
   void Cut(int stages) {
     std::vector<std::string> cuts;
     for (int stage = 1; stage < stages; ++stage) cuts.push_back(Str("v", 4 * stage - Draw(4)));
-    module_.set("pipeline",
-                Attrs{{"cuts", cuts}, {"micro_batches", 1 + Draw(3)}, {"schedule", Draw(2) == 0 ? "gpipe" : "1f1b"}});
+    constexpr const char* kSchedules[] = {"gpipe", "1f1b", "zero_bubble"};
+    module_.set("pipeline", Attrs{{"cuts", cuts}, {"micro_batches", 1 + Draw(3)}, {"schedule", kSchedules[Draw(3)]}});
   }
 
  private:

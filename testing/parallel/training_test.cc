@@ -126,6 +126,20 @@ INSTANTIATE_TEST_SUITE_P(Zoo, TrainingLayouts,
                            return Str(std::get<0>(info.param), "_", std::get<1>(info.param).name);
                          });
 
+// Under `cp`, ZeRO takes a gradient's sum in two parts, so the bits may change.
+TEST(TrainingWithRingAttention, MatchesOneRankUnderThePassesAndTheSchedules) {
+  const std::string sizes = "dtype=f64,layers=4,width=16,heads=4,sequence=7,vocabulary=23,batch=7,dropout=0.1";
+  Training single("llama", sizes, {{"dp", 1}}, {});
+  single.Run(3);
+  for (const char* schedule : {"interleaved", "zero_bubble"}) {
+    SCOPED_TRACE(schedule);
+    Training split("llama", Str(sizes, ",schedule=", schedule), {{"dp", 2}, {"cp", 2}, {"pp", 2}},
+                   {"gradient_merge", "shard_optimizer:stage=3", "recompute", "fuse_all_reduce", "overlap_communication"});
+    split.Run(3);
+    ExpectClose(split.ranks().Variables(), single.ranks().Variables(), 1e-9);
+  }
+}
+
 double Share(const char* statistic, const char* options, const Axes& axes, const Passes& passes) {
   const int64_t on = Training("gpt", options, axes, passes).Measure(statistic);
   const int64_t off = Training("gpt", options, axes, {}).Measure(statistic);

@@ -8,6 +8,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "plugins/passes/differentiate/messages.h"
 #include "plugins/passes/differentiate/replicas.h"
 #include "tandem/op_definition.h"
 #include "tandem/ops/creation.h"
@@ -36,7 +37,7 @@ Types MarkerTypes(Op op) {
 struct BackwardGuard : CursorGuard {
   BackwardGuard(Op marker, Op forward) : CursorGuard(marker.program(), marker, forward) {
     marker.program().set("role", "backward");
-    marker.program().set("forward", forward.result().name());
+    if (forward.result_count() > 0) marker.program().set("forward", forward.result().name());
   }
 };
 
@@ -50,12 +51,13 @@ class Backpropagation {
  public:
   explicit Backpropagation(Op marker) : marker_(marker), answers_(marker.result_count()) {
     for (int i = 0; i < marker.result_count(); ++i) wanted_[marker.operand(i + 1)].push_back(i);
+    for (Op op = marker.program().first(); op != marker; op = op.next()) messages_left_ += ReturnsGradients(op) ? 1 : 0;
   }
 
   void Run() {
     PushOpsBefore(marker_, 0);
     if (const Value loss = marker_.operand(0); varying_.contains(loss)) gradients_[loss] = {Filled(loss, 1), {}};
-    while (!gradients_.empty()) {
+    while (!gradients_.empty() || messages_left_ > 0) {
       const Pending pending = pending_.back();
       pending_.pop_back();
       try {
@@ -86,12 +88,17 @@ class Backpropagation {
       pending_.push_back({op, depth});
       bool varies = false;
       for (const Value operand : op.operands()) varies = varies || varying_.contains(operand);
-      // What the root broadcasts may vary, which the other members cannot see.
-      varies = (varies && !op.is("stop_gradient")) || (op.is("broadcast") && Replicates(op));
+      varies = (varies && !op.is("stop_gradient") && !IsMessage(op)) || MayVaryElsewhere(op);
       for (const Value result : op.results()) {
         if (wanted_.contains(result) || (varies && IsFloat(result.dtype()))) varying_.insert(result);
       }
     }
+  }
+
+  // Whether the op's results may depend on wanted values of other ranks, which this one cannot see. Once messages carry
+  // gradients, any member's operand of a collective may have come from another rank.
+  bool MayVaryElsewhere(Op op) const {
+    return ReturnsGradients(op) || (Replicates(op) && (op.is("broadcast") || messages_left_ > 0));
   }
 
   // All users of the op's results have been visited, so their gradients are complete.
@@ -111,15 +118,51 @@ class Backpropagation {
     }
     if (reached && Replicates(op)) MakeWhole(op, incoming, needed);
     for (int i = 0; i < op.result_count(); ++i) Answer(op.result(i), incoming[i].sum);
-    if (!reached || !any_needed) return;
+    if (ReturnsGradients(op)) return ReturnGradients(op, incoming, needed);
+    if (reached && !any_needed && messages_left_ > 0) AddPaths(ended_paths_, PathsThrough(op, incoming));
+    if (!reached || !any_needed || IsMessage(op)) return;
 
     for (const Value operand : op.operands()) RequireKnownShape(operand);
     for (const Value result : op.results()) RequireKnownShape(result);
     if (const auto* rule = FindEntry<TdmGradient>(TDM_INTERFACE_GRADIENT, op.name())) {
-      ApplyRule(*rule, op, incoming, needed);
+      ApplyRule(*rule, op, incoming, needed, PathsThrough(op, incoming));
     } else {
       Decompose(pending, incoming);
     }
+  }
+
+  static void AddPaths(std::optional<Crossings>& all, const Crossings& more) {
+    if (!all) all = more;
+    all->AddOtherPaths(more);
+  }
+
+  // The paths from the loss to the op's operands.
+  static Crossings PathsThrough(Op op, const std::vector<Gradient>& incoming) {
+    std::optional<Crossings> all;
+    for (const auto& [sum, crossings] : incoming) {
+      if (sum) AddPaths(all, crossings);
+    }
+    Crossings crossings = all.value_or(Crossings());
+    if (!IsMessage(op)) crossings.Cross(op);
+    return crossings;
+  }
+
+  // A gradient that comes back has reached the peer by paths that this rank cannot see. They are taken to cross the
+  // collectives that this rank's own paths have crossed so far.
+  void ReturnGradients(Op message, const std::vector<Gradient>& incoming, const std::vector<uint8_t>& needed) {
+    --messages_left_;
+    if (message.get<bool>("dynamic_shape", false)) {
+      Fail(Code::kUnimplemented, "a message with dynamic_shape has no gradient; give its shape, or set ",
+           "differentiable = false on both of its ends");
+    }
+    for (const Value operand : message.operands()) RequireKnownShape(operand);
+    for (const auto& [sum, crossings] : incoming) {
+      if (sum) AddPaths(ended_paths_, crossings);
+    }
+    std::optional<Crossings> all = ended_paths_;
+    for (const auto& [value, gradient] : gradients_) AddPaths(all, gradient.crossings);
+    const auto& rule = GetEntry<TdmGradient>(TDM_INTERFACE_GRADIENT, message.name());
+    ApplyRule(rule, message, incoming, needed, all.value_or(Crossings()));
   }
 
   void MakeWhole(Op op, std::vector<Gradient>& incoming, const std::vector<uint8_t>& needed) const {
@@ -143,18 +186,11 @@ class Backpropagation {
   }
 
   void ApplyRule(const TdmGradient& rule, Op op, const std::vector<Gradient>& incoming,
-                 const std::vector<uint8_t>& needed) {
+                 const std::vector<uint8_t>& needed, const Crossings& crossings) {
     const BackwardGuard cursor(marker_, op);
     std::vector<TdmValue*> raw_incoming;
-    std::optional<Crossings> all;
-    for (const auto& [sum, crossings] : incoming) {
-      raw_incoming.push_back(sum.c_or_null());
-      if (!sum) continue;
-      if (!all) all = crossings;
-      all->AddOtherPaths(crossings);
-    }
-    Crossings crossings = all.value_or(Crossings());
-    crossings.Cross(op);
+    raw_incoming.reserve(incoming.size());
+    for (const Gradient& gradient : incoming) raw_incoming.push_back(gradient.sum.c_or_null());
     std::vector<TdmValue*> outgoing(needed.size());
     ThrowIfError(rule.build(rule.data, op.c(), raw_incoming.data(), needed.data(), outgoing.data()));
     for (int i = 0; i < op.operand_count(); ++i) Accumulate(op.operand(i), {Value(outgoing[i]), crossings});
@@ -176,7 +212,9 @@ class Backpropagation {
       ThrowIfError(rule->build(rule->data, op.c(), raw.data()));
     }
     const Values replacements(raw.begin(), raw.end());
+    const size_t first_new = pending_.size();
     PushOpsBefore(op, pending.depth + 1);
+    for (size_t i = first_new; i < pending_.size(); ++i) messages_left_ += ReturnsGradients(pending_[i].op) ? 1 : 0;
     {
       const BackwardGuard cursor(marker_, op);
       for (size_t i = 0; i < replacements.size(); ++i) Accumulate(replacements[i], incoming[i]);
@@ -226,6 +264,10 @@ class Backpropagation {
   // The sums so far, for the results of pending ops.
   std::unordered_map<Value, Gradient> gradients_;
   Values answers_;
+  // The pending ops that must return gradients to other ranks.
+  int messages_left_ = 0;
+  // While there are any, the paths from the loss that have come to their ends on this rank.
+  std::optional<Crossings> ended_paths_;
 };
 
 // Earlier markers go first, so a later one can differentiate their gradients.
