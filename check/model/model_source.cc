@@ -121,9 +121,14 @@ LoadedModel LoadAlone(const Job& job, int rank, const ModelBuilder& own) {
   return model;
 }
 
-bool FusesAllReduces(const Request& request) {
-  const auto fuses = [](const std::string& spec) { return SplitSpec(spec).first == "fuse_all_reduce"; };
-  return std::ranges::any_of(request.passes, fuses) || std::ranges::any_of(request.base_passes, fuses);
+// Any pass on communication may, a plugin's as well as a standard one.
+bool MayMakeBuckets(const Request& request) {
+  const auto is_on_communication = [](const std::string& spec) {
+    const auto* pass = FindEntry<TdmPass>(TDM_INTERFACE_PASS, SplitSpec(spec).first);
+    return pass != nullptr && pass->kind == TDM_PASS_COMMUNICATION;
+  };
+  return std::ranges::any_of(request.passes, is_on_communication) ||
+         std::ranges::any_of(request.base_passes, is_on_communication);
 }
 
 }  // namespace
@@ -132,8 +137,7 @@ LoadedModel LoadModel(const Job& job, int rank, const ModelBuilder& own) {
   const Request& request = job.request;
   const LoadedModel model = LoadAlone(job, rank, own);
   const bool texts_differ = request.modules.empty() ? own || IsPerRank(request.model) : request.modules.size() > 1;
-  if (!texts_differ || job.world_size == 1 || !FusesAllReduces(request) || !IsWrittenPerRank(model.module))
-    return model;
+  if (!texts_differ || job.world_size == 1 || !MayMakeBuckets(request) || !IsWrittenPerRank(model.module)) return model;
   // A process may load many ranks of one model, which it then surveys only once.
   thread_local std::pair<Attr, std::optional<BucketStarts>> survey;
   const Attr key = std::vector<Attr>{job.model_key, request.model, request.arguments};

@@ -4,6 +4,7 @@
 // member. The pass `differentiate` sees to that.
 #include "distributed/communication/attributes.h"
 #include "distributed/communication/registration.h"
+#include "tandem/collectives.h"
 #include "tandem/ops/communication.h"
 #include "tandem/ops/elementwise.h"
 #include "tandem/ops/shape.h"
@@ -35,15 +36,37 @@ Values AllReduceGradient(const GradientRequest& request) {
 }
 
 Values AllGatherGradient(const GradientRequest& request) {
-  const int axis = AxisOf(request.op);
-  const int64_t length = request.op.operand(0).dim(axis);
-  const int64_t start = Group(request.op).self() * length;
-  return {Slice(request.result_gradients[0], axis, start, start + length)};
+  const std::vector<int> axes = OperandAxes(request.op);
+  const int self = Group(request.op).self();
+  Values gradients(request.needed.size());
+  for (int i = 0; i < request.op.operand_count(); ++i) {
+    if (!request.needed[i] || !request.result_gradients[i]) continue;
+    const int64_t length = request.op.operand(i).dim(axes[i]);
+    gradients[i] = Slice(request.result_gradients[i], axes[i], self * length, (self + 1) * length);
+  }
+  return gradients;
 }
 
+// Another member may use or need a gradient that this one does not, so those of all float operands are gathered.
 Values ReduceScatterGradient(const GradientRequest& request) {
   const Op op = request.op;
-  return {AddendGradient(op, op.operand(0), AllGather(request.result_gradients[0], AxisOf(op), RingOf(op)))};
+  const std::vector<int> all_axes = OperandAxes(op);
+  std::vector<int> indices;
+  std::vector<int> axes;
+  Values parts;
+  for (int i = 0; i < op.operand_count(); ++i) {
+    if (!IsFloat(op.operand(i).dtype())) continue;
+    const Value part = request.result_gradients[i];
+    indices.push_back(i);
+    axes.push_back(all_axes[i]);
+    parts.push_back(part ? part : Zeros(op.program(), op.result(i).type()));
+  }
+  const Values wholes = AllGather(parts, axes, RingOf(op));
+  Values gradients(request.needed.size());
+  for (size_t k = 0; k < indices.size(); ++k) {
+    gradients[indices[k]] = AddendGradient(op, op.operand(indices[k]), wholes[k]);
+  }
+  return gradients;
 }
 
 // The other members give zeros, and so take part in the collectives that the root's gradient goes on to.

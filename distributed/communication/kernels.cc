@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "distributed/communication/attributes.h"
+#include "tandem/collectives.h"
 
 namespace tandem::communication {
 namespace {
@@ -104,20 +105,48 @@ Kernel PrepareInPlace(const Memory& memory, const KernelSetup& setup, int kind) 
   };
 }
 
-// For the collectives that part their operand along one axis, join their result along another, or both.
+// For all_gather and reduce_scatter, whose tensors are all transfers of one call.
+Kernel PrepareGatherOrScatter(const Memory& memory, const KernelSetup& setup, int kind) {
+  // The buffers of tensors of different element types lie in one workspace.
+  constexpr int64_t kAlignment = 64;
+  const Op op = setup.op();
+  const bool gathers = kind == TDM_ALL_GATHER;
+  const int count = op.operand_count();
+  const std::vector<int> axes = OperandAxes(op);
+  Call call(op, kind);
+  std::vector<Parts> parts;
+  std::vector<int64_t> offsets = {0};
+  for (int i = 0; i < count; ++i) {
+    call.Add(gathers ? op.operand(i) : op.result(i));
+    parts.emplace_back(memory, (gathers ? op.result(i) : op.operand(i)).type(), axes[i], call.members());
+    offsets.push_back(offsets.back() + (parts.back().buffer_bytes() + kAlignment - 1) / kAlignment * kAlignment);
+  }
+  setup.set_workspace_bytes(offsets.back());
+  return [=, &memory](const Launch& launch) mutable {
+    const auto buffer = [&](int i) { return launch.workspace<char>() + offsets[i]; };
+    for (int i = 0; i < count; ++i) {
+      if (gathers) {
+        call.Bind(i, launch.operand(i), parts[i].Arrival(launch.result(i), buffer(i)));
+      } else {
+        call.Bind(i, parts[i].Separate(launch, launch.operand(i), buffer(i)), launch.result(i));
+      }
+    }
+    call.Run(launch, memory);
+    for (int i = 0; gathers && i < count; ++i) parts[i].Interleave(launch, buffer(i), launch.result(i));
+  };
+}
+
+// For a collective that parts its operand along one axis, and joins its result along another.
 Kernel PrepareParted(const Memory& memory, const KernelSetup& setup, int kind, const char* split_axis,
                      const char* concat_axis) {
   const Op op = setup.op();
   const Type operand = op.operand(0).type();
   Call call(op, kind);
-  const auto parts = [&](const Type& type, const char* axis) {
-    return axis == nullptr ? Parts(memory, type, 0, 1) : Parts(memory, type, AxisOf(op, axis), call.members());
-  };
-  const Parts outgoing = parts(operand, split_axis);
-  const Parts incoming = parts(op.result().type(), concat_axis);
-  call.Add(operand.dtype, operand.elements() / (split_axis == nullptr ? 1 : call.members()));
+  const Parts outgoing(memory, operand, AxisOf(op, split_axis), call.members());
+  const Parts incoming(memory, op.result().type(), AxisOf(op, concat_axis), call.members());
+  call.Add(operand.dtype, operand.elements() / call.members());
   setup.set_workspace_bytes(outgoing.buffer_bytes() + incoming.buffer_bytes());
-  if (kind == TDM_ALL_TO_ALL) setup.MayOverwrite(0, 0);
+  setup.MayOverwrite(0, 0);
   return [=, &memory](const Launch& launch) mutable {
     char* departures = launch.workspace<char>();
     char* arrivals = departures + outgoing.buffer_bytes();
@@ -277,8 +306,8 @@ void AddKernels(Registrar& registrar, const std::string& target, const Memory& m
   add("broadcast", PrepareInPlace, TDM_BROADCAST);
   add("reduce", PrepareInPlace, TDM_REDUCE);
   add("barrier", PrepareInPlace, TDM_BARRIER);
-  add("all_gather", PrepareParted, TDM_ALL_GATHER, nullptr, "axis");
-  add("reduce_scatter", PrepareParted, TDM_REDUCE_SCATTER, "axis", nullptr);
+  add("all_gather", PrepareGatherOrScatter, TDM_ALL_GATHER);
+  add("reduce_scatter", PrepareGatherOrScatter, TDM_REDUCE_SCATTER);
   add("all_to_all", PrepareAllToAll);
   add("send", PrepareSend);
   add("recv", PrepareRecv);

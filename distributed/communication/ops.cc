@@ -2,6 +2,7 @@
 #include "distributed/communication/attributes.h"
 #include "distributed/communication/kernels.h"
 #include "distributed/communication/registration.h"
+#include "tandem/collectives.h"
 
 namespace tandem::communication {
 namespace {
@@ -38,22 +39,33 @@ Type Parted(Type type, int axis, const Group& group) {
   return type;
 }
 
-Types InferAllReduce(Op op, const Group&) {
+// For the collectives that take any number of operands, and so can be merged into buckets.
+Types BucketOperands(Op op) {
   Require(op.operand_count() > 0, "expected at least one operand");
   op.get<bool>("starts_bucket", false);
   Types types;
-  for (const Value operand : op.operands()) types.push_back(Reduced(op, operand.type()));
+  for (const Value operand : op.operands()) types.push_back(operand.type());
+  return types;
+}
+
+Types InferAllReduce(Op op, const Group&) {
+  Types types = BucketOperands(op);
+  for (Type& type : types) type = Reduced(op, type);
   return types;
 }
 
 Types InferAllGather(Op op, const Group& group) {
-  const Type type = OnlyOperand(op);
-  return {Joined(type, AxisOf(op), group)};
+  Types types = BucketOperands(op);
+  const std::vector<int> axes = OperandAxes(op);
+  for (size_t i = 0; i < types.size(); ++i) types[i] = Joined(types[i], axes[i], group);
+  return types;
 }
 
 Types InferReduceScatter(Op op, const Group& group) {
-  const Type type = Reduced(op, OnlyOperand(op));
-  return {Parted(type, AxisOf(op), group)};
+  Types types = BucketOperands(op);
+  const std::vector<int> axes = OperandAxes(op);
+  for (size_t i = 0; i < types.size(); ++i) types[i] = Parted(Reduced(op, types[i]), axes[i], group);
+  return types;
 }
 
 Types InferBroadcast(Op op, const Group& group) {
@@ -169,8 +181,8 @@ void AddOps(Registrar& registrar) {
     AddOp(registrar, name, summary, [infer](Op op) { return infer(op, Group(op)); }, TDM_OP_COMMUNICATES, resolve);
   };
   add("all_reduce", "Gives every member of a group the reduction of each operand over the group.", InferAllReduce);
-  add("all_gather", "Joins the members' operands along an axis.", InferAllGather);
-  add("reduce_scatter", "Reduces over a group, and gives each member a part along an axis.", InferReduceScatter);
+  add("all_gather", "Joins the members' parts of each operand along an axis.", InferAllGather);
+  add("reduce_scatter", "Reduces each operand over a group, and gives each member a part of it.", InferReduceScatter);
   add("broadcast", "Gives every member of a group the root's operand.", InferBroadcast);
   add("reduce", "Gives the root the reduction over a group, and the other members zeros.", InferReduce);
   add("all_to_all", "Sends each member a part along one axis, and joins what comes along another.", InferAllToAll);

@@ -27,6 +27,12 @@ TEST(CommunicationOpsTest, ShapesFollowTheGroup) {
   EXPECT_EQ(TypeOfY(Parse("%y = reduce_scatter(%x)", "f32[?,6]")), "f32[?,6]");
 }
 
+TEST(CommunicationOpsTest, EachOperandOfAGatherOrAScatterHasItsAxis) {
+  EXPECT_EQ(TypeOfY(Parse("%z, %y = all_gather(%x, %x) {axes = [0, -1]}")), "f32[4,18]");
+  EXPECT_EQ(TypeOfY(Parse("%z, %y = all_gather(%x, %x) {axis = 1}")), "f32[4,18]");
+  EXPECT_EQ(TypeOfY(Parse("%z, %y = reduce_scatter(%x, %x) {axes = [1, 0], ring_id = 1}")), "f32[2,6]");
+}
+
 TEST(CommunicationOpsTest, CompilingSettlesWhatDependsOnTheWorld) {
   const Module gather = Parse("%y = all_gather(%x)\noutput \"y\" %y", "f32[4]", "");
   EXPECT_EQ(TypeOfY(gather), "f32[?]");
@@ -74,6 +80,10 @@ TEST(CommunicationOpsTest, RefusesBadAttributes) {
       {"%y = all_gather(%x) {axis = 2}", "axis 2"},
       {"%y = reduce_scatter(%x)", "does not part evenly among 3"},
       {"all_reduce()", "at least one operand"},
+      {"all_gather()", "at least one operand"},
+      {"%y, %z = all_gather(%x, %x) {axes = [0]}", "2 operands, but 1 'axes'"},
+      {"%y = all_gather(%x) {axis = 0, axes = [0]}", "both 'axis' and 'axes'"},
+      {"%y, %z = reduce_scatter(%x, %x) {axes = [1, 0]}", "does not part evenly among 3"},
       {"exchange(%x)", "expected 0 operands"},
       {"exchange(%x) {send_peers = [1]}", "sends itself [f32[4,6]], but expects []"},
       {"%y = exchange() {recv_peers = [0]}", "0 out_shapes"},

@@ -48,6 +48,15 @@ AxisList AllDimAxes(const Layout& layout) {
   return axes;
 }
 
+// An empty shard still goes to the rank that takes its place, so that per-rank passes see the same communication on all
+// ranks of a stage, and choose the same buckets.
+bool HandsOnEmptyShard(const Movement& movement, const Topology& topology, int block, const Box& held,
+                       int destination) {
+  const Layout& to = movement.to;
+  return ElementCount(held.shape) == 0 && block == topology.Coordinate(to.mesh, destination, AllDimAxes(to)) &&
+         held.shape == topology.ShardOf(to, movement.type.shape, destination, movement.micro).shape;
+}
+
 }  // namespace
 
 Groups::Groups(const Module& module, const Topology& topology)
@@ -163,6 +172,7 @@ void Transfers::AddSends(const Movement& movement, Value shard) {
   const std::vector<int>& ranks = topology_.mesh(to.mesh).ranks;
   for (int destination = 0; destination < std::ssize(ranks); ++destination) {
     if (ranks[destination] == rank_ || Sender(movement, block, destination) != position) continue;
+    if (HandsOnEmptyShard(movement, topology_, block, held, destination)) sends_.push_back({shard, ranks[destination]});
     const Box piece = Intersect(held, topology_.ShardOf(to, type.shape, destination, micro));
     if (ElementCount(piece.shape) > 0) sends_.push_back({Cut(shard, held, piece), ranks[destination]});
   }
@@ -177,8 +187,9 @@ Transfers::Arrival Transfers::AddReceives(const Movement& movement, Value shard)
   for (int block = 0; block < topology_.Size(AllDimAxes(from)); ++block) {
     const int position = Sender(movement, block, destination);
     const Box held = topology_.ShardOf(from, type.shape, position, micro);
-    const Box piece = Intersect(held, wanted);
-    if (ElementCount(piece.shape) == 0) continue;
+    const bool is_empty_shard = HandsOnEmptyShard(movement, topology_, block, held, destination);
+    const Box piece = is_empty_shard ? held : Intersect(held, wanted);
+    if (ElementCount(piece.shape) == 0 && !is_empty_shard) continue;
     for (int dim = 0; dim < type.rank(); ++dim) {
       if (piece.offsets[dim] > last_offsets[dim]) ++arrival.grid[dim];
       last_offsets[dim] = std::max(last_offsets[dim], piece.offsets[dim]);

@@ -3,6 +3,8 @@
 #ifndef TANDEM_TANDEM_H_
 #define TANDEM_TANDEM_H_
 
+#include "tandem/buckets.h"
+#include "tandem/collectives.h"
 #include "tandem/communicator.h"
 #include "tandem/compile.h"
 #include "tandem/device.h"
@@ -30,6 +32,7 @@
 #include "tandem/optimizers.h"
 #include "tandem/pass.h"
 #include "tandem/plugin.h"
+#include "tandem/reorder.h"
 #include "tandem/rewrite.h"
 #include "tandem/sharding.h"
 #include "tandem/sharding_rule.h"

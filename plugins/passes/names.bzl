@@ -19,8 +19,12 @@ RECOMMENDED_PASSES = [
 
 STANDARD_PASSES = sorted(RECOMMENDED_PASSES + [
     "amp",
+    "compress_gradients",
     "dce",
+    "fuse_all_gather",
+    "fuse_reduce_scatter",
     "gradient_merge",
+    "overlap_matmul",
     "recompute",
     "sequence_parallel",
     "shard_optimizer",

@@ -105,6 +105,22 @@ TEST_F(PerRank, WhatARankSendsToItselfIsNotCountedAsSent) {
   EXPECT_THAT(Shell("tandem check m.tdm --ranks 2 --feed 'x{rank}.npz' --pass cse --assert 'bytes_sent==4'"), Exits(0));
 }
 
+TEST_F(PerRank, RanksChooseTheSameBucketsOfGathersAndScattersToo) {
+  for (const std::string op : {"all_gather", "reduce_scatter"}) {
+    for (const int rank : {0, 1}) {
+      Write(Str("r", rank, ".tdm"),
+            Str(R"(main { %x = input "x" : f32[1] %own = input "own" : f32[1] %pair = concat(%x, %own) {axis = 0}
+              %a = )",
+                op, "(%pair) %first = slice(%a) {axis = 0, start = 0, stop = 1} %next = add(%pair, ",
+                rank == 0 ? "%first" : "%own", ") %b = ", op, "(%next) %c = ", op,
+                R"((%pair) output "a" %a output "b" %b output "c" %c })"));
+    }
+    EXPECT_THAT(
+        Shell(Str("tandem check 'r{rank}.tdm' --feed 'x{rank}.npz' --pass fuse_", op, " --assert '", op, "<=2'")),
+        Exits(0, "same"));
+  }
+}
+
 TEST_F(PerRank, EveryIntegerTypeIsReduced) {
   Write("m.tdm", R"(main {
     %a = constant() {value = dense<i16[]>[-300]}

@@ -54,6 +54,16 @@ TEST_F(StaticTest, TellsCrossedTensorsFromDifferentNames) {
   EXPECT_THAT(CheckRanks({in_order, "%c = neg(%a)\n%r = all_reduce(%c)\n%s = all_reduce(%a)"}), Exits(0));
 }
 
+TEST_F(StaticTest, ComparesEachTensorOfABucket) {
+  const std::string bucket = "%r, %s = all_gather(%a, %b)";
+  EXPECT_THAT(CheckRanks({bucket, bucket}), Exits(0, "match"));
+  EXPECT_THAT(CheckRanks({bucket, "%r, %s = all_gather(%a, %five)"}),
+              Exits(2, "the count", "of 2 tensors, with 5 f32"));
+  EXPECT_THAT(CheckRanks({bucket, "%r = all_gather(%a)\n%s = all_gather(%b)"}), Exits(2, "the number of tensors"));
+  EXPECT_THAT(CheckRanks({"%r, %s = reduce_scatter(%a, %b)", "%s, %r = reduce_scatter(%b, %a)"}),
+              Exits(2, "which tensor"));
+}
+
 TEST_F(StaticTest, TakesSendsAsBlocking) {
   const auto send = [](int peer) { return Str("send(%a) {peer = ", peer, "}\n"); };
   const auto recv = [](int peer) { return Str("%r = recv() {out_shape = [4], peer = ", peer, "}\n"); };

@@ -17,6 +17,8 @@ inline std::vector<std::string> StandardPassVariants() {
   const std::map<std::string, std::vector<std::string>> variants = {
       {"amp", {":dtype=bfloat16", ":dtype=float16"}},
       {"pad_matmul", {":min_size=1"}},
+      // The matrix's weights are too small for the default.
+      {"compress_gradients", {":min_elements=0"}},
       {"shard_optimizer", {":stage=1", ":stage=2", ":stage=3"}},
   };
   std::vector<std::string> specs;

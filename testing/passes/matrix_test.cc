@@ -54,7 +54,18 @@ bool RecognisesLayers(const std::string& spec) {
 bool HasNothingToDo(const std::string& spec, const Setting& setting) {
   if (RecognisesLayers(spec)) return setting.model == "mlp" || (spec == "fuse_gelu" && setting.model == "llama");
   if (spec == "fuse_around_layers") return setting.model == "mlp";
-  return spec == "sequence_parallel" && setting.mesh == "dp=2";
+  return (spec == "sequence_parallel" || spec == "overlap_matmul") && setting.mesh == "dp=2";
+}
+
+// What both sides need for the passes to find anything.
+Specs BasePassesFor(const Specs& specs) {
+  const auto has = [&](const char* name) { return std::ranges::count(specs, name, NameOf) > 0; };
+  Specs base;
+  if (has("dce") || has("simplify")) base.push_back("test.clutter");
+  if ((has("fuse_all_gather") || has("fuse_reduce_scatter")) && !has("shard_optimizer")) {
+    base.push_back("shard_optimizer:stage=3");
+  }
+  return base;
 }
 
 bool RunsAsListed(const Specs& specs) {
@@ -81,8 +92,7 @@ class Matrix : public ::testing::TestWithParam<Setting> {
     options.model = setting.model + ":" + setting.options + (plain ? ",plain_ops=true" : "");
     options.mesh = setting.mesh;
     options.passes = specs;
-    if (std::ranges::count(specs, "dce") + std::ranges::count(specs, "simplify") > 0)
-      options.base_passes = {"test.clutter"};
+    options.base_passes = BasePassesFor(specs);
     options.steps = 2;
     options.threads = 1;
     options.measured = true;

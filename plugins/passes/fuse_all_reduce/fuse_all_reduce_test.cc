@@ -1,5 +1,7 @@
+// The pass, and the parts of the SDK that it is built on.
 #include <gtest/gtest.h>
 
+#include "tandem/buckets.h"
 #include "tandem/compile.h"
 #include "testing/support/matchers.h"
 
@@ -212,6 +214,47 @@ TEST(FuseAllReduceTest, TakesALongChainOfUsers) {
   for (int i = 0; i < kLength; ++i)
     body += Str("%a", i, " = all_reduce(%x)\n%u", i + 1, " = add(%u", i, ", %a", i, ")\n");
   EXPECT_EQ(Fuse(Parse(body)).module.main().Find("a0").producer().result_count(), kLength);
+}
+
+TEST(BucketsTest, ABucketAtItsFirstMemberTakesOnlyWhatNeedsNoCommunicationSince) {
+  const Module module = Parse(R"(
+      %early = broadcast(%x) {root = 0}
+      %a = all_reduce(%x)
+      %late = broadcast(%y) {root = 0}
+      %u = neg(%early)
+      %b = all_reduce(%u)
+      %c = all_reduce(%late))");
+  EXPECT_EQ(MergeIntoBuckets(module.main(), {.pass = "test", .op = "all_reduce", .place = BucketPlace::kFirst}).size(),
+            1);
+  EXPECT_EQ(Outline(module.main()), "early u a,b late c");
+}
+
+TEST(BucketsTest, RefusesOtherOps) {
+  EXPECT_THAT([] { MergeIntoBuckets(Parse("").main(), {.pass = "test", .op = "broadcast"}); },
+              FailsWith(Code::kInvalidArgument, "'broadcast' cannot be merged"));
+}
+
+TEST(ReorderTest, RefusesToReorderCommunicationOrToUntieACycle) {
+  for (const auto reorder : {SinkEarlyUsers, HoistLateProducers}) {
+    const Module module = Parse("%u = neg(%x)\n%a = all_reduce(%u)\n%b = all_reduce(%y)");
+    const Program main = module.main();
+    main.Find("u").producer().set_operand(0, main.Find("b"));
+    EXPECT_THAT([&] { reorder(main); }, FailsWith(Code::kInvalidArgument, "communication must keep its order"));
+    main.Find("u").producer().set_operand(0, main.Find("a"));
+    EXPECT_THAT([&] { reorder(main); }, FailsWith(Code::kInvalidArgument, "each other's results"));
+    EXPECT_EQ(Outline(main), "u a b");
+  }
+}
+
+TEST(GroupMemberTest, CountsInTheOrderOfTheGroupAndGoesRound) {
+  const Module module = Parse("", "attributes {rank = 0, world_size = 4}\ngroup 2 = [3, 2, 0]\ngroup 3 = [1, 2]");
+  const GroupMember self = GroupMemberOf(module, 2);
+  EXPECT_EQ(self.group_size, 3);
+  EXPECT_EQ(self.position, 2);
+  EXPECT_EQ(self.Neighbor(1), 0);
+  EXPECT_EQ(self.Neighbor(-7), 1);
+  EXPECT_THAT([&] { GroupMemberOf(module, 3); },
+              FailsWith(Code::kInvalidArgument, "rank 0 has no position in group 3"));
 }
 
 }  // namespace

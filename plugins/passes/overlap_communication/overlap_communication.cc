@@ -12,7 +12,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "plugins/passes/common/training_step.h"
+#include "plugins/passes/common/communication.h"
 #include "tandem/analysis.h"
 
 namespace tandem {
@@ -20,9 +20,6 @@ namespace {
 
 // Outputs and assignments happen on exit, wherever they stand.
 bool KeepsItsTurn(Op op) { return op.has_effect() && !op.is("output") && !op.is("assign"); }
-
-// Whether it only gets an operand ready, and so moves along with the communication that needs it.
-bool IsPreparation(Op op) { return op.is("read") || op.is("opaque") || op.is("pad") || op.is("cast"); }
 
 bool TakesMemory(Op op) {
   int64_t growth = 0;
@@ -107,17 +104,6 @@ bool Overlaps(const std::vector<Op>& ops) {
     under_way = Op();
   }
   return false;
-}
-
-// The stream that communication has asked for, or else one that nothing uses.
-int CommunicationStream(const std::vector<Op>& ops) {
-  int last = 0;
-  for (const Op op : ops) {
-    const int stream = op.get<int>("stream", 0);
-    if (op.communicates() && stream != 0) return stream;
-    last = std::max(last, stream);
-  }
-  return last + 1;
 }
 
 void OverlapCommunication(const PassRun& run) {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "tandem/collectives.h"
 #include "tandem/compile.h"
 #include "tandem/guards.h"
 #include "tandem/ops/elementwise.h"
@@ -268,6 +269,29 @@ TEST_P(CollectiveTest, AnAllToAllTakesUnevenSizesAlongEveryAxis) {
   });
 }
 
+// The types, the axes and the sizes differ, one tensor is empty, and one is larger than any communicator's round.
+TEST_P(CollectiveTest, GathersAndScattersTakeManyOperands) {
+  const std::vector<Tensor> wholes = {Pattern({DType::kI8, {5, 3}}, 1), Pattern({DType::kU64, {2, 6, 2}}, 2),
+                                      Pattern({DType::kF32, {3, 0}}, 3), Pattern({DType::kI64, {2, 525'003}}, 4),
+                                      Pattern({DType::kI32, {9}}, 5)};
+  const std::vector<int> axes = {1, 1, 0, 1, 0};
+  OnRanks(3, [&](Rank& rank) {
+    std::vector<Tensor> shards;
+    Values parts;
+    Values addends;
+    for (size_t i = 0; i < wholes.size(); ++i) {
+      shards.push_back(Shard(wholes[i], axes[i], rank.index, 3));
+      parts.push_back(rank.Feed(shards.back()));
+      addends.push_back(rank.Feed(rank.index == static_cast<int>(i % 3) ? wholes[i] : Tensor::Zeros(wholes[i].type())));
+    }
+    Values results = AllGather(parts, axes);
+    for (const Value part : ReduceScatter(addends, axes)) results.push_back(part);
+    std::vector<Tensor> expected = wholes;
+    expected.insert(expected.end(), shards.begin(), shards.end());
+    EXPECT_TRUE(rank.Run(results) == expected);
+  });
+}
+
 TEST_P(CollectiveTest, OneRankNeedsNoRendezvous) {
   OnRanks(1, [](Rank& rank) {
     const Tensor x = F32({2, 2}, {1, 2, 3, 4});
@@ -429,6 +453,32 @@ TEST_P(GradientTest, OfAnUnevenAllToAllGoesBackToTheSenders) {
     const Value y = first ? UnevenAllToAll(x, 0, {1, 2}, {1, 0}) : UnevenAllToAll(x, 0, {0, 1}, {2, 1});
     const Value loss = AllReduce(Sum(y * rank.Feed(first ? F32({1}, {1}) : F32({3}, {10, 20, 30}))));
     EXPECT_EQ(rank.Get(Gradients(loss, {x})[0]), first ? F32({3}, {1, 10, 20}) : F32({1}, {30}));
+  });
+}
+
+TEST_P(GradientTest, OfAGatherOfManyOperands) {
+  OnRanks(2, [](Rank& rank) {
+    const Value a = rank.Feed(F32({1}, {0}));
+    const Value b = rank.Feed(F32({2, 1}, {0, 0}));
+    const Values wholes = AllGather({a, b}, {0, 1});
+    const Value loss =
+        Sum(wholes[0] * rank.Feed(F32({2}, {1, 2}))) + Sum(wholes[1] * rank.Feed(F32({2, 2}, {3, 4, 5, 6})));
+    const double r = rank.index;
+    EXPECT_THAT(rank.Run(Gradients(loss, {a, b})),
+                testing::ElementsAre(F32({1}, {1 + r}), F32({2, 1}, {3 + r, 5 + r})));
+  });
+}
+
+// Only rank 1 uses its part of `a`, and no rank that of the integers.
+TEST_P(GradientTest, OfAScatterOfManyOperands) {
+  OnRanks(2, [](Rank& rank) {
+    const Value a = rank.Feed(F32({2}, {0, 0}));
+    const Value b = rank.Feed(F32({2, 2}, {0, 0, 0, 0}));
+    const Values parts = ReduceScatter({a, rank.Feed(Tensor::Of<int64_t>({2}, {1, 2})), b}, {0, 0, 1}, "mean");
+    Value loss = Sum(parts[2] * rank.Feed(F32({2, 1}, {2.0 + 2 * rank.index, 6.0 + 2 * rank.index})));
+    if (rank.index == 1) loss = loss + Sum(parts[0]) * 10.0;
+    EXPECT_THAT(rank.Run(Gradients(AllReduce(loss), {a, b})),
+                testing::ElementsAre(F32({2}, {0, 5}), F32({2, 2}, {1, 2, 3, 4})));
   });
 }
 
