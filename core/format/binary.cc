@@ -200,7 +200,7 @@ stored::File ParseFile(std::string_view bytes) {
   stored::File file;
   const bool parsed =
       bytes.starts_with(kMagicField) && file.ParseFromCodedStream(&input) && input.ConsumedEntireMessage();
-  if (file.version() != 0) RequireKnownVersion(file.version(), kBinaryVersion);
+  if (file.version() != 0) RequireKnownVersion(file.version());
   Require(parsed && file.version() != 0 && file.has_module(), "the file is cut off or damaged");
   return file;
 }
@@ -212,7 +212,7 @@ std::string PrintBinary(const Module& module) {
   Verify(module);
   stored::File file;
   file.set_magic(kMagicField.substr(2));
-  file.set_version(kBinaryVersion);
+  file.set_version(kFormatVersion);
   Write(module, *file.mutable_module());
   RequireProtobufSize(file.ByteSizeLong());
   return file.SerializeAsString();
@@ -223,7 +223,9 @@ bool LooksBinary(std::string_view bytes) { return bytes.starts_with(kMagicField.
 ModulePtr ParseBinary(std::string_view bytes, std::string_view source_name) {
   return InContext([&] { return source_name; },
                    [&] {
-                     ModulePtr module = Read(ParseFile(bytes).module());
+                     const stored::File file = ParseFile(bytes);
+                     ModulePtr module = Read(file.module());
+                     Migrate(*module, file.version());
                      Verify(*module);
                      return module;
                    });

@@ -10,12 +10,10 @@
 
 namespace tandem::core {
 
-inline constexpr int kBinaryVersion = 1;
-inline constexpr int kTextVersion = 2;
-// The text of this version is the same, but may have unknown attributes.
-inline constexpr int kLenientTextVersion = 1;
+// Of both forms.
+inline constexpr int kFormatVersion = 2;
 
-// A module that has unknown attributes is written in the lenient version, so that it opens again.
+// The first line of a module that has unknown attributes ends in "lenient", so that it opens again.
 std::string PrintText(const Module& module);
 // Verifies the module. Errors start with "SOURCE:LINE:COLUMN: ".
 ModulePtr ParseText(std::string_view text, std::string_view source_name);
@@ -26,11 +24,14 @@ bool LooksBinary(std::string_view bytes);
 ModulePtr ParseBinary(std::string_view bytes, std::string_view source_name);
 
 // Shared by both readers.
-inline void RequireKnownVersion(int64_t version, int newest) {
-  if (version >= 1 && version <= newest) return;
+inline void RequireKnownVersion(int64_t version) {
+  if (version >= 1 && version <= kFormatVersion) return;
   Fail(Code::kInvalidArgument, "the file has format version ", version, ", but this Tandem reads up to version ",
-       newest, version > newest ? "; upgrade Tandem" : "");
+       kFormatVersion, version > kFormatVersion ? "; upgrade Tandem" : "");
 }
+
+// Rewrites a module that was read from a file of that version, so that it keeps its meaning.
+void Migrate(Module& module, int64_t version);
 
 inline void AddAttrs(const Attrs& attrs, AttrTable& table) {
   RequireFew(table.entries().size() + attrs.size(), "attributes on one thing");

@@ -54,12 +54,14 @@ class Parser {
                        RefuseTooManyOps();
                        lexer_.Start();
                        if (lexer_.peek().kind == Token::kEnd) UnexpectedDeclaration();
-                       const int64_t version = lexer_.TakeIf("tandem") ? Integer() : kTextVersion;
-                       RequireKnownVersion(version, kTextVersion);
+                       const int64_t version = lexer_.TakeIf("tandem") ? Integer() : kFormatVersion;
+                       RequireKnownVersion(version);
+                       const bool is_lenient = version == 1 || lexer_.TakeIf("lenient");
                        ModulePtr module = ParseModule();
                        if (lexer_.peek().kind != Token::kEnd) UnexpectedDeclaration();
+                       Migrate(*module, version);
                        VerifyWithPlaces(*module);
-                       ReportUnknownAttrs(*module, version);
+                       ReportUnknownAttrs(*module, is_lenient);
                        return module;
                      });
   }
@@ -101,10 +103,10 @@ class Parser {
     }
   }
 
-  void ReportUnknownAttrs(const Module& module, int64_t version) {
+  void ReportUnknownAttrs(const Module& module, bool is_lenient) {
     for (const auto& [message, op] : FindUnknownAttrs(module)) {
       lexer_.Blame(op == nullptr ? 0 : op_offsets_[op]);
-      Require(version == kLenientTextVersion, message);
+      Require(is_lenient, message);
       TANDEM_LOG(TDM_LOG_WARNING, message);
     }
   }

@@ -13,19 +13,19 @@
 namespace tandem::core {
 namespace {
 
-int VersionFor(const Module& module) {
+bool HasUnknownAttrs(const Module& module) {
   try {
-    return FindUnknownAttrs(module).empty() ? kTextVersion : kLenientTextVersion;
+    return !FindUnknownAttrs(module).empty();
   } catch (const Error&) {
     // An invalid module is printed only for people to read.
-    return kTextVersion;
+    return false;
   }
 }
 
 class Printer {
  public:
   std::string PrintFile(const Module& module) && {
-    out_ = Str("tandem ", VersionFor(module));
+    out_ = Str("tandem ", kFormatVersion, HasUnknownAttrs(module) ? " lenient" : "");
     PrintModule(module);
     out_ += '\n';
     return std::move(out_);

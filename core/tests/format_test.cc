@@ -7,7 +7,7 @@
 namespace tandem {
 namespace {
 
-constexpr const char* kEverything = R"(tandem 1
+constexpr const char* kEverything = R"(tandem 2 lenient
 attributes {stage = "partition", rank = 1, world_size = 2, "odd name" = {nested = [[], [1, 2.5, "x", none]]}}
 mesh @m = [0, 1] as x=2, "y z"=1
 group 1 = [1, 0]

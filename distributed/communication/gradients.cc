@@ -84,14 +84,8 @@ Values ReduceGradient(const GradientRequest& request) {
 Values AllToAllGradient(const GradientRequest& request) {
   const Op op = request.op;
   if (IsUneven(op)) {
-    const int axis = AxisOf(op, "split_axis");
-    return {Build("all_to_all", request.result_gradients[0], {},
-                  {{"split_axis", axis},
-                   {"concat_axis", axis},
-                   {"send_sizes", op.attr("recv_sizes")},
-                   {"recv_sizes", op.attr("send_sizes")},
-                   {"ring_id", RingOf(op)}})
-                .result()};
+    return {UnevenAllToAll(request.result_gradients[0], AxisOf(op, "split_axis"), op.get<Shape>("recv_sizes"),
+                           op.get<Shape>("send_sizes"), RingOf(op))};
   }
   return {AllToAll(request.result_gradients[0], AxisOf(op, "concat_axis"), AxisOf(op, "split_axis"), RingOf(op))};
 }

@@ -43,8 +43,9 @@ class TimetableMaker {
   TimetableMaker(const Pipeline& pipeline, const TdmPipelineSchedule& schedule, int ranks)
       : micro_batches_(pipeline.micro_batches), stages_(pipeline.cuts.size() + 1) {
     for (int position = 0; position < ranks; ++position) {
-      Agenda& agenda = agendas_.emplace_back(Agenda{{TDM_END_OF(TdmPipelineRank, append), position, ranks,
-                                                     static_cast<int>(stages_.size()), micro_batches_, Agenda::Append}});
+      Agenda& agenda =
+          agendas_.emplace_back(Agenda{{TDM_END_OF(TdmPipelineRank, append), position, ranks,
+                                        static_cast<int>(stages_.size()), micro_batches_, Agenda::Append}});
       ThrowIfError(schedule.order(schedule.data, &agenda));
       ClaimStages(agenda);
     }
@@ -84,9 +85,9 @@ class TimetableMaker {
   }
 
   void RequireAllWorkOnce() const {
-    for (const auto& [part, name] : {std::pair(PipelineWork::kForward, "forward pass"),
-                                     std::pair(PipelineWork::kInputGradient, "input gradient"),
-                                     std::pair(PipelineWork::kWeightGradient, "weight gradient")}) {
+    for (const auto& [part, name] :
+         {std::pair(PipelineWork::kForward, "forward pass"), std::pair(PipelineWork::kInputGradient, "input gradient"),
+          std::pair(PipelineWork::kWeightGradient, "weight gradient")}) {
       std::vector<int64_t> counts(stages_.size());
       for (const Agenda& agenda : agendas_) {
         for (const auto& [work, stage] : agenda.turns) {

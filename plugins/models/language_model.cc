@@ -185,7 +185,9 @@ void Transformer::RecordConfig(const Architecture& architecture, Attrs own) cons
   main().module().set("config", architecture.ConfigOf(own));
 }
 
-Value Transformer::Residual(Value x) const { return sequence_parallel_ ? SplitContext(Shard(x, {"batch", "tp", "_"})) : x; }
+Value Transformer::Residual(Value x) const {
+  return sequence_parallel_ ? SplitContext(Shard(x, {"batch", "tp", "_"})) : x;
+}
 
 Value Transformer::Inner(Value x, int axis) const {
   if (!sequence_parallel_) return x;

@@ -13,15 +13,17 @@ namespace tandem::zoo {
 constexpr const char* kDefaultSchedule = "1f1b";
 
 std::vector<Option> WithNetworkOptions(std::vector<Option> own) {
-  own.insert(own.end(),
-             {{"train", true, "Whether a step updates the weights. If not, `logits` is an output too."},
-              {"optimizer", "adamw", "sgd, momentum or adamw, with any option, as in sgd:lr=0.1."},
-              {"odd_sizes", false, "Whether the sizes are changed to odd ones nearby, as a check does by itself."},
-              {"dtype", "f32", "f32 or f64."},
-              {"dropout", 0.0, "The rate of dropout in training."},
-              {"micro_batches", 0, "On a mesh with the axis pp: how many. 0 is one for each rank along it."},
-              {"schedule", kDefaultSchedule, "On a mesh with the axis pp: gpipe, 1f1b, interleaved, zero_bubble or a plugin's."},
-              {"stages_per_rank", 0, "On a mesh with the axis pp: how many. 0 is the fewest that the schedule takes."}});
+  own.insert(
+      own.end(),
+      {{"train", true, "Whether a step updates the weights. If not, `logits` is an output too."},
+       {"optimizer", "adamw", "sgd, momentum or adamw, with any option, as in sgd:lr=0.1."},
+       {"odd_sizes", false, "Whether the sizes are changed to odd ones nearby, as a check does by itself."},
+       {"dtype", "f32", "f32 or f64."},
+       {"dropout", 0.0, "The rate of dropout in training."},
+       {"micro_batches", 0, "On a mesh with the axis pp: how many. 0 is one for each rank along it."},
+       {"schedule", kDefaultSchedule,
+        "On a mesh with the axis pp: gpipe, 1f1b, interleaved, zero_bubble or a plugin's."},
+       {"stages_per_rank", 0, "On a mesh with the axis pp: how many. 0 is the fewest that the schedule takes."}});
   return own;
 }
 
@@ -147,7 +149,8 @@ void Network::AddPipeline() const {
   const auto schedule = options_.get<std::string>("schedule");
   if (!has_axis("pp")) {
     Require(micro_batches == 1, "the option 'micro_batches' needs a mesh with the axis pp");
-    Require(CountOption(options_, "stages_per_rank", 1) == 1, "the option 'stages_per_rank' needs a mesh with the axis pp");
+    Require(CountOption(options_, "stages_per_rank", 1) == 1,
+            "the option 'stages_per_rank' needs a mesh with the axis pp");
     // The default is not looked up, so that a model on one rank needs no partitioner.
     if (schedule != kDefaultSchedule) GetPipelineSchedule(schedule);
     return;

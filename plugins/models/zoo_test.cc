@@ -182,7 +182,8 @@ TEST(Zoo, TheMeshChoosesTheAnnotations) {
   EXPECT_THAT([&] { ZooModel("gpt", "layers=2", mesh); }, FailsWith(kBad, "3 pipeline stages", "'layers'"));
 
   const ZooModel interleaved("gpt", "layers=6,schedule=interleaved", Mesh::Of("mesh", {{"pp", 2}, {"cp", 2}}));
-  EXPECT_EQ(interleaved.module.get<Attrs>("pipeline").get<AxisNames>("cuts"), (AxisNames{"block0", "block2", "block3"}));
+  EXPECT_EQ(interleaved.module.get<Attrs>("pipeline").get<AxisNames>("cuts"),
+            (AxisNames{"block0", "block2", "block3"}));
   EXPECT_EQ(dims(interleaved.module.main().Find("tokens")), (Dims{{}, {"cp"}}));
 
   const ZooModel plain("gpt", "", Mesh::Of("mesh", {{"x", 2}}));

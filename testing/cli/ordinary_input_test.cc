@@ -87,7 +87,7 @@ TEST_F(OrdinaryInput, Version1KeepsItsUnknownAttributesThroughBothForms) {
         R"(tandem 1 main { %x = constant {value = dense<f32[]>[2]} %y = neg(%x) {marked = true} output "y" %y })");
   EXPECT_THAT(Shell("tandem opt old.tdm -o old.tdmb && tandem opt old.tdmb -o again.tdm && cat again.tdm && tandem run "
                     "again.tdm"),
-              Exits(0, "tandem 1", "marked = true", "y = -2"));
+              Exits(0, "tandem 2 lenient", "marked = true", "y = -2"));
   for (const char* command : {"opt", "run", "check --ranks 2"}) {
     EXPECT_EQ(Shell(Str("tandem ", command, " old.tdm 2>&1 | grep -c \"no attribute 'marked'\"")).output, "1\n")
         << command;

@@ -18,12 +18,17 @@ expect 0 '' "$tandem" opt "$samples/model.tdmb" --expect "$samples/model.tdm"
 expect 0 'loss = 61.25,*loss = 9.453125,' \
   "$tandem" run "$samples/model.tdm" "${train[@]}" --load "$samples/checkpoint.safetensors" --steps 2
 
+# In version 1, what a rank received was a constant. Today's meaning would give 6.
+for model in "$samples"/message.{tdm,tdmb}; do
+  expect 0 'no gradient passes*dx = 3,' "$tandem" run "$model"
+done
+
 expect 2 'ABI version 2, but this Tandem has version 1; upgrade Tandem' "$tandem" plugins --plugin "$2"
 
 echo 'tandem 3 ~ a syntax that is yet to come' >"$TMPDIR/newer.tdm"
-LC_ALL=C sed '1,2s/tandem\x10\x01/tandem\x10\x02/' "$samples/model.tdmb" >"$TMPDIR/newer.tdmb"
+LC_ALL=C sed '1,2s/tandem\x10\x01/tandem\x10\x03/' "$samples/model.tdmb" >"$TMPDIR/newer.tdmb"
 expect 2 'newer.tdm*version 3, but this Tandem reads up to version 2; upgrade' "$tandem" run "$TMPDIR/newer.tdm"
-expect 2 'newer.tdmb*version 2, but this Tandem reads up to version 1; upgrade' "$tandem" run "$TMPDIR/newer.tdmb"
+expect 2 'newer.tdmb*version 3, but this Tandem reads up to version 2; upgrade' "$tandem" run "$TMPDIR/newer.tdmb"
 
 expect 0 '' "$tandem" run "$samples/model.tdm" --save "$TMPDIR/newer.safetensors"
 LC_ALL=C sed -i 's/"tandem.format":"1"/"tandem.format":"2"/' "$TMPDIR/newer.safetensors"

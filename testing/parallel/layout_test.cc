@@ -53,7 +53,8 @@ TEST_P(LayoutTest, MatchesOneRankInLossAndWeights) {
   const auto& [model, layout] = GetParam();
   RunOptions options;
   const char* separator = std::string_view(model).find(':') == std::string_view::npos ? ":" : ",";
-  options.model = Str(model, separator, "dtype=f64,dropout=0.1,width=16,heads=4,sequence=7,vocabulary=23,batch=7,layers=", layout.layers);
+  options.model = Str(model, separator,
+                      "dtype=f64,dropout=0.1,width=16,heads=4,sequence=7,vocabulary=23,batch=7,layers=", layout.layers);
   options.steps = 5;
   options.threads = 1;
   options.seed = 1;

@@ -92,7 +92,8 @@ TEST(MessageGradients, OfADynamicShapeAreRefused) {
     if (rank == 1) Recv(x.program(), x.type(), 0, 0, /*dynamic_shape=*/true);
     return x;
   };
-  EXPECT_THAT([&] { GradientsOn(2, build); }, FailsWith(Code::kUnimplemented, "dynamic_shape", "differentiable = false"));
+  EXPECT_THAT([&] { GradientsOn(2, build); },
+              FailsWith(Code::kUnimplemented, "dynamic_shape", "differentiable = false"));
 }
 
 // Attention with unnormalised weights. Each rank has some rows, and their projections go round the ring. With one rank,

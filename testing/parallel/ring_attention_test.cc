@@ -56,7 +56,8 @@ struct AttentionCase {
 };
 
 void ExpectRingToMatchOneRank(const AttentionCase& attention, int cp, int tp, double tolerance) {
-  SCOPED_TRACE(Str(attention.queries, " queries and ", attention.keys, " keys on cp=", cp, ", causal: ", attention.causal));
+  SCOPED_TRACE(
+      Str(attention.queries, " queries and ", attention.keys, " keys on cp=", cp, ", causal: ", attention.causal));
   ThreadRanks one(1);
   ThreadRanks ring(cp * tp);
   one.Load(attention.On(1));

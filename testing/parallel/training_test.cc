@@ -133,8 +133,9 @@ TEST(TrainingWithRingAttention, MatchesOneRankUnderThePassesAndTheSchedules) {
   single.Run(3);
   for (const char* schedule : {"interleaved", "zero_bubble"}) {
     SCOPED_TRACE(schedule);
-    Training split("llama", Str(sizes, ",schedule=", schedule), {{"dp", 2}, {"cp", 2}, {"pp", 2}},
-                   {"gradient_merge", "shard_optimizer:stage=3", "recompute", "fuse_all_reduce", "overlap_communication"});
+    Training split(
+        "llama", Str(sizes, ",schedule=", schedule), {{"dp", 2}, {"cp", 2}, {"pp", 2}},
+        {"gradient_merge", "shard_optimizer:stage=3", "recompute", "fuse_all_reduce", "overlap_communication"});
     split.Run(3);
     ExpectClose(split.ranks().Variables(), single.ranks().Variables(), 1e-9);
   }

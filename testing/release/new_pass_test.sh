@@ -8,7 +8,7 @@ with_pass=(--plugin "$PWD/$2" --pass my_pass)
 mkdir "$TEST_TMPDIR/work"
 cd "$TEST_TMPDIR/work"
 
-expect 0 $'tandem 1.*.*\nABI version 1\nformat versions: .tdm 2, .tdmb 1, checkpoint 1, reproduction folder 1' "$tandem" --version
+expect 0 $'tandem 1.*.*\nABI version 1\nformat versions: .tdm 2, .tdmb 2, checkpoint 1, reproduction folder 1' "$tandem" --version
 
 for name in '' . _x 1x 'a b' a:b a,b 'a"b' naïve "$(printf 'x%.0s' {1..101})"; do
   expect 2 'cannot name a pass: start with a letter' "$tandem" new-pass "$name"

@@ -59,7 +59,9 @@ void AddModelFlags(CLI::App& app, Arguments& arguments, Loose& loose) {
   AddRepeated(app, "--shard", options.shards, "NAME=AXIS,_", "Split an input or variable; globs allowed; repeatable");
   AddRepeated(app, "--cut", options.cuts, "NAME", "End a pipeline stage (mesh axis pp) at this value; repeatable");
   AddCount(app, "--micro-batches", options.micro_batches, "Micro-batches in a pipeline's step");
-  app.add_option("--schedule", options.schedule, "A pipeline's order: gpipe, 1f1b, interleaved, zero_bubble or a plugin's")->type_name("ORDER");
+  app.add_option("--schedule", options.schedule,
+                 "A pipeline's order: gpipe, 1f1b, interleaved, zero_bubble or a plugin's")
+      ->type_name("ORDER");
   app.add_option("--device", options.device, "cpu, sim, or a plugin's device")->type_name("NAME");
   app.add_option("--seed", loose.seed, "By default SEED if that is positive, or else one that is drawn")
       ->type_name("N");

@@ -16,16 +16,6 @@
 namespace tandem::conformance {
 namespace {
 
-// TEMPORARY
-inline Value UnevenAllToAll(Operand x, int axis, const Shape& send_sizes, const Shape& recv_sizes, int ring_id = 0) {
-  const Attrs attrs{{"split_axis", axis},
-                    {"concat_axis", axis},
-                    {"send_sizes", send_sizes},
-                    {"recv_sizes", recv_sizes},
-                    {"ring_id", ring_id}};
-  return Build("all_to_all", x, {}, attrs).result();
-}
-// END
 class MessageTest : public ThreadedTest {};
 class CollectiveTest : public ThreadedTest {};
 class GradientTest : public ThreadedTest {};

@@ -47,6 +47,16 @@ inline Value AllToAll(Operand x, int split_axis, int concat_axis, int ring_id = 
   return Build("all_to_all", x, {}, {{"split_axis", split_axis}, {"concat_axis", concat_axis}, {"ring_id", ring_id}})
       .result();
 }
+// Sends member i a part of the length `send_sizes[i]` along `axis`, and joins the parts that come, which have the
+// lengths `recv_sizes`. A length may be 0.
+inline Value UnevenAllToAll(Operand x, int axis, const Shape& send_sizes, const Shape& recv_sizes, int ring_id = 0) {
+  const Attrs attrs{{"split_axis", axis},
+                    {"concat_axis", axis},
+                    {"send_sizes", send_sizes},
+                    {"recv_sizes", recv_sizes},
+                    {"ring_id", ring_id}};
+  return Build("all_to_all", x, {}, attrs).result();
+}
 inline void Barrier(Target program, int ring_id = 0) {
   program.Create("barrier", {}, {{"ring_id", ring_id}}, program.at);
 }
