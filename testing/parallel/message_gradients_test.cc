@@ -48,10 +48,11 @@ TEST(MessageGradients, GoBackThroughAPipeline) {
 }
 
 TEST(MessageGradients, AreZerosWhereTheReceiverStopsOrIgnoresThem) {
-  EXPECT_THAT(GradientsOn(2, [](int rank, Value x) { return x * StopGradient(Swap(x, 1 - rank)); }), ElementsAre(3, 2));
+  EXPECT_THAT(GradientsOn(2, [](int rank, Value x) { return AllReduce(x * StopGradient(Swap(x, 1 - rank))); }),
+              ElementsAre(3, 2));
   const auto one_way = [](int rank, Value x) {
     const Value other = Swap(x, 1 - rank);
-    return rank == 0 ? other * 5.0 : x;
+    return AllReduce(rank == 0 ? other * 5.0 : x);
   };
   EXPECT_THAT(GradientsOn(2, one_way), ElementsAre(0, 6));
 }
@@ -74,7 +75,47 @@ TEST(MessageGradients, OfAnExchangeMatchSingleReceivesAndLeaveIntegersOut) {
 TEST(MessageGradients, OfASharedResultAreSummedIfTheLossIsShared) {
   const auto own_loss = [](int rank, Value x) { return Swap(AllReduce(x), 1 - rank) * (rank == 0 ? 1.0 : 10.0); };
   EXPECT_THAT(GradientsOn(2, [&](int rank, Value x) { return AllReduce(own_loss(rank, x)); }), ElementsAre(11, 11));
-  EXPECT_THAT([&] { GradientsOn(2, own_loss); }, FailsWith(Code::kInvalidArgument, "in different ways"));
+  EXPECT_THAT([&] { GradientsOn(2, own_loss); }, FailsWith(Code::kUnimplemented, "an all_reduce of the"));
+}
+
+// In each of these, adding up what the ranks' losses send back would count a part of one loss twice, or not at all.
+TEST(MessageGradients, AreRefusedIfRanksMayShareALossThatNoCollectiveGives) {
+  const auto refused = [](const char* problem) {
+    return FailsWith(Code::kUnimplemented, problem, "an all_reduce of the");
+  };
+  const auto summed_by_hand = [](int rank, Value x) { return Exp(x + Swap(x, 1 - rank)); };
+  EXPECT_THAT([&] { GradientsOn(2, summed_by_hand); }, refused("own loss depends on what it receives"));
+  const auto loss_sent_back = [](int rank, Value x) {
+    if (rank == 0) Send(x, 1);
+    const Value loss = rank == 0 ? RecvLike(x, 1) : RecvLike(x, 0) * x;
+    if (rank == 1) Send(loss, 0);
+    return loss;
+  };
+  EXPECT_THAT([&] { GradientsOn(2, loss_sent_back); }, refused("own loss depends on what it receives"));
+}
+
+TEST(MessageGradients, AreRefusedBetweenStagesOfSeveralRanksUnlessTheLossIsShared) {
+  // Ranks 0 and 1 sum their x, and ranks 2 and 3 each take that sum twice: as it comes, and as the mean over the two.
+  const auto stage_loss = [](int rank, Value x) {
+    const int stage = x.program().module().AddGroup(rank < 2 ? std::vector{0, 1} : std::vector{2, 3});
+    if (rank < 2) Send(AllReduce(x, "sum", stage), rank + 2);
+    if (rank < 2) return Scalar(x, 0);
+    const Value h = RecvLike(x, rank - 2);
+    return h + AllReduce(h, "mean", stage);
+  };
+  EXPECT_THAT([&] { GradientsOn(4, stage_loss); }, FailsWith(Code::kUnimplemented, "an all_reduce of the"));
+  EXPECT_THAT(GradientsOn(4, [&](int rank, Value x) { return AllReduce(stage_loss(rank, x) * 0.5); }),
+              ElementsAre(2, 2, 0, 0));
+}
+
+// The loss is 2 (2 + 3) 2 3.
+TEST(MessageGradients, AreTheSameForASecondGradientOfOneLoss) {
+  const auto build = [](int rank, Value x) {
+    const Value loss = AllReduce(Swap(AllReduce(x) * x, 1 - rank) * x);
+    Gradients(loss, {x});
+    return loss;
+  };
+  EXPECT_THAT(GradientsOn(2, build), ElementsAre(42, 32));
 }
 
 TEST(MessageGradients, CanBeLeftOut) {

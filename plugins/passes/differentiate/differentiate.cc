@@ -49,9 +49,10 @@ void RequireKnownShape(Value value) {
 // The expansion of one marker.
 class Backpropagation {
  public:
-  explicit Backpropagation(Op marker) : marker_(marker), answers_(marker.result_count()) {
+  explicit Backpropagation(Op marker) : marker_(marker), messages_(marker), answers_(marker.result_count()) {
     for (int i = 0; i < marker.result_count(); ++i) wanted_[marker.operand(i + 1)].push_back(i);
-    for (Op op = marker.program().first(); op != marker; op = op.next()) messages_left_ += ReturnsGradients(op) ? 1 : 0;
+    for (Op op = marker.program().first(); op != marker; op = op.next())
+      messages_left_ += messages_.ReturnsGradients(op) ? 1 : 0;
   }
 
   void Run() {
@@ -98,7 +99,7 @@ class Backpropagation {
   // Whether the op's results may depend on wanted values of other ranks, which this one cannot see. Once messages carry
   // gradients, any member's operand of a collective may have come from another rank.
   bool MayVaryElsewhere(Op op) const {
-    return ReturnsGradients(op) || (Replicates(op) && (op.is("broadcast") || messages_left_ > 0));
+    return messages_.ReturnsGradients(op) || (Replicates(op) && (op.is("broadcast") || messages_left_ > 0));
   }
 
   // All users of the op's results have been visited, so their gradients are complete.
@@ -118,7 +119,7 @@ class Backpropagation {
     }
     if (reached && Replicates(op)) MakeWhole(op, incoming, needed);
     for (int i = 0; i < op.result_count(); ++i) Answer(op.result(i), incoming[i].sum);
-    if (ReturnsGradients(op)) return ReturnGradients(op, incoming, needed);
+    if (messages_.ReturnsGradients(op)) return ReturnGradients(op, incoming, needed);
     if (reached && !any_needed && messages_left_ > 0) AddPaths(ended_paths_, PathsThrough(op, incoming));
     if (!reached || !any_needed || IsMessage(op)) return;
 
@@ -156,13 +157,18 @@ class Backpropagation {
            "differentiable = false on both of its ends");
     }
     for (const Value operand : message.operands()) RequireKnownShape(operand);
-    for (const auto& [sum, crossings] : incoming) {
-      if (sum) AddPaths(ended_paths_, crossings);
+    for (int i = 0; i < message.result_count(); ++i) {
+      if (!incoming[i].sum) continue;
+      messages_.RequireOneLoss(message, i, incoming[i].crossings);
+      AddPaths(ended_paths_, incoming[i].crossings);
     }
     std::optional<Crossings> all = ended_paths_;
     for (const auto& [value, gradient] : gradients_) AddPaths(all, gradient.crossings);
     const auto& rule = GetEntry<TdmGradient>(TDM_INTERFACE_GRADIENT, message.name());
-    ApplyRule(rule, message, incoming, needed, all.value_or(Crossings()));
+    Crossings returned = all.value_or(Crossings());
+    returned.has_own_path = false;
+    returned.has_message = true;
+    ApplyRule(rule, message, incoming, needed, returned);
   }
 
   void MakeWhole(Op op, std::vector<Gradient>& incoming, const std::vector<uint8_t>& needed) const {
@@ -214,7 +220,8 @@ class Backpropagation {
     const Values replacements(raw.begin(), raw.end());
     const size_t first_new = pending_.size();
     PushOpsBefore(op, pending.depth + 1);
-    for (size_t i = first_new; i < pending_.size(); ++i) messages_left_ += ReturnsGradients(pending_[i].op) ? 1 : 0;
+    for (size_t i = first_new; i < pending_.size(); ++i)
+      messages_left_ += messages_.ReturnsGradients(pending_[i].op) ? 1 : 0;
     {
       const BackwardGuard cursor(marker_, op);
       for (size_t i = 0; i < replacements.size(); ++i) Accumulate(replacements[i], incoming[i]);
@@ -255,6 +262,7 @@ class Backpropagation {
   }
 
   Op marker_;
+  const Messages messages_;
   // The marker's results that each wanted value's gradient goes to.
   std::unordered_map<Value, std::vector<int>> wanted_;
   // The wanted values, and the floating-point ones that depend on them.

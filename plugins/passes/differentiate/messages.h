@@ -6,20 +6,32 @@
 #ifndef PLUGINS_PASSES_DIFFERENTIATE_MESSAGES_H_
 #define PLUGINS_PASSES_DIFFERENTIATE_MESSAGES_H_
 
-#include <algorithm>
+#include <unordered_set>
 
+#include "plugins/passes/differentiate/replicas.h"
 #include "tandem/ir.h"
 
 namespace tandem {
 
 inline bool IsMessage(Op op) { return op.is("send") || op.is("recv") || op.is("exchange"); }
 
-// Whether the peers expect this op to take part in the backward pass.
-inline bool ReturnsGradients(Op op) {
-  if (!IsMessage(op) || !op.get<bool>("differentiable", true)) return false;
-  const auto is_float = [](Value value) { return IsFloat(value.dtype()); };
-  return std::ranges::any_of(op.operands(), is_float) || std::ranges::any_of(op.results(), is_float);
-}
+// The messages of one `gradient` op.
+class Messages {
+ public:
+  explicit Messages(Op marker);
+
+  // Whether the peers expect this op to take part in the backward pass.
+  bool ReturnsGradients(Op op) const;
+  // Throws if the gradient of a received value may be counted more than once, as when two ranks compute the same loss
+  // from each other's messages. `crossings` are the paths from the loss to the message's result number `result`.
+  void RequireOneLoss(Op message, int result, const Crossings& crossings) const;
+
+ private:
+  // Those that come after their ranks have shared the loss, on which it therefore depends on no rank.
+  std::unordered_set<Op> after_loss_;
+  // Whether any gradient comes back from another rank.
+  bool sends_ = false;
+};
 
 }  // namespace tandem
 

@@ -15,31 +15,13 @@ constexpr const char* kRemedy =
 
 int RingOf(Op op) { return op.get<int>("ring_id", 0); }
 
-// The members of the op's group that are also in the other one.
-std::set<int> SharedMembers(int ring_id, Op op) {
-  const Module module = op.program().module();
-  const std::vector<int> own = module.Group(RingOf(op));
-  const std::vector<int> other = module.Group(ring_id);
+std::set<int> SharedMembers(const Module& module, int first_ring, int second_ring) {
+  const std::vector<int> first = module.Group(first_ring);
+  const std::vector<int> second = module.Group(second_ring);
   std::set<int> shared;
-  std::ranges::set_intersection(std::set(own.begin(), own.end()), std::set(other.begin(), other.end()),
+  std::ranges::set_intersection(std::set(first.begin(), first.end()), std::set(second.begin(), second.end()),
                                 std::inserter(shared, shared.end()));
   return shared;
-}
-
-// Whether collectives over these groups join all members of the op's: one has them all, or they are the axes of a grid.
-bool Covers(const std::set<int>& ring_ids, Op op) {
-  const size_t size = op.program().module().Group(RingOf(op)).size();
-  std::set<int> reached;
-  size_t grid = 1;
-  size_t others = 0;
-  for (const int ring_id : ring_ids) {
-    const std::set<int> shared = SharedMembers(ring_id, op);
-    if (shared.size() == size) return true;
-    reached.insert(shared.begin(), shared.end());
-    grid *= shared.size();
-    others += shared.size() - 1;
-  }
-  return grid == size && reached.size() == others + 1;
 }
 
 // Differences that come of rounding pass, and so does a NaN. Every member must take part, but one that does not need
@@ -61,6 +43,8 @@ void AssertEqualOnAllMembers(Op op, Value gradient, bool is_needed_here) {
 void Crossings::AddOtherPaths(const Crossings& other) {
   on_some_path.insert(other.on_some_path.begin(), other.on_some_path.end());
   std::erase_if(on_every_path, [&](int ring_id) { return !other.on_every_path.contains(ring_id); });
+  has_own_path |= other.has_own_path;
+  has_message |= other.has_message;
 }
 
 void Crossings::Cross(Op op) {
@@ -74,13 +58,34 @@ bool Replicates(Op op) {
          op.program().module().Group(RingOf(op)).size() > 1;
 }
 
+// One of the groups that every path crosses has all the members, or those groups are the axes of a grid of them.
+bool Covers(const Crossings& crossings, const Module& module, int ring_id) {
+  const size_t size = module.Group(ring_id).size();
+  std::set<int> reached;
+  size_t grid = 1;
+  size_t others = 0;
+  for (const int crossed : crossings.on_every_path) {
+    const std::set<int> shared = SharedMembers(module, crossed, ring_id);
+    if (shared.size() == size) return true;
+    reached.insert(shared.begin(), shared.end());
+    grid *= shared.size();
+    others += shared.size() - 1;
+  }
+  return size == 1 || (grid == size && reached.size() == others + 1);
+}
+
+void RefuseAmbiguousLoss(const char* problem) { Fail(Code::kUnimplemented, problem, kRemedy); }
+
 Value WholeGradient(Op op, Value gradient, const Crossings& crossings, bool is_needed_here) {
-  if (Covers(crossings.on_every_path, op)) return AllReduce(gradient, "sum", RingOf(op));
-  if (std::ranges::any_of(crossings.on_some_path, [&](int ring_id) { return SharedMembers(ring_id, op).size() > 1; })) {
+  const Module module = op.program().module();
+  if (Covers(crossings, module, RingOf(op))) return AllReduce(gradient, "sum", RingOf(op));
+  const auto meets_group = [&](int ring_id) { return SharedMembers(module, ring_id, RingOf(op)).size() > 1; };
+  if (crossings.has_message || std::ranges::any_of(crossings.on_some_path, meets_group)) {
     if (!is_needed_here) return gradient;
-    Fail(Code::kUnimplemented,
-         "the loss depends on its result both through a later collective and directly, or through ",
-         "a collective of only some of its group", kRemedy);
+    RefuseAmbiguousLoss(crossings.has_message
+                            ? "its result is sent on, and this rank cannot see whether the members share the loss"
+                            : "the loss depends on its result both through a later collective and directly, or "
+                              "through a collective of only some of its group");
   }
   AssertEqualOnAllMembers(op, gradient, is_needed_here);
   return gradient;
