@@ -19,11 +19,10 @@ namespace tandem {
 namespace {
 
 using direct::kLineElements;
+using direct::kMostDepth;
 using direct::kWidth;
 
-// A block of the right operand, of this depth, stays near the first-level cache, and the sums of this many rows in the
-// second.
-constexpr int64_t kMostDepth = 144;
+// The sums of this many rows stay in the second-level cache.
 constexpr int64_t kMostRows = 576;
 
 struct Span {

@@ -18,10 +18,21 @@ using Tag = hn::CappedTag<float, 16>;
 constexpr int64_t kLanes = hn::MaxLanes(Tag());
 // A tile's sums fill three quarters of the registers.
 constexpr int kTileVectors = HWY_TARGET <= HWY_AVX3 ? 4 : 2;
+constexpr int64_t kTileColumns = kTileVectors * kLanes;
+
+// sum += a * b. With only 16 registers, GCC would move a tile's sums among them, and keep one in memory.
+HWY_INLINE void AddProduct(hn::Vec<Tag> a, hn::Vec<Tag> b, hn::Vec<Tag>& sum) {
+#if HWY_TARGET == HWY_AVX2
+  asm("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
 
 // The rows from `row` on, and `kVectors` vectors of columns from `column` on.
 template <int kVectors>
-HWY_NOINLINE void MultiplyTile(const Product& product, int64_t row, int64_t column, Lookahead& lookahead) {
+HWY_NOINLINE void MultiplyTile(const Product& product, const float* b, int64_t row, int64_t column,
+                               Lookahead& lookahead) {
   const Tag d;
   const int64_t rows = std::min(kRowMultiple, product.rows - row);
   hn::Vec<Tag> sums[kRowMultiple * kVectors];
@@ -34,7 +45,6 @@ HWY_NOINLINE void MultiplyTile(const Product& product, int64_t row, int64_t colu
   const float* next_left[] = {row_of_a(2 * kRowMultiple - 1), row_of_a(kRowMultiple + 2)};
 #pragma GCC unroll 24
   for (auto& sum : sums) sum = hn::Zero(d);
-  const float* b = product.b + column;
   const auto add_term = [&](int64_t at) HWY_ATTR __attribute__((always_inline)) {
     hn::Vec<Tag> right[kVectors];
 #pragma GCC unroll 4
@@ -43,9 +53,9 @@ HWY_NOINLINE void MultiplyTile(const Product& product, int64_t row, int64_t colu
     for (int i = 0; i < kRowMultiple; ++i) {
       const auto factor = hn::Set(d, left[i][at]);
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[i * kVectors + v] = hn::MulAdd(factor, right[v], sums[i * kVectors + v]);
+      for (int v = 0; v < kVectors; ++v) AddProduct(factor, right[v], sums[i * kVectors + v]);
     }
-    b += kWidth;
+    b += kTileColumns;
   };
   const int64_t* at = product.a_columns;
   for (const int64_t* end = at + product.depth / 4 * 4; at != end; at += 4) {
@@ -71,19 +81,25 @@ HWY_NOINLINE void MultiplyTile(const Product& product, int64_t row, int64_t colu
 
 // Takes the narrowest tile that covers the columns that are left, or else the widest.
 template <int kVectors = kTileVectors>
-HWY_INLINE void MultiplyFittingTile(const Product& product, int64_t row, int64_t column, Lookahead& lookahead) {
+HWY_INLINE void MultiplyFittingTile(const Product& product, const float* b, int64_t row, int64_t column,
+                                    Lookahead& lookahead) {
   if constexpr (kVectors > 1) {
     if (product.columns - column <= (kVectors - 1) * kLanes) {
-      return MultiplyFittingTile<kVectors - 1>(product, row, column, lookahead);
+      return MultiplyFittingTile<kVectors - 1>(product, b, row, column, lookahead);
     }
   }
-  MultiplyTile<kVectors>(product, row, column, lookahead);
+  MultiplyTile<kVectors>(product, b, row, column, lookahead);
 }
 
 void MultiplyTiles(const Product& product, Lookahead& lookahead) {
-  for (int64_t row = 0; row < product.rows; row += kRowMultiple) {
-    for (int64_t column = 0; column < product.columns; column += kTileVectors * kLanes) {
-      MultiplyFittingTile(product, row, column, lookahead);
+  HWY_ALIGN float panel[kMostDepth * kTileColumns];
+  for (int64_t column = 0; column < product.columns; column += kTileColumns) {
+    // The rows of a narrower tile would share a few sets of the first-level cache, so they are put side by side.
+    for (int64_t k = 0; kTileColumns < kWidth && k < product.depth; ++k) {
+      std::copy_n(product.b + k * kWidth + column, kTileColumns, panel + k * kTileColumns);
+    }
+    for (int64_t row = 0; row < product.rows; row += kRowMultiple) {
+      MultiplyFittingTile(product, kTileColumns < kWidth ? panel : product.b, row, column, lookahead);
     }
   }
 }

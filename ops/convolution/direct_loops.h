@@ -13,6 +13,8 @@ inline constexpr int64_t kLineElements = 16;
 inline constexpr int64_t kWidth = 64;
 // Products waste no work on a multiple of this many rows.
 inline constexpr int64_t kRowMultiple = 6;
+// The greatest depth of a product. A right operand of this depth stays near the first-level cache.
+inline constexpr int64_t kMostDepth = 144;
 
 // c[i, j] = the sum over k of a[i, k] * b[k, j]. Tables of offsets say where the elements of `a` and the rows of `c`
 // lie, so a product can read the windows of an image, or add to them, without laying them out as a matrix.

@@ -1,6 +1,6 @@
 // max_pool(x), and the two ops of its gradient. max_pool_taps(x) gives the number of each window's first maximum, in
 // row-major order, and max_pool_grad(taps, dy) sends the window's whole gradient there, as PyTorch does. NaN counts as
-// the greatest value, and the padding is minus infinity.
+// the greatest value. The padding is minus infinity, and so may take the gradient of a window that has nothing greater.
 //
 // The taps are a value of their own so that a check can have its float64 runs break near ties as the float32 run did.
 #include <algorithm>
