@@ -22,7 +22,7 @@ namespace {
 constexpr int kSequence = 1;
 constexpr int kStatisticSequence = 2;
 
-// Blocks of 16-bit floats are computed and summed in f32, so that a result is rounded once.
+// The results of blocks of 16-bit floats are summed in f32.
 Value Widened(Value x) { return SizeOf(x.dtype()) < 4 ? Cast(x, DType::kF32) : x; }
 Value CastTo(Value x, DType dtype) { return x.dtype() == dtype ? x : Cast(x, dtype); }
 // Null stands for zeros.
@@ -52,7 +52,9 @@ struct Shares {
 };
 
 Attended Merge(const Attended& first, const Attended& second) {
-  const auto weigh = [](Value out, Value share) { return out * Unsqueeze(Transpose(share, {0, 2, 1}), 3); };
+  const auto weigh = [](Value out, Value share) {
+    return out * Unsqueeze(Transpose(CastTo(share, out.dtype()), {0, 2, 1}), 3);
+  };
   const Shares shares(first.lse, second.lse);
   const Value kept = weigh(first.out, shares.first);
   return {kept + weigh(second.out, shares.second), shares.lse};
@@ -87,7 +89,8 @@ class Chunks {
         query_shards_(ring_.Shards(op_.operand(0).dim(kSequence))),
         key_shards_(ring_.Shards(op_.operand(1).dim(kSequence))),
         query_chunks_(is_causal_ ? Mirrored(op_.operand(0).dim(kSequence)) : query_shards_),
-        key_chunks_(is_causal_ ? Mirrored(op_.operand(1).dim(kSequence)) : key_shards_) {}
+        key_chunks_(is_causal_ ? Mirrored(op_.operand(1).dim(kSequence)) : key_shards_),
+        lse_dtype_((op_.is("attention") ? op_.result(1) : op_.operand(3)).dtype()) {}
 
   const Ring& ring() const { return ring_; }
   size_t per_rank() const { return is_causal_ ? 2 : 1; }
@@ -143,6 +146,20 @@ class Chunks {
     return blocks;
   }
 
+  // The operands of blocks. A log-sum-exp of 16 bits is too coarse to merge blocks by, so those are then computed in
+  // f32. With a wider one, as `amp` and `fuse_attention` ask for, they keep their 16 bits for a GPU's kernels.
+  Values ForBlocks(Values values) const {
+    for (Value& value : values) value = SizeOf(lse_dtype_) < 4 ? Widened(value) : value;
+    return values;
+  }
+
+  Attended Attend(const Block& block, Value q, Value k, Value v) const {
+    Attrs attrs = AttrsOf(block);
+    if (SizeOf(lse_dtype_) > SizeOf(q.dtype())) attrs.set("lse_dtype", lse_dtype_);
+    const Op op = Build("attention", q, {k, v}, attrs);
+    return {Widened(op.result(0)), op.result(1)};
+  }
+
   Attrs AttrsOf(const Block& block) const { return {{"causal", block.is_diagonal}, {"scale", op_.attr("scale")}}; }
 
  private:
@@ -187,12 +204,8 @@ class Chunks {
   Distribution key_shards_;
   Distribution query_chunks_;
   Distribution key_chunks_;
+  DType lse_dtype_;
 };
-
-Values AllWidened(Values values) {
-  for (Value& value : values) value = Widened(value);
-  return values;
-}
 
 // Takes `keys_and_values` round the ring, and shows `visit` the attention of each block. Gives those that this rank
 // holds in the end, which are the next rank's.
@@ -200,13 +213,12 @@ Travellers AttendRound(const Chunks& chunks, const Values& q, Travellers keys_an
                        const std::function<void(const Block&, const Attended&)>& visit) {
   const Ring& ring = chunks.ring();
   for (int step = 0; step < ring.size(); ++step) {
-    const Values k = AllWidened(keys_and_values[0]);
-    const Values v = AllWidened(keys_and_values[1]);
+    const Values k = chunks.ForBlocks(keys_and_values[0]);
+    const Values v = chunks.ForBlocks(keys_and_values[1]);
     // The exchange comes first, so that it can overlap this step's blocks.
     if (step + 1 < ring.size()) keys_and_values = chunks.Pass(keys_and_values, 1, ring.Position(-step - 1));
     for (const Block& block : chunks.BlocksOf(ring.Position(-step))) {
-      const Op op = Build("attention", q[block.query], {k[block.key], v[block.key]}, chunks.AttrsOf(block));
-      visit(block, {op.result(0), op.result(1)});
+      visit(block, chunks.Attend(block, q[block.query], k[block.key], v[block.key]));
     }
   }
   return keys_and_values;
@@ -217,7 +229,7 @@ Values EmitAttention(const ShardedOp& op) {
   const std::vector<Values> dealt = chunks.Deal({op.operand(0).value}, {op.operand(1).value, op.operand(2).value});
   Values out(chunks.per_rank());
   Values lse(chunks.per_rank());
-  AttendRound(chunks, AllWidened(dealt[0]), {dealt[1], dealt[2]}, [&](const Block& block, const Attended& next) {
+  AttendRound(chunks, chunks.ForBlocks(dealt[0]), {dealt[1], dealt[2]}, [&](const Block& block, const Attended& next) {
     const size_t i = block.query;
     const Attended merged = out[i] ? Merge({out[i], lse[i]}, next) : next;
     out[i] = merged.out;
@@ -239,11 +251,11 @@ class RingGradient {
       if (op.operand(i).type.rank() == of_queries[1].rank()) of_queries.push_back(op.operand(i).value);
     }
     const std::vector<Values> dealt = chunks_.Deal(of_queries, {op.operand(1).value, op.operand(2).value});
-    q_ = AllWidened(dealt[0]);
+    q_ = chunks_.ForBlocks(dealt[0]);
     // With 16 bits it is too coarse to give the weights, and the first round computes it again.
     if (SizeOf(of_queries[1].dtype()) >= 4) lse_ = dealt[1];
-    dout_ = AllWidened(dealt[2]);
-    if (of_queries.size() > 3) dlse_ = AllWidened(dealt[3]);
+    dout_ = chunks_.ForBlocks(dealt[2]);
+    if (of_queries.size() > 3) dlse_ = chunks_.ForBlocks(dealt[3]);
     travellers_ = {dealt[of_queries.size()], dealt[of_queries.size() + 1]};
   }
 
@@ -265,7 +277,8 @@ class RingGradient {
     std::map<BlockKey, Value> block_lse;
     const auto weigh = [&](const BlockKey& key, Value lse) { parts_[key] = parts_[key] * Exp(lse - lse_[key[0]]); };
     travellers_ = AttendRound(chunks_, q_, travellers_, [&](const Block& block, const Attended& attended) {
-      parts_[KeyOf(block)] = Transpose(Sum(attended.out * dout_[block.query], {3}), {0, 2, 1});
+      parts_[KeyOf(block)] =
+          CastTo(Transpose(Sum(attended.out * Widened(dout_[block.query]), {3}), {0, 2, 1}), attended.lse.dtype());
       if (has_lse) return weigh(KeyOf(block), attended.lse);
       Value& lse = lse_[block.query];
       lse = lse ? Shares(lse, attended.lse).lse : attended.lse;
@@ -281,13 +294,13 @@ class RingGradient {
     const Ring& ring = chunks_.ring();
     travellers_.resize(kDv + 1, Values(chunks_.per_rank()));
     for (int step = 1; step <= ring.size(); ++step) {
-      const Values k = AllWidened(travellers_[kK]);
-      const Values v = AllWidened(travellers_[kV]);
+      const Values k = chunks_.ForBlocks(travellers_[kK]);
+      const Values v = chunks_.ForBlocks(travellers_[kV]);
       for (const Block& block : chunks_.BlocksOf(ring.Position(step))) DifferentiateBlock(block, k, v);
       for (size_t key = 0; key < chunks_.per_rank(); ++key) {
         if (travellers_[kDk][key]) continue;
-        travellers_[kDk][key] = Zeros(k[key].program(), k[key].type());
-        travellers_[kDv][key] = Zeros(v[key].program(), v[key].type());
+        travellers_[kDk][key] = Widened(Zeros(k[key].program(), k[key].type()));
+        travellers_[kDv][key] = Widened(Zeros(v[key].program(), v[key].type()));
       }
       if (step < ring.size()) travellers_ = chunks_.Pass(travellers_, -1, ring.Position(step + 1));
     }
@@ -299,9 +312,9 @@ class RingGradient {
     if (!dlse_.empty()) correction = correction + dlse_[i];
     const Op op = Build("attention_grad", q_[i], {k[block.key], v[block.key], lse_[i], dout_[i], correction},
                         chunks_.AttrsOf(block));
-    AddTo(dq_[i], op.result(0));
-    AddTo(travellers_[kDk][block.key], op.result(1));
-    AddTo(travellers_[kDv][block.key], op.result(2));
+    AddTo(dq_[i], Widened(op.result(0)));
+    AddTo(travellers_[kDk][block.key], Widened(op.result(1)));
+    AddTo(travellers_[kDv][block.key], Widened(op.result(2)));
   }
 
   const Chunks chunks_;
