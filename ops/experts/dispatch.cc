@@ -33,10 +33,21 @@ Shape SlotsShape(Op op) {
   return IsWeighted(op) ? RequireFits("the weights", op.operand(2), {op.operand(0).dtype(), slots.shape}) : slots.shape;
 }
 
+// Slots that were counted for other buffers would put tokens with the wrong experts.
+void RequireRoutedFor(Value slots, int64_t groups, int64_t capacity) {
+  const Op route = slots.producer();
+  if (!route.is("route")) return;
+  const Shape routed = {GroupsOf(route), CapacityOf(route, route.operand(0))};
+  Require(Compatible(routed, {groups, capacity}), "the buffers have ", groups, " groups of ", capacity,
+          " rows, but the slots are for ", routed[0], " of ", routed[1],
+          "; give route and dispatch the same 'groups' and 'capacity'");
+}
+
 Types InferDispatch(Op op) {
   const Shape wanted = EndingIn(SlotsShape(op), kUnknownDim);
   const DType dtype = op.operand(0).dtype();
   const Shape tokens = RequireFits("the tokens", op.operand(0), {dtype, wanted});
+  RequireRoutedFor(op.operand(1), GroupsOf(op), CapacityOf(op, op.operand(1)));
   return {{dtype, {tokens[0], GroupsOf(op), CapacityOf(op, op.operand(1)), tokens.back()}}};
 }
 
@@ -46,6 +57,7 @@ Types InferCombine(Op op) {
   Require(buffers.rank() == 4 && Compatible(buffers.dim(0), shape[0]),
           "the buffers must be [batch, groups, capacity, width] with the batch of the slots ", op.operand(1).type(),
           ", not ", buffers.type());
+  RequireRoutedFor(op.operand(1), buffers.dim(1), buffers.dim(2));
   shape[0] = std::max(shape[0], buffers.dim(0));
   return {{buffers.dtype(), EndingIn(shape, buffers.dim(3))}};
 }

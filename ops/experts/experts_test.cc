@@ -31,6 +31,17 @@ TEST(Experts, OperandsThatDoNotFitAreRefused) {
   EXPECT_THAT(InferTypes("grouped_matmul", {"f32[1,2,4,8]", "f32[4,5,8]", "i64[1,4]"}), HasSubstr("f32[4,8,?]"));
 }
 
+TEST(Experts, BuffersMustBeThoseThatTheRouteCountedFor) {
+  for (const char* use :
+       {"dispatch(%x, %slots) {groups = 2}", "dispatch(%x, %slots) {capacity = 5}", "combine(%rows, %slots)"}) {
+    const std::string text = Str(R"(main { %x = input "x" : f32[1,3,8] %rows = input "rows" : f32[1,2,6,8]
+      %choices = input "choices" : i64[1,3,2] %slots, %counts = route(%choices) {experts = 4, groups = 2, capacity = 5}
+      %y = )",
+                                 use, "}");
+    EXPECT_THAT([&] { Module::Parse(text); }, FailsWith(Code::kInvalidArgument, "the slots are for 2 of 5")) << use;
+  }
+}
+
 TEST(Experts, IdsSlotsAndCountsThatAreOutOfRangeFailTheStep) {
   const auto pair = [](int64_t a, int64_t b) { return Tensor::Of<int64_t>({1, 2}, {a, b}); };
   const Tensor buffers = Tensor::Zeros({DType::kF32, {1, 1, 3, 2}});
