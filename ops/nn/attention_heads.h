@@ -90,12 +90,13 @@ class AttentionHeads {
         const int64_t width = Width(first + i, seen);
         T* row = weights.From(i).data;
         T* drow = dscores.From(i).data;
+        const T own_dlse = dlse == nullptr ? 0 : dlse[query];
         if (sizes_.weights_follow_from_lse()) {
-          loops_->scaled_exp(width, row, scale_, lse[query], 1, row);
+          loops_->softmax_grad_from_lse(width, scale_, lse[query], own_dlse, row, drow);
         } else {
           Weigh(width, row);
+          loops_->softmax_grad(width, row, drow, own_dlse, scale_, drow);
         }
-        loops_->softmax_grad(width, row, drow, dlse == nullptr ? 0 : dlse[query], scale_, drow);
         std::fill(row + width, row + seen, T{0});
         std::fill(drow + width, drow + seen, T{0});
       }

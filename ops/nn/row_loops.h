@@ -24,6 +24,8 @@ struct RowLoops {
   void (*scaled_exp)(int64_t n, const T* x, T scale, T shift, T factor, T* y);
   // The gradient of the x of `softmax`, given those of its two results.
   void (*softmax_grad)(int64_t n, const T* y, const T* dy, T dlse, T scale, T* dx);
+  // Turns x into `scaled_exp` with the shift `lse`, and dy into `softmax_grad`. The row may be a part of a softmax's.
+  void (*softmax_grad_from_lse)(int64_t n, T scale, T lse, T dlse, T* x, T* dy);
 
   // Layer norm, or RMS norm if `bias` is null.
   void (*normalize)(int64_t n, const T* x, const T* gain, const T* bias, double epsilon, T* y);
