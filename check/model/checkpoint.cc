@@ -146,8 +146,13 @@ std::string LoadCheckpoint(const std::string& pattern, const Module& original, c
     const bool is_loaded = op->is("assign") && loaded.contains(op->get<std::string>("name"));
     if (is_loaded || (!used && !op->has_effect())) op->Erase();
   }
+  // The variables that a pass adds start with its name, and another stage of a pipeline has others of them.
+  std::set<std::string> passes;
+  const auto first_word = [](const std::string& name) { return name.substr(0, name.find('.')); };
+  for (const Value variable : compiled.variables()) passes.insert(first_word(variable.name()));
+  for (const Value variable : original.variables()) passes.erase(first_word(variable.name()));
   for (const auto& [name, stored] : all.file().tensors) {
-    if (all.was_found(stored) || absl::StrContains(name, "@rank")) continue;
+    if (all.was_found(stored) || absl::StrContains(name, "@rank") || passes.contains(first_word(name))) continue;
     TANDEM_LOG(TDM_LOG_WARNING, "Ignoring the tensors in ", path, " that are not variables of the model, such as '",
                name, "'");
     return name;

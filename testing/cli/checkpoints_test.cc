@@ -53,6 +53,19 @@ TEST_F(Checkpoints, TheConfigSetsLlamasArchitecture) {
   EXPECT_THAT(Shell("tandem run llama:rope_theta=10000 --load saved.safetensors"), Exits(2, "rope_theta = 500000"));
 }
 
+TEST_F(Checkpoints, TheErrorsOfCompressionAreLoadedOnlyOnTheirOwnMesh) {
+  const std::string model =
+      " gpt:layers=2,width=32,vocabulary=64,sequence=32,batch=4 --pass compress_gradients --steps 2";
+  ASSERT_THAT(Shell("tandem run" + model + " --mesh dp=2 --seed 1 --save dp.safetensors"), Exits(0));
+  EXPECT_THAT(
+      Shell("tandem check" + model + " --mesh dp=2,tp=2 --load dp.safetensors --situations given --no-unsharded"),
+      Exits(0, "same: "));
+  ASSERT_THAT(Shell("tandem run" + model + " --mesh pp=2,dp=2 --seed 1 --save pp.safetensors"), Exits(0));
+  const Outcome resumed = Shell("tandem run" + model + " --mesh pp=2,dp=2 --load pp.safetensors");
+  EXPECT_THAT(resumed, Exits(0));
+  EXPECT_THAT(resumed.output, ::testing::Not(::testing::HasSubstr("Ignoring")));
+}
+
 TEST_F(Checkpoints, TheConfigSetsGptsArchitecture) {
   const std::string gpt = "gpt:layers=1,width=16,vocabulary=11,heads=8,positions=40,epsilon=0.01,tied=false";
   io::WriteTensorFile(Path("hub/model.safetensors"), WeightsOf(gpt));

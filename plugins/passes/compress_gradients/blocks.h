@@ -61,20 +61,24 @@ struct Quantized {
   Value Restore() const { return Cast(codes, scales.dtype()) * scales; }
 };
 
+inline Value LargestOf(Value blocks) { return Max(Abs(blocks), {2}, /*keep_dims=*/true); }
+
 inline Quantized Quantize(Value blocks) {
   const double least =
       blocks.dtype() == DType::kF64 ? std::numeric_limits<double>::min() : std::numeric_limits<float>::min();
   // Adding the least number keeps a block of zeros from dividing by 0.
-  const Value scales = Scale(Max(Abs(blocks), {2}, /*keep_dims=*/true), 1 / kLargestCode, least);
+  const Value scales = Scale(LargestOf(blocks), 1 / kLargestCode, least);
   return {Cast(Floor(blocks / scales + 0.5), DType::kI8), scales};
 }
 
-// Error feedback: a new variable keeps what rounding has lost, and adds it to the next step's blocks.
+// Error feedback: a new variable keeps what rounding has lost, and adds it to the next step's blocks. A step makes up
+// for no more than its own rounding may lose, so a block that has become small or zero is not drowned in old errors.
 inline Quantized QuantizeWithFeedback(Value blocks, const std::string& variable) {
   const Program main = blocks.program();
-  const Value owed = blocks + Variable(main.module(), variable, blocks.type());
-  const Quantized sent = Quantize(owed);
-  const Value lost = owed - sent.Restore();
+  const Value error = Variable(main.module(), variable, blocks.type());
+  const Value most = LargestOf(blocks) * (0.5 / kLargestCode);
+  const Quantized sent = Quantize(blocks + Minimum(Maximum(error, -most), most));
+  const Value lost = blocks - sent.Restore() + error;
   // A block that has overflowed loses NaN, which must not spoil all the later steps.
   main.Assign(variable, Select(Equal(lost, lost), lost, Scalar(lost, 0)));
   return sent;

@@ -16,23 +16,38 @@
 #include "plugins/passes/compress_gradients/blocks.h"
 #include "tandem/collectives.h"
 #include "tandem/ops/communication.h"
+#include "tandem/sharding.h"
 
 namespace tandem {
 namespace {
 
-// One rounding is off by about 0.6% of a block's norm, and by at most 3.2%. An all-reduce rounds twice, and each time
-// also makes up for the step before.
-constexpr double kApproximation = 0.04;
+// With what it makes up for, one rounding moves an element by at most 1/127 of its block's largest. That is at most
+// 6.3% of the block's norm, and usually about 1%. An all-reduce rounds twice, and the two errors are independent.
+constexpr double kApproximation = 0.09;
 
 bool IsWorthCompressing(const Type& type, int64_t members, int64_t min_elements) {
   if (members == 1 || !IsFloat(type.dtype) || !IsKnown(type.shape) || type.elements() < min_elements) return false;
   return members * BlocksInAPart(type, members) * (kBlockSize + SizeOf(ScaleType(type.dtype))) < type.bytes();
 }
 
-// The name has the shape in it, so a checkpoint from another mesh, whose errors would not fit, still loads.
+// Such as "ranks4_dp2_tp2". Ranks that are not in their usual order are listed too.
+std::string LayoutName(const Module& module) {
+  std::string name = Str("ranks", module.world_size());
+  for (const Mesh& mesh : Meshes(module)) {
+    for (size_t i = 0; i < mesh.axes.size(); ++i) name += Str("_", mesh.axes[i], mesh.sizes[i]);
+    if (std::ranges::is_sorted(mesh.ranks)) continue;
+    for (const int rank : mesh.ranks) name += Str("_", rank);
+  }
+  return name;
+}
+
+// The name has the layout and the shape in it, so that errors from a checkpoint of another layout are not loaded. Ranks
+// that hold copies of a weight would get different ones, and the copies would part.
 std::string ErrorVariable(const std::string& weight, const char* kind, Value blocks) {
-  std::string name = Str("compress_gradients.", weight, ".", kind, "_error.", blocks.dim(0), "x", blocks.dim(1));
-  while (blocks.program().module().FindVariable(name)) name += "_";
+  const Module module = blocks.program().module();
+  std::string name = Str("compress_gradients.", weight, ".", kind, "_error.", LayoutName(module), ".", blocks.dim(0),
+                         "x", blocks.dim(1));
+  while (module.FindVariable(name)) name += "_";
   return name;
 }
 

@@ -128,6 +128,18 @@ TEST_F(Feedback, NothingIsLostOverManyStepsOfAMeanThatIsScatteredAlongAnInnerAxi
   }
 }
 
+// Adam would turn the least trace of an old error into a whole update.
+TEST_F(Feedback, AGradientOfZerosStaysZerosAndTheErrorsWait) {
+  Load(kSum, "f32[7,33,5]");
+  const Tensor zeros = Tensor::Zeros({DType::kF32, {7, 33, 5}});
+  for (int step = 0; step < kSteps; ++step) {
+    Run();
+    ASSERT_EQ(ranks.Step({{"own", zeros}}).get<Tensor>("g"), zeros);
+  }
+  const Tensor w = ranks.scope(1).Get("w");
+  for (int i = 0; i < kElements; ++i) ASSERT_NEAR(w.at(i), -kSteps * Total(i), kOneStepsError) << i;
+}
+
 // Loss scaling relies on both.
 TEST_F(Feedback, AnOverflowReachesEveryRankAndDoesNotLast) {
   Load(kSum, "f32[7,33,5]");
