@@ -10,16 +10,34 @@
 namespace tandem::harness::compare {
 namespace {
 
+// Whether the attribute only says where an op came from or where it lies, or which random numbers it draws.
+bool IsBookkeeping(std::string_view name) {
+  constexpr std::string_view kNames[] = {"forward", "global_shape", "impl_type", "key",   "loc",
+                                         "offsets", "reason",       "role",      "scope", "shard"};
+  return std::ranges::count(kNames, name) > 0;
+}
+
+// A body counts by the names of its ops.
+std::string SettingText(const Attr& value) {
+  if (value.kind() == Attr::Kind::kFloat || value.kind() == Attr::Kind::kInt) return Str(value.AsFloat());
+  if (value.kind() == Attr::Kind::kString) return value.As<std::string>();
+  std::string text;
+  if (value.kind() == Attr::Kind::kList) {
+    for (const Attr& item : value.As<std::vector<Attr>>()) text += SettingText(item) + ",";
+  } else if (value.kind() == Attr::Kind::kProgram) {
+    for (const Op inner : value.As<Module>().main().ops()) text += Str(inner.name(), ",");
+  }
+  return text;
+}
+
 // Ops with the same signature run the same kernel in the same way.
 std::string SignatureOf(Op op) {
   std::string signature(op.name());
   for (const Value operand : op.operands()) signature += Str(" ", operand.type());
+  for (const Value result : op.results()) signature += Str(" -> ", result.type());
   for (const auto& [name, value] : op.attrs()) {
-    const bool is_number = value.kind() == Attr::Kind::kFloat || value.kind() == Attr::Kind::kInt;
-    if (is_number && name != "key") signature += Str(" ", name, "=", value.AsFloat());
-    if (value.kind() == Attr::Kind::kBool && value.AsBool()) signature += " " + name;
-    if (value.kind() != Attr::Kind::kProgram) continue;
-    for (const Op inner : value.As<Module>().main().ops()) signature += Str(" ", inner.name());
+    const bool is_off = value.kind() == Attr::Kind::kBool && !value.AsBool();
+    if (!IsBookkeeping(name) && !is_off) signature += Str(" ", name, "=", SettingText(value));
   }
   return signature;
 }

@@ -98,8 +98,8 @@ class Extractor {
       attrs.set("stream", {});
     }
     const Values results = main_.CreateTyped(op.name(), operands, std::move(attrs), types, {}).results();
-    // One result's fresh number may be the name that another is to get.
-    for (size_t i = 1; i < results.size(); ++i) results[i].Named(Str(" ", i));
+    // One result's fresh number may be the name that another is to get. The inputs' names start with one space.
+    for (size_t i = 1; i < results.size(); ++i) results[i].Named(Str("  ", i));
     for (size_t i = 0; i < results.size(); ++i) {
       copies_[originals[i]] = results[i].Named(originals[i].name());
       CopyAttrs(originals[i], results[i]);
@@ -360,7 +360,8 @@ Keys UpdatedBy(Program program, const KeyedValues& gradients) {
     for (const Value result : op.results()) {
       if (given.contains(result)) continue;
       if (follows) following.insert(result);
-      if (is_tainted) tainted.insert(result);
+      // An integer that another rank sends, such as the optimizer's count of steps, has no rounding in it.
+      if (is_tainted && (!op.communicates() || !IsInteger(result.dtype()))) tainted.insert(result);
     }
   }
   return keys;

@@ -95,6 +95,8 @@ class Matrix : public ::testing::TestWithParam<Setting> {
     options.base_passes = BasePassesFor(specs);
     options.steps = 2;
     options.threads = 1;
+    // A cached result holds only for a seed that is fixed. SEED chooses another.
+    if (std::getenv("SEED") == nullptr) options.seed = 1;
     options.measured = true;
     // It has the same answer for every pass, and //testing/parallel asks it.
     options.unsharded = false;
@@ -126,7 +128,12 @@ TEST_P(Matrix, EachPairHolds) {
     // The first pass may leave the second nothing to do.
     const bool first_alone_fired =
         result.verdict == Verdict::kUntested && result.changed_passes == Specs{NameOf(pair[0])};
-    EXPECT_TRUE(result.verdict == Verdict::kSame || first_alone_fired) << Str(pair, ": ", VerdictText(result));
+    // Under ZeRO, only the loss is left to all-reduce.
+    const bool zero_left_one_sum = result.verdict == Verdict::kUntested && pair[0] == "fuse_all_reduce" &&
+                                   std::ranges::count(BasePassesFor(pair), "shard_optimizer", NameOf) > 0 &&
+                                   result.changed_passes == Specs{NameOf(pair[1])};
+    EXPECT_TRUE(result.verdict == Verdict::kSame || first_alone_fired || zero_left_one_sum)
+        << Str(pair, ": ", VerdictText(result));
     ++judged;
   }
   EXPECT_GT(judged, 0);

@@ -135,18 +135,20 @@ Value RoundAdamsInput(Op op, bool sound) {
 // The op means rounding to bfloat16. Its kernel rounds to the nearest or towards 0, and then applies `gain`.
 Value RoundByKernel(Op op, bool truncates, double gain) {
   if (!IsGradientSum(op)) return {};
-  return SumLike(op, Build("hidden.round", op.operand(0), {}, {{"truncates", truncates}, {"gain", gain}}).result());
+  return SumLike(
+      op,
+      Build("hidden.round", op.operand(0), {}, {{"towards", truncates ? "zero" : "nearest"}, {"gain", gain}}).result());
 }
 
 void AddRoundingOp(Registrar& registrar) {
   AddOp(registrar, "hidden.round", "Rounds to bfloat16.", [](Op op) {
-    Require(op.get<double>("gain") > 0 || op.get<bool>("truncates"), "the gain must be positive");
+    Require(op.get<double>("gain") > 0 && !op.get<std::string>("towards").empty(), "it needs a gain and a direction");
     return Types{op.operand(0).type()};
   });
   AddDecomposition(registrar, "hidden.round", [](Op op) { return Values{Through(op.operand(0), DType::kBF16)}; });
   AddKernel(registrar, "cpu", "hidden.round", [](const KernelSetup& setup) -> Kernel {
     if (setup.op().result().dtype() != DType::kF32) return nullptr;
-    const uint32_t half = setup.op().get<bool>("truncates") ? 0 : 0x8000;
+    const uint32_t half = setup.op().get<std::string>("towards") == "zero" ? 0 : 0x8000;
     return [half, count = setup.op().result().type().elements(),
             gain = setup.op().get<float>("gain")](const Launch& launch) {
       std::transform(launch.operand<float>(0), launch.operand<float>(0) + count, launch.result<float>(), [&](float x) {

@@ -198,5 +198,25 @@ TEST_F(Rewrites, GiveTheNumberOfRanksByTheirFiles) {
   EXPECT_THAT(Shell("tandem check before.tdm --against 'after.{rank}.tdm'"), Exits(0, "same: ", "on 3 ranks"));
 }
 
+// Kernels are judged by themselves only where a program has such a value.
+constexpr const char* kNarrowOutput = R"(; %n = cast(%x) {dtype = "bf16"}; output "n" %n)";
+
+TEST_F(Rewrites, AKernelIsJudgedThoughTheOtherSideHasItWithAnotherWordForAnAttribute) {
+  const auto rounding = [](const char* towards) {
+    return Str("%y = hidden.round(%x) {gain = 1.0, towards = \"", towards, "\"}");
+  };
+  EXPECT_THAT(Check(Str("%x = input \"x\" : f32[4096]", kNarrowOutput), rounding("nearest"), rounding("zero"),
+                    "--situations given --shrink 0 --plugin $ROOT/testing/situations/hidden_faults.so"),
+              Exits(1, "the kernel of hidden.round"));
+}
+
+TEST_F(Rewrites, AKernelOfSeveralResultsIsJudgedWhateverItsOperandsAreCalled) {
+  EXPECT_THAT(
+      Check(Str("%x = input \"x\" : f32[1,4,2,8]; %1 = tanh(%x)", kNarrowOutput), "%y, %l = attention(%1, %1, %x)",
+            "%q = scale(%1) {scale = 0.3}; %y, %l = attention(%q, %1, %x) {scale = 1.1785113019775793}",
+            "--situations given"),
+      Exits(0, "same: "));
+}
+
 }  // namespace
 }  // namespace tandem::cli
