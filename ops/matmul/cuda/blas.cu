@@ -136,7 +136,9 @@ bool MultiplyBatch(const StreamContext& stream, const BlasProduct& product) {
                             right.get(), factor(1), c.data, result.get(), product.d, result.get(), &best.algo,
                             workspace, workspace_bytes, stream.stream);
   }
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED && EpilogueOf(product) != CUBLASLT_EPILOGUE_DEFAULT) return false;
+  // An epilogue that it does not combine with these types, or with an addend, may get either answer.
+  const bool is_refused = status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_INVALID_VALUE;
+  if (is_refused && EpilogueOf(product) != CUBLASLT_EPILOGUE_DEFAULT) return false;
   Check(status, "cuBLASLt's product");
   return true;
 }

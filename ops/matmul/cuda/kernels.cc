@@ -52,7 +52,7 @@ int64_t WorkspaceBytes(const Type& result) {
 bool HasEmptyOperand(Op op) { return op.operand(0).type().elements() == 0 || op.operand(1).type().elements() == 0; }
 
 // The largest power of two, up to 16, that divides the bytes of every matrix's rows and the bytes between them.
-// cuBLASLt's fast kernels need 16.
+// cuBLASLt's fast kernels need 16. Where an operand starts is known only at the launch.
 int64_t RowAlignment(const BlasProduct& product) {
   const int64_t elements = product.a.leading | product.a.batch_stride | (product.a.transposed ? product.k : product.m) |
                            product.b.leading | product.b.batch_stride | (product.b.transposed ? product.n : product.k);
@@ -77,7 +77,7 @@ std::optional<BlasProduct> PlanProduct(const KernelSetup& setup) {
                             *b,
                             WorkspaceBytes(op.result(0).type())};
   setup.set_workspace_bytes(product.workspace_bytes);
-  setup.Remark(Str("cuBLASLt, with ", RowAlignment(product), "-byte alignment"));
+  setup.Remark(Str("cuBLASLt, with rows in multiples of ", RowAlignment(product), " bytes"));
   return product;
 }
 
