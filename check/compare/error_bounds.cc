@@ -169,6 +169,7 @@ class ErrorBounds::Measurement {
     if (AnyOver(1)) Sample(RerunReference({Variation::kAbsoluteErrors, 0, is_wide_}), &Figures::noise);
     if (AnyOver(1)) ExcuseNearTies();
     if (AnyOver(1) && (is_lenient_ || peers_.Any(Quantises(reference_.variants.program())))) SampleRareEvents();
+    SampleExactZeros();
     if (widens_tested && AnyOver(1) && (reference_.variants.HasDecisions() || tested_.variants.HasDecisions())) {
       LetTiesFallFreely();
     }
@@ -247,6 +248,22 @@ class ErrorBounds::Measurement {
       Sample(RerunReference({Variation::kPlain, draw}), &Figures::noise);
       if (!lowers_ || !is_lenient_) continue;
       Sample(RerunReference({Variation::kRounded, draw, false, UnitRoundoff(DType::kBF16)}), &Figures::rounded_noise);
+    }
+  }
+
+  // Terms that cancel may happen to do so exactly in the first few samples, which then show no noise.
+  void SampleExactZeros() {
+    for (int draw = kJitters + 1; draw <= kJittersForRareEvents; ++draw) {
+      std::vector<std::string> keys;
+      for (const auto& [key, figures] : figures_) {
+        const Tensor& plain = reference_.results.at(key).tensor;
+        if (IsFloat(plain.dtype()) && PointOf(key).share() > 1 && Norm(plain) == 0) keys.push_back(key);
+      }
+      if (!peers_.Any(!keys.empty())) return;
+      const Tensors run = RerunReference({Variation::kPlain, draw, is_wide_});
+      for (const std::string& key : keys) {
+        figures_.at(key).noise = std::max(figures_.at(key).noise, Noise(View(key, run), View(key, exact_)));
+      }
     }
   }
 
