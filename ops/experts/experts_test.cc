@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "tandem/ir.h"
 #include "testing/conformance/ops/single_op.h"
 #include "testing/support/matchers.h"
 
