@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "distributed/implementations/ring.h"
+#include "ops/nn/whole_weight.h"
 #include "tandem/guards.h"
 #include "tandem/ops/elementwise.h"
 #include "tandem/ops/reduce.h"
@@ -51,13 +52,13 @@ struct Shares {
   Value lse;
 };
 
+// Multiplies [batch, sequence, heads, head_dim] by a statistic.
+Value Weigh(Value x, Value share) { return x * Unsqueeze(Transpose(CastTo(share, x.dtype()), {0, 2, 1}), 3); }
+
 Attended Merge(const Attended& first, const Attended& second) {
-  const auto weigh = [](Value out, Value share) {
-    return out * Unsqueeze(Transpose(CastTo(share, out.dtype()), {0, 2, 1}), 3);
-  };
   const Shares shares(first.lse, second.lse);
-  const Value kept = weigh(first.out, shares.first);
-  return {kept + weigh(second.out, shares.second), shares.lse};
+  const Value kept = Weigh(first.out, shares.first);
+  return {kept + Weigh(second.out, shares.second), shares.lse};
 }
 
 // A chunk of this rank's queries, and a chunk of keys that they see.
@@ -239,9 +240,10 @@ Values EmitAttention(const ShardedOp& op) {
 }
 
 // The gradient of a score is its weight times (the weight's gradient - c), where c is the mean of the gradients of all
-// the query's weights, by those weights, less the gradient of the log-sum-exp. `attention_grad` on a block sums that
-// mean over the block's keys alone. So a first round finds each block's part of the mean, and the second round gives
-// each block the other blocks' parts, in the place of the log-sum-exp's gradient.
+// the query's weights, by those weights, less the gradient of the log-sum-exp. `attention_grad` on a block takes that
+// mean over the block's keys alone. So a first round finds each block's own mean and log-sum-exp. The second round
+// gives each block its share of the result's gradient, and the difference between the means as its log-sum-exp's
+// gradient.
 class RingGradient {
  public:
   explicit RingGradient(const ShardedOp& op) : chunks_(op), dq_(chunks_.per_rank()) {
@@ -260,7 +262,7 @@ class RingGradient {
   }
 
   Values Emit() {
-    FindPartsOfMean();
+    FindMeans();
     DifferentiateBlocks();
     return chunks_.Collect({dq_}, {travellers_[kDk], travellers_[kDv]});
   }
@@ -271,22 +273,31 @@ class RingGradient {
   using BlockKey = std::array<size_t, 3>;
   static BlockKey KeyOf(const Block& block) { return {block.query, static_cast<size_t>(block.owner), block.key}; }
 
-  void FindPartsOfMean() {
+  // Of one block, for each query and head.
+  struct Statistics {
+    Value lse;
+    Value mean;
+  };
+
+  Value ShareOf(const BlockKey& key) const { return Exp(blocks_.at(key).lse - lse_[key[0]]); }
+
+  void FindMeans() {
     const bool has_lse = !lse_.empty();
     lse_.resize(chunks_.per_rank());
-    std::map<BlockKey, Value> block_lse;
-    const auto weigh = [&](const BlockKey& key, Value lse) { parts_[key] = parts_[key] * Exp(lse - lse_[key[0]]); };
     travellers_ = AttendRound(chunks_, q_, travellers_, [&](const Block& block, const Attended& attended) {
-      parts_[KeyOf(block)] =
-          CastTo(Transpose(Sum(attended.out * Widened(dout_[block.query]), {3}), {0, 2, 1}), attended.lse.dtype());
-      if (has_lse) return weigh(KeyOf(block), attended.lse);
+      const Value mean = Transpose(Sum(attended.out * Widened(dout_[block.query]), {3}), {0, 2, 1});
+      blocks_[KeyOf(block)] = {attended.lse, CastTo(mean, attended.lse.dtype())};
       Value& lse = lse_[block.query];
-      lse = lse ? Shares(lse, attended.lse).lse : attended.lse;
-      block_lse[KeyOf(block)] = attended.lse;
+      if (!has_lse) lse = lse ? Shares(lse, attended.lse).lse : attended.lse;
     });
-    for (const auto& [key, lse] : block_lse) weigh(key, lse);
     means_.resize(chunks_.per_rank());
-    for (const auto& [key, part] : parts_) AddTo(means_[key[0]], part);
+    Values totals(chunks_.per_rank());
+    for (const auto& [key, own] : blocks_) {
+      const Value share = ShareOf(key);
+      AddTo(totals[key[0]], share);
+      AddTo(means_[key[0]], share * own.mean);
+    }
+    for (size_t i = 0; i < totals.size(); ++i) means_[i] = means_[i] / WholeWeight(totals[i], lse_[i]);
   }
 
   // The keys go back the way that they came, and their gradients with them, so that both end where the keys started.
@@ -308,9 +319,12 @@ class RingGradient {
 
   void DifferentiateBlock(const Block& block, const Values& k, const Values& v) {
     const size_t i = block.query;
-    Value correction = parts_.at(KeyOf(block)) - means_[i];
-    if (!dlse_.empty()) correction = correction + dlse_[i];
-    const Op op = Build("attention_grad", q_[i], {k[block.key], v[block.key], lse_[i], dout_[i], correction},
+    const Statistics& own = blocks_.at(KeyOf(block));
+    const Value share = ShareOf(KeyOf(block));
+    const Value dout = CastTo(Weigh(Widened(dout_[i]), share), dout_[i].dtype());
+    Value excess = own.mean - means_[i];
+    if (!dlse_.empty()) excess = excess + dlse_[i];
+    const Op op = Build("attention_grad", q_[i], {k[block.key], v[block.key], own.lse, dout, share * excess},
                         chunks_.AttrsOf(block));
     AddTo(dq_[i], Widened(op.result(0)));
     AddTo(travellers_[kDk][block.key], Widened(op.result(1)));
@@ -325,7 +339,7 @@ class RingGradient {
   Values dlse_;
   Values means_;
   Values dq_;
-  std::map<BlockKey, Value> parts_;
+  std::map<BlockKey, Statistics> blocks_;
   Travellers travellers_;
 };
 

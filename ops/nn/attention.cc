@@ -5,6 +5,7 @@
 #include "ops/common/broadcast.h"
 #include "ops/nn/attention_heads.h"
 #include "ops/nn/layers.h"
+#include "ops/nn/whole_weight.h"
 #include "tandem/ops/matmul.h"
 
 namespace tandem {
@@ -123,6 +124,8 @@ struct ScoreGradient {
     const Value dweights = MatMul(dout, SpreadOverGroup(operands[2], sizes), kRightTransposed);
     const AttentionGradOperands at(op);
     Value common = Sum(weights * dweights, {3}, true);
+    if (sizes.weights_follow_from_lse())
+      common = common / WholeWeight(Sum(weights, {3}, true), Unsqueeze(operands[3], 3));
     if (at.dlse >= 0) common = common - Unsqueeze(operands[at.dlse], 3);
     dscores = weights * (dweights - common);
   }

@@ -102,12 +102,9 @@ void SoftmaxGrad(int64_t n, const T* y, const T* dy, T dlse, T scale, T* dx) {
 template <class T>
 void SoftmaxGradFromLse(int64_t n, T scale, T lse, T dlse, T* x, T* dy) {
   ScaledExp<T>(n, x, scale, lse, 1, x);
-  // The rounding of a large `lse` moves all weights alike. Where one has nearly the whole sum, that would be more than
-  // the others' part of the gradient, so a sum that is 1 apart from that rounding is made 1.
-  const double sum = SumOf(n, x);
-  const double rounding = std::min(2.0 * std::numeric_limits<T>::epsilon() * std::abs(lse), 1.0 / 16);
-  const double factor = std::abs(sum - 1) <= rounding ? 1 / sum : 1;
-  const auto common = All<T>(Dot(n, x, dy) * factor - dlse);
+  // The divisor is WholeWeight, of ops/nn/whole_weight.h.
+  const double rounding = std::min(kMostLseRounding, kLseRoundings * std::numeric_limits<T>::epsilon() * std::abs(lse));
+  const auto common = All<T>(Dot(n, x, dy) / std::clamp(SumOf(n, x), 1 - rounding, 1 + rounding) - dlse);
   const auto term = [&](Vector<T> p, Vector<T> dp)
                         HWY_ATTR { return hn::Mul(hn::Mul(p, All<T>(scale)), hn::Sub(dp, common)); };
   MapVectors(n, dy, term, x, dy);

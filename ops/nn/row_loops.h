@@ -6,6 +6,10 @@
 
 namespace tandem {
 
+// A log-sum-exp is taken to be off by at most this many epsilons of its size, and by at most the second number.
+inline constexpr double kLseRoundings = 4;
+inline constexpr double kMostLseRounding = 1.0 / 16;
+
 template <class T>
 struct RowLoops {
   // For this processor.
