@@ -9,6 +9,8 @@
 #include <vector>
 
 #include "distributed/implementations/ring.h"
+#include "ops/nn/analysis.h"
+#include "ops/nn/composite.h"
 #include "ops/nn/whole_weight.h"
 #include "tandem/guards.h"
 #include "tandem/ops/elementwise.h"
@@ -23,13 +25,10 @@ namespace {
 constexpr int kSequence = 1;
 constexpr int kStatisticSequence = 2;
 
-// The results of blocks of 16-bit floats are summed in f32.
-Value Widened(Value x) { return SizeOf(x.dtype()) < 4 ? Cast(x, DType::kF32) : x; }
-Value CastTo(Value x, DType dtype) { return x.dtype() == dtype ? x : Cast(x, dtype); }
 // Null stands for zeros.
 void AddTo(Value& total, Value addend) { total = total ? total + addend : addend; }
 
-// Attention over some of the keys.
+// Attention over some of the keys. Blocks of 16-bit floats are summed in f32.
 struct Attended {
   Value out;
   Value lse;
@@ -53,7 +52,7 @@ struct Shares {
 };
 
 // Multiplies [batch, sequence, heads, head_dim] by a statistic.
-Value Weigh(Value x, Value share) { return x * Unsqueeze(Transpose(CastTo(share, x.dtype()), {0, 2, 1}), 3); }
+Value Weigh(Value x, Value share) { return x * Unsqueeze(Transpose(CastIfNeeded(share, x.dtype()), {0, 2, 1}), 3); }
 
 Attended Merge(const Attended& first, const Attended& second) {
   const Shares shares(first.lse, second.lse);
@@ -86,7 +85,7 @@ class Chunks {
   explicit Chunks(const ShardedOp& op)
       : op_(op.op()),
         ring_(op, op.operand(0).sharding.dims[kSequence]),
-        is_causal_(op_.get<bool>("causal", false)),
+        is_causal_(IsCausal(op_)),
         query_shards_(ring_.Shards(op_.operand(0).dim(kSequence))),
         key_shards_(ring_.Shards(op_.operand(1).dim(kSequence))),
         query_chunks_(is_causal_ ? Mirrored(op_.operand(0).dim(kSequence)) : query_shards_),
@@ -110,7 +109,7 @@ class Chunks {
     for (const Values& x : of_queries) tensors.push_back({x, SequenceOf(x[0]), &query_chunks_, &query_shards_});
     for (const Values& x : of_keys) tensors.push_back({x, kSequence, &key_chunks_, &key_shards_});
     for (int i = 0; i < op_.result_count(); ++i) {
-      for (Value& part : tensors[i].parts) part = CastTo(part, op_.result(i).dtype());
+      for (Value& part : tensors[i].parts) part = CastIfNeeded(part, op_.result(i).dtype());
     }
     Values shards;
     for (const Values& parts : Move(tensors, "causal attention returns its results to their shards")) {
@@ -150,7 +149,7 @@ class Chunks {
   // The operands of blocks. A log-sum-exp of 16 bits is too coarse to merge blocks by, so those are then computed in
   // f32. With a wider one, as `amp` and `fuse_attention` ask for, they keep their 16 bits for a GPU's kernels.
   Values ForBlocks(Values values) const {
-    for (Value& value : values) value = SizeOf(lse_dtype_) < 4 ? Widened(value) : value;
+    for (Value& value : values) value = SizeOf(lse_dtype_) < 4 ? Widen(value) : value;
     return values;
   }
 
@@ -158,7 +157,7 @@ class Chunks {
     Attrs attrs = AttrsOf(block);
     if (SizeOf(lse_dtype_) > SizeOf(q.dtype())) attrs.set("lse_dtype", lse_dtype_);
     const Op op = Build("attention", q, {k, v}, attrs);
-    return {Widened(op.result(0)), op.result(1)};
+    return {Widen(op.result(0)), op.result(1)};
   }
 
   Attrs AttrsOf(const Block& block) const { return {{"causal", block.is_diagonal}, {"scale", op_.attr("scale")}}; }
@@ -248,10 +247,7 @@ class RingGradient {
  public:
   explicit RingGradient(const ShardedOp& op) : chunks_(op), dq_(chunks_.per_rank()) {
     Values of_queries = {op.operand(0).value, op.operand(3).value, op.operand(4).value};
-    // Of the operands that may follow, only the log-sum-exp's gradient has its shape.
-    for (int i = 5; i < op.op().operand_count(); ++i) {
-      if (op.operand(i).type.rank() == of_queries[1].rank()) of_queries.push_back(op.operand(i).value);
-    }
+    if (const int dlse = AttentionGradOperands(op.op()).dlse; dlse >= 0) of_queries.push_back(op.operand(dlse).value);
     const std::vector<Values> dealt = chunks_.Deal(of_queries, {op.operand(1).value, op.operand(2).value});
     q_ = chunks_.ForBlocks(dealt[0]);
     // With 16 bits it is too coarse to give the weights, and the first round computes it again.
@@ -285,8 +281,8 @@ class RingGradient {
     const bool has_lse = !lse_.empty();
     lse_.resize(chunks_.per_rank());
     travellers_ = AttendRound(chunks_, q_, travellers_, [&](const Block& block, const Attended& attended) {
-      const Value mean = Transpose(Sum(attended.out * Widened(dout_[block.query]), {3}), {0, 2, 1});
-      blocks_[KeyOf(block)] = {attended.lse, CastTo(mean, attended.lse.dtype())};
+      const Value mean = Transpose(Sum(attended.out * Widen(dout_[block.query]), {3}), {0, 2, 1});
+      blocks_[KeyOf(block)] = {attended.lse, CastIfNeeded(mean, attended.lse.dtype())};
       Value& lse = lse_[block.query];
       if (!has_lse) lse = lse ? Shares(lse, attended.lse).lse : attended.lse;
     });
@@ -310,8 +306,8 @@ class RingGradient {
       for (const Block& block : chunks_.BlocksOf(ring.Position(step))) DifferentiateBlock(block, k, v);
       for (size_t key = 0; key < chunks_.per_rank(); ++key) {
         if (travellers_[kDk][key]) continue;
-        travellers_[kDk][key] = Widened(Zeros(k[key].program(), k[key].type()));
-        travellers_[kDv][key] = Widened(Zeros(v[key].program(), v[key].type()));
+        travellers_[kDk][key] = Widen(Zeros(k[key].program(), k[key].type()));
+        travellers_[kDv][key] = Widen(Zeros(v[key].program(), v[key].type()));
       }
       if (step < ring.size()) travellers_ = chunks_.Pass(travellers_, -1, ring.Position(step + 1));
     }
@@ -321,14 +317,14 @@ class RingGradient {
     const size_t i = block.query;
     const Statistics& own = blocks_.at(KeyOf(block));
     const Value share = ShareOf(KeyOf(block));
-    const Value dout = CastTo(Weigh(Widened(dout_[i]), share), dout_[i].dtype());
+    const Value dout = CastIfNeeded(Weigh(Widen(dout_[i]), share), dout_[i].dtype());
     Value excess = own.mean - means_[i];
     if (!dlse_.empty()) excess = excess + dlse_[i];
     const Op op = Build("attention_grad", q_[i], {k[block.key], v[block.key], own.lse, dout, share * excess},
                         chunks_.AttrsOf(block));
-    AddTo(dq_[i], Widened(op.result(0)));
-    AddTo(travellers_[kDk][block.key], Widened(op.result(1)));
-    AddTo(travellers_[kDv][block.key], Widened(op.result(2)));
+    AddTo(dq_[i], Widen(op.result(0)));
+    AddTo(travellers_[kDk][block.key], Widen(op.result(1)));
+    AddTo(travellers_[kDv][block.key], Widen(op.result(2)));
   }
 
   const Chunks chunks_;
@@ -347,8 +343,7 @@ class RingGradient {
 // log-sum-exp does not give a block's share.
 std::optional<double> RingCost(const ShardedOp& attention) {
   const Op op = attention.op();
-  const bool is_masked = op.is("attention") ? op.operand_count() == 4 : op.get<bool>("masked", false);
-  if (is_masked || op.get<bool>("nan_to_zero", false)) return std::nullopt;
+  if (IsMasked(op) || op.get<bool>("nan_to_zero", false)) return std::nullopt;
   const AxisNames axes = attention.operand(0).sharding.dims[kSequence];
   for (int i = 0; i < 3; ++i) {
     const std::vector<AxisNames> dims = attention.operand(i).sharding.dims;
