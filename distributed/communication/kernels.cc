@@ -136,14 +136,13 @@ Kernel PrepareGatherOrScatter(const Memory& memory, const KernelSetup& setup, in
   };
 }
 
-// For a collective that parts its operand along one axis, and joins its result along another.
-Kernel PrepareParted(const Memory& memory, const KernelSetup& setup, int kind, const char* split_axis,
-                     const char* concat_axis) {
+// It parts its operand along one axis, and joins its result along another.
+Kernel PrepareEvenAllToAll(const Memory& memory, const KernelSetup& setup) {
   const Op op = setup.op();
   const Type operand = op.operand(0).type();
-  Call call(op, kind);
-  const Parts outgoing(memory, operand, AxisOf(op, split_axis), call.members());
-  const Parts incoming(memory, op.result().type(), AxisOf(op, concat_axis), call.members());
+  Call call(op, TDM_ALL_TO_ALL);
+  const Parts outgoing(memory, operand, AxisOf(op, "split_axis"), call.members());
+  const Parts incoming(memory, op.result().type(), AxisOf(op, "concat_axis"), call.members());
   call.Add(operand.dtype, operand.elements() / call.members());
   setup.set_workspace_bytes(outgoing.buffer_bytes() + incoming.buffer_bytes());
   setup.MayOverwrite(0, 0);
@@ -198,8 +197,7 @@ Kernel PrepareUnevenAllToAll(const Memory& memory, const KernelSetup& setup) {
 }
 
 Kernel PrepareAllToAll(const Memory& memory, const KernelSetup& setup) {
-  if (IsUneven(setup.op())) return PrepareUnevenAllToAll(memory, setup);
-  return PrepareParted(memory, setup, TDM_ALL_TO_ALL, "split_axis", "concat_axis");
+  return IsUneven(setup.op()) ? PrepareUnevenAllToAll(memory, setup) : PrepareEvenAllToAll(memory, setup);
 }
 
 // What the two sides of a dynamic message swap first. It goes both ways, so that both learn if their element types
